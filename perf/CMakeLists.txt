@@ -1,0 +1,27 @@
+find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp REQUIRED)
+find_path(JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS bench/*.cpp peers/*.cpp)
+add_executable(crosswave-bench ${sources})
+target_include_directories(crosswave-bench PRIVATE .)
+target_include_directories(crosswave-bench SYSTEM PRIVATE ${CLI11_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
+target_link_libraries(crosswave-bench PRIVATE crosswave_problems)
+set_target_properties(crosswave-bench PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}"
+                      INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS crosswave-bench)
+
+# peers/<family>/<library>.cpp times one of the vendor's libraries, and is built where that library is installed.
+function(crosswave_add_peer name)
+  crosswave_family_files(sources ${CMAKE_CURRENT_SOURCE_DIR}/peers/@/${name}.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_library(crosswave_peer_${name} OBJECT ${sources})
+  target_include_directories(crosswave_peer_${name} PRIVATE .)
+  target_link_libraries(crosswave_peer_${name} PUBLIC crosswave_problems ${ARGN})
+  target_link_libraries(crosswave-bench PRIVATE crosswave_peer_${name})
+endfunction()
+
+if(CROSSWAVE_BACKEND STREQUAL cuda AND TARGET CUDA::cublasLt)
+  crosswave_add_peer(cublaslt CUDA::cublasLt CUDA::cudart_static)
+endif()

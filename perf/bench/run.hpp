@@ -1,0 +1,39 @@
+// `crosswave-bench run` and `explain`.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "crosswave/core.h"
+
+namespace bench {
+
+struct Request {
+    std::string operation;
+    std::vector<std::string> keys;
+    std::vector<std::string> inputs; // NAME=FILE
+    std::vector<std::string> outputs;
+    std::string instance; // a name, a pattern such as "mma_*", "all", or empty for the library's choice
+    std::string baseline;
+    std::string baseline_problem; // "OP key=value ...", if the baseline does another problem than ours
+    int repeats = 30;
+    bool verify = false;
+    bool graph = false;
+    bool json = false;
+};
+
+struct Result {
+    std::string instance;
+    size_t workspace_bytes = 0;
+    double bytes = 0;
+    double flops = 0;
+    std::optional<std::string> mismatch; // once verified; empty if all is right
+    std::optional<double> microseconds;
+    std::optional<double> baseline_microseconds;
+};
+
+std::vector<Result> run(cw_handle handle, const Request& request);
+std::vector<cw_candidate> explain(cw_handle handle, const Request& request);
+
+} // namespace bench

@@ -1,0 +1,31 @@
+// Baselines that any operation can be held against.
+#include "bench/peer.hpp"
+
+namespace bench {
+namespace {
+
+// Moves as many bytes as the problem must: half of them read, half written.
+std::vector<Enqueue> copy(problems::Problem& problem) {
+    cw_handle handle = problem.handle();
+    const auto bytes = static_cast<size_t>(problem.work().bytes / 2);
+    const auto source = std::make_shared<crosswave::Buffer>(handle, bytes);
+    const auto destination = std::make_shared<crosswave::Buffer>(handle, bytes);
+    return {[=](cw_stream stream) {
+        crosswave::check(cw_copy(handle, destination->data(), source->data(), bytes, stream));
+    }};
+}
+
+std::vector<Enqueue> launch(problems::Problem& problem) {
+    return {[handle = problem.handle()](cw_stream stream) { crosswave::check(cw_launch_empty(handle, stream)); }};
+}
+
+const bool registered = add_peer("copy", "", false, copy) && add_peer("launch", "", false, launch);
+
+} // namespace
+
+std::vector<Peer>& peers() {
+    static std::vector<Peer> all;
+    return all;
+}
+
+} // namespace bench

@@ -1,0 +1,23 @@
+# The emulator: kernels are host code.
+
+set(emulated_chips gfx90a gfx942 gfx1100 sm_80 sm_89 gfx908 gfx1030)
+list(JOIN emulated_chips | emulated_pattern)
+crosswave_choose_architectures(${emulated_pattern} ${emulated_chips})
+set(kernel_language CXX)
+set(kernel_options -x c++)
+set(kernel_patterns *.hip)
+set(platform_patterns emulator/*.cpp)
+
+# Statically, so that the library needs nothing of Boost's at run time.
+find_path(BOOST_CONTEXT_INCLUDE_DIR boost/context/detail/fcontext.hpp REQUIRED)
+find_library(BOOST_CONTEXT_LIBRARY libboost_context.a REQUIRED)
+find_package(Threads REQUIRED)
+add_library(crosswave_vendor INTERFACE)
+target_include_directories(crosswave_vendor SYSTEM INTERFACE ${BOOST_CONTEXT_INCLUDE_DIR})
+target_link_libraries(crosswave_vendor INTERFACE ${BOOST_CONTEXT_LIBRARY} Threads::Threads)
+
+if(CROSSWAVE_SANITIZE)
+  add_compile_options(-fsanitize=${CROSSWAVE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${CROSSWAVE_SANITIZE})
+  set(CMAKE_CXX_FLAGS_RELEASE -O1)
+endif()

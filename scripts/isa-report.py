@@ -1,0 +1,172 @@
+#!/usr/bin/env python3
+"""Reports what the compiler made of each kernel, for each target, in a built library or object file.
+
+With --check it fails if a kernel has no body in one of its trait's targets, spills although it promised not to,
+or holds no matrix instruction although it promised one. Kernels carry those facts in their entry point's name.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import struct
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TOOL_FOLDERS = [ROOT / "build/tools/cuda/bin", Path("/usr/local/cuda/bin"), Path("/opt/rocm/llvm/bin")]
+
+# The bits of src/platform/target.hpp and the promises of src/platform/launch.hpp.
+GFX90A, GFX942, GFX1100, OTHER_WAVE64, OTHER_WAVE32, SM80, SM89, SM90A = (1 << bit for bit in range(8))
+NO_SPILLS, MATRIX_INSTRUCTIONS = 1, 2
+
+ENTRY = re.compile(r"void cw::platform::entry<(\d+)u, (\d+)u, (\d+), (.*?) ?>\(")
+MATRIX = re.compile(r"v_mfma|v_wmma|[HIQ]G?MMA")
+WIDE_LOAD = re.compile(r"(global|buffer|flat)_load_(dwordx4|b128)|LDG(STS)?\.\S*128|UTMALDG|UBLKCP")
+# A body does something that can be seen from outside. The stand-in on other targets only traps.
+TRAP = re.compile(r"s_trap|BPT\.TRAP")
+EFFECT = re.compile(r"_store|_atomic|^(STG?|ATOMG?|REDG?|UTMASTG|UBLKCP|UTMAREDG)\b")
+
+
+@dataclass
+class Kernel:
+    symbol: str
+    architecture: str
+    registers: int = 0
+    spilled_bytes: int = 0
+    assembly: list[str] = field(default_factory=list)
+    name: str = ""
+    targets: int = 0
+    promises: int = 0
+    shared_bytes: int = 0
+
+    def count(self, pattern: re.Pattern[str]) -> int:
+        opcodes = (re.sub(r"^@\S+ ", "", line).partition(" ")[0] for line in self.assembly)
+        return sum(1 for opcode in opcodes if pattern.search(opcode))
+
+    def faults(self) -> Iterator[str]:
+        if not self.assembly or (self.count(TRAP) > 0 and self.count(EFFECT) == 0):
+            yield "has no body"
+        if self.promises & NO_SPILLS and self.spilled_bytes:
+            yield f"keeps {self.spilled_bytes} bytes a thread in scratch memory"
+        if self.promises & MATRIX_INSTRUCTIONS and self.count(MATRIX) == 0:
+            yield "holds no matrix instruction"
+
+
+def target_of(architecture: str) -> int:
+    prefixes = {"gfx90a": GFX90A, "gfx94": GFX942, "gfx11": GFX1100, "gfx9": OTHER_WAVE64, "gfx1": OTHER_WAVE32}
+    for prefix, target in {**prefixes, "sm_90a": SM90A}.items():
+        if architecture.startswith(prefix):
+            return target
+    return SM89 if int(re.sub(r"\D", "", architecture)) >= 89 else SM80
+
+
+def run_tool(name: str, *arguments: str | Path, text: str | None = None) -> str:
+    candidates = [f"{name}-19", *(str(folder / name) for folder in TOOL_FOLDERS), name]
+    tool = next(filter(None, map(shutil.which, candidates)), None)
+    if tool is None:
+        sys.exit(f"isa-report: {name} is not installed; `scripts/setup.sh isa` installs it")
+    environment = {**os.environ, "PATH": f"{Path(tool).parent}:{os.environ['PATH']}"}  # cuobjdump runs nvdisasm
+    done = subprocess.run([tool, *arguments], input=text, capture_output=True, text=True, check=False, env=environment)
+    if done.returncode != 0:
+        sys.exit(f"isa-report: {name} failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+def amd_code_objects(image: bytes) -> Iterator[tuple[str, bytes]]:
+    """Each source file leaves a clang offload bundle: a table of (offset, size, target name)."""
+    for bundle in re.finditer(b"__CLANG_OFFLOAD_BUNDLE__", image):
+        (count,) = struct.unpack_from("<Q", image, bundle.end())
+        position = bundle.end() + 8
+        for _ in range(count):
+            offset, size, length = struct.unpack_from("<QQQ", image, position)
+            architecture = re.search(rb"gfx\w+", image[position + 24 : position + 24 + length])
+            position += 24 + length
+            if architecture:
+                yield architecture[0].decode(), image[bundle.start() + offset :][:size]
+
+
+def amd_kernels(image: bytes) -> Iterator[Kernel]:
+    for architecture, code in amd_code_objects(image):
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(code)
+            file.flush()
+            notes = run_tool("llvm-readelf", "--notes", file.name)
+            listing = run_tool("llvm-objdump", "-d", f"--mcpu={architecture}", file.name)
+        bodies = dict(re.findall(r"^[0-9a-f]+ <(\S+)>:\n(.*?)(?:\n\n|\Z)", listing, re.MULTILINE | re.DOTALL))
+        for record in re.split(r"^  - (?=\.)", notes, flags=re.MULTILINE)[1:]:
+            values = dict(re.findall(r"^ {0,4}\.(\w+): +(\S+)$", record, re.MULTILINE))
+            assembly = [line.partition("//")[0].strip() for line in bodies.get(values["name"], "").splitlines()]
+            yield Kernel(
+                values["name"],
+                architecture,
+                int(values["vgpr_count"]),
+                int(values["private_segment_fixed_size"]),
+                [line for line in assembly if line != "s_code_end"],
+            )
+
+
+def nvidia_kernels(path: Path) -> Iterator[Kernel]:
+    listing = run_tool("cuobjdump", "--dump-resource-usage", "--dump-sass", path)
+    for section in listing.split("Fatbin elf code:")[1:]:
+        architecture = re.findall(r"arch = (\w+)", section)[0]
+        bodies = dict(body.split("\n", 1) for body in section.split("Function : ")[1:])
+        for symbol, registers, stack in re.findall(r"Function (\S+):\s+REG:(\d+) STACK:(\d+)", section):
+            assembly = re.findall(r"/\*[0-9a-f]{4,}\*/ +(.*?) ?;", bodies.get(symbol, ""))
+            yield Kernel(symbol, architecture, int(registers), int(stack), assembly)
+
+
+def read_kernels(path: Path) -> list[Kernel]:
+    """Our kernels, each in the targets for which it should have a body."""
+    image = path.read_bytes()
+    if b".hip_fatbin" in image:
+        kernels = list(amd_kernels(image))
+    else:
+        kernels = list(nvidia_kernels(path)) if b".nv_fatbin" in image else []
+    names = run_tool("c++filt", "--no-recurse-limit", text="\n".join(kernel.symbol for kernel in kernels))
+    for kernel, name in zip(kernels, names.splitlines(), strict=True):
+        if entry := ENTRY.match(name):
+            kernel.targets, kernel.promises, kernel.shared_bytes = map(int, entry.groups()[:3])
+            kernel.name = re.sub(r"cw::| (?=>)|\(cw::\w+\)", "", entry[4])
+        elif "platform5entry" in kernel.symbol:
+            sys.exit(f"isa-report: cannot read the entry point {name}")
+    return [kernel for kernel in kernels if kernel.targets & target_of(kernel.architecture)]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("files", nargs="+", type=Path, help="such as build/rocm/lib/libcrosswave.so")
+    parser.add_argument("--only", default="", metavar="REGEX", help="kernels whose 'target name' matches")
+    parser.add_argument("--assembly", action="store_true", help="print their instructions too")
+    parser.add_argument("--check", action="store_true")
+    arguments = parser.parse_args()
+
+    for path in arguments.files:
+        if not path.is_file():
+            parser.error(f"{path} is not a file")
+    kernels = [kernel for path in arguments.files for kernel in read_kernels(path)]
+    kernels = [kernel for kernel in kernels if re.search(arguments.only, f"{kernel.architecture} {kernel.name}")]
+    if not kernels:
+        sys.exit("isa-report: found no kernel; it reads cuda and rocm builds")
+
+    print("target   registers  shared spilled matrix wide-loads instructions  kernel")
+    for kernel in sorted(kernels, key=lambda kernel: (kernel.name, kernel.architecture)):
+        print(
+            f"{kernel.architecture:8} {kernel.registers:9} {kernel.shared_bytes:7} {kernel.spilled_bytes:7} "
+            f"{kernel.count(MATRIX):6} {kernel.count(WIDE_LOAD):10} {len(kernel.assembly):12}  {kernel.name}"
+        )
+        if arguments.assembly:
+            print("\n".join(f"    {line}" for line in kernel.assembly))
+    if not arguments.check:
+        return 0
+    faults = [f"{kernel.architecture} {kernel.name} {fault}" for kernel in kernels for fault in kernel.faults()]
+    print("\n".join([*faults, f"isa-report: {len(kernels)} kernels, {len(faults)} faults"]), file=sys.stderr)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# clang-format, ruff and mypy; then clang-tidy on the emulator's configuration, which holds every portable kernel.
+# usage: scripts/lint.sh [--fix]   (--fix rewrites the layout and runs nothing else)
+set -euo pipefail
+source "$(dirname "$0")/environment.sh"
+"$root/scripts/setup.sh" lint
+cd "$root"
+
+sources() { find include src tests perf docs -regextype posix-extended -regex '.*\.(h|c|hpp|cpp|hip|cu)' -print0; }
+python=$tools/python/bin
+
+if [[ ${1:-} == --fix ]]; then
+  sources | xargs -0 clang-format-19 -i
+  "$python/ruff" check --quiet --fix-only
+  "$python/ruff" format --quiet
+  exit
+fi
+
+sources | xargs -0 clang-format-19 --dry-run --Werror
+"$python/ruff" check --quiet
+"$python/ruff" format --quiet --check
+"$python/mypy" --scripts-are-modules scripts/*.py
+
+[[ -f build/emu/compile_commands.json ]] || scripts/build.sh emu
+run-clang-tidy-19 -p build/emu -quiet -j "$(nproc)" >build/clang-tidy.log 2>&1 ||
+  { grep -A4 -E 'error:|warning:' build/clang-tidy.log; stop "clang-tidy failed; see build/clang-tidy.log"; }
+say "the linters found nothing"

@@ -1,0 +1,108 @@
+#!/usr/bin/env bash
+# Installs what is missing on Debian or Ubuntu, and says what it installs.
+# usage: scripts/setup.sh emu|cuda|rocm|isa|lint...
+#
+# Root installs with apt. Anyone else gets the packages unpacked under build/tools, or, where that cannot work, the
+# one command to run. What apt does not have always goes under build/tools.
+set -euo pipefail
+source "$(dirname "$0")/environment.sh"
+
+installed=() # needed in the system's own folders
+portable=()  # work from anywhere
+
+has_header() { [[ -e /usr/include/$1 || -e /usr/local/include/$1 || -e $unpacked/usr/include/$1 ]]; }
+
+plan_build() {
+  has g++ || installed+=(g++)
+  has python3 || installed+=(python3)
+  has cmake || portable+=(cmake)
+  has ninja || portable+=(ninja-build)
+  has ccache || portable+=(ccache)
+  has pkg-config || portable+=(pkg-config)
+  has_header CLI/CLI.hpp || portable+=(libcli11-dev)
+  has_header nlohmann/json.hpp || portable+=(nlohmann-json3-dev)
+  has_header catch2 || portable+=(catch2)
+}
+
+plan() {
+  case $1 in
+    emu)
+      plan_build
+      compgen -G "/usr/lib/*/libboost_context.a" >/dev/null ||
+        compgen -G "$unpacked/usr/lib/*/libboost_context.a" >/dev/null || portable+=(libboost-context-dev) ;;
+    cuda)
+      has nvcc || stop "the cuda back end needs the CUDA toolkit, 12.3 or later, with nvcc on PATH or in /usr/local/cuda"
+      plan_build ;;
+    rocm)
+      plan_build
+      if ! has_rocm; then
+        has clang++-19 || installed+=(clang-19)
+        has ld.lld-19 || installed+=(lld-19)
+        has clang-offload-bundler-19 || installed+=(clang-tools-19)
+        has llvm-objdump-19 || installed+=(llvm-19)
+        has_header hip/hip_runtime.h || installed+=(libamdhip64-dev)
+        has_header rocprim || installed+=(librocprim-dev)
+        has_header hipsparse || installed+=(libhipsparse-dev)
+      fi ;;
+    isa) has_rocm || has llvm-objdump-19 || installed+=(llvm-19) ;;
+    lint)
+      has clang-format-19 || installed+=(clang-format-19)
+      has clang-tidy-19 || installed+=(clang-tidy-19)
+      python3 -c 'import ensurepip' 2>/dev/null || installed+=(python3-venv) ;;
+    *) stop "unknown part '$1': it must be emu, cuda, rocm, isa or lint" ;;
+  esac
+}
+
+unpack() {
+  local closure folder=$tools/downloads
+  closure=$(apt-get --simulate --no-install-recommends install "$@" 2>/dev/null | awk '$1 == "Inst" {print $2}')
+  [[ -n $closure ]] || return 1
+  say "unpacking $* under build/tools"
+  mkdir -p "$folder" "$unpacked"
+  (cd "$folder" && xargs apt-get -qq download <<<"$closure") || return 1
+  for package in "$folder"/*.deb; do dpkg -x "$package" "$unpacked"; done
+  rm -r "$folder"
+}
+
+install_packages() {
+  local all
+  mapfile -t all < <(printf '%s\n' "${installed[@]}" "${portable[@]}" | sed '/^$/d' | sort -u)
+  ((${#all[@]})) || return 0
+  has apt-get || stop "install these packages, by their names on your system: ${all[*]}"
+  if ((EUID == 0)); then
+    say "installing ${all[*]}"
+    apt-get -qq update
+    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${all[@]}" >/dev/null
+  elif ((${#installed[@]})) || ! unpack "${all[@]}"; then
+    stop "run this, then try again:"$'\n'"  sudo apt-get update && sudo apt-get install ${all[*]}"
+  fi
+}
+
+from_conda_forge() {
+  local prefix=$tools/$1
+  shift
+  has micromamba || stop "this needs micromamba on PATH, to fetch $* from conda-forge"
+  say "installing $* under build/tools"
+  micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$@" >/dev/null
+}
+
+install_tools() {
+  case $1 in
+    rocm) # Debian's device libraries are older than gfx942, and its CMake does not find its HIP
+      has_rocm || [[ -x $tools/rocm/bin/cmake ]] || from_conda_forge rocm rocm-device-libs=6.4.3 cmake=3.31 ;;
+    isa)
+      ! has nvcc || has cuobjdump || [[ -x $tools/cuda/bin/cuobjdump ]] ||
+        from_conda_forge cuda cuda-cuobjdump=13.0 cuda-nvdisasm=13.0 ;;
+    lint)
+      if [[ ! -x $tools/python/bin/mypy ]]; then
+        say "installing ruff and mypy under build/tools"
+        python3 -m venv "$tools/python"
+        "$tools/python/bin/pip" install --quiet --disable-pip-version-check 'ruff==0.14.*' 'mypy==1.18.*'
+      fi ;;
+  esac
+}
+
+(($#)) || stop "usage: scripts/setup.sh emu|cuda|rocm|isa|lint..."
+for part; do plan "$part"; done
+install_packages
+for part; do install_tools "$part"; done

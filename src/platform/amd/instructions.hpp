@@ -1,0 +1,104 @@
+// Compiler builtins rather than HIP's device functions, whose headers differ between ROCm 5, 6 and 7.
+#pragma once
+
+namespace cw {
+namespace platform {
+
+// By name, as the builtin for it is newer than ROCm 6's compiler.
+__device__ Chunk buffer_load_chunk(Chunk descriptor, uint32_t lane_offset, uint32_t wave_offset,
+                                   int cache_policy) __asm("llvm.amdgcn.raw.buffer.load.v4i32");
+
+CW_DEVICE void barrier_between_fences() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+} // namespace platform
+
+CW_DEVICE int thread_index() { return static_cast<int>(__builtin_amdgcn_workitem_id_x()); }
+
+CW_DEVICE void block_sync() { platform::barrier_between_fences(); }
+
+CW_DEVICE void shared_sync() {
+    // On CDNA a block's fence already leaves global loads alone. On RDNA it would wait for them.
+    if constexpr (platform::compiling_for<target::wave64>) {
+        platform::barrier_between_fences();
+    } else if constexpr (platform::compiling_for<target::gfx1100>) {
+        asm volatile("s_waitcnt lgkmcnt(0)\n\ts_barrier" ::: "memory");
+    } else {
+        platform::barrier_between_fences();
+    }
+}
+
+CW_DEVICE void wave_sync() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+    __builtin_amdgcn_wave_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+CW_DEVICE void device_fence() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent"); }
+
+CW_DEVICE uint32_t shuffle_word(uint32_t value, int source_lane) {
+    return __builtin_amdgcn_ds_bpermute(source_lane << 2, static_cast<int>(value));
+}
+
+template <int Mask>
+CW_DEVICE uint32_t shuffle_word_xor(uint32_t value) {
+    const auto word = static_cast<int>(value);
+    if constexpr (Mask < 4) {
+        // Within four lanes DPP does it in the vector unit, with no trip through the LDS crossbar.
+        constexpr int permutation = Mask | (1 ^ Mask) << 2 | (2 ^ Mask) << 4 | (3 ^ Mask) << 6;
+        return __builtin_amdgcn_mov_dpp(word, permutation, 0xF, 0xF, true);
+    } else if constexpr (Mask < 32) {
+        return __builtin_amdgcn_ds_swizzle(word, Mask << 10 | 0x1F);
+    } else {
+        return shuffle_word(value, (thread_index() & 63) ^ Mask);
+    }
+}
+
+CW_DEVICE uint64_t ballot(bool predicate) {
+    constexpr int not_equal = 33;
+    return __builtin_amdgcn_uicmp(predicate ? 1 : 0, 0, not_equal);
+}
+
+CW_DEVICE int wave_uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
+
+template <class T>
+CW_DEVICE T atomic_add(T* address, T value) {
+    return __hip_atomic_fetch_add(address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+CW_DEVICE float fast_exp2(float value) { return __builtin_amdgcn_exp2f(value); }
+CW_DEVICE float fast_log2(float value) { return __builtin_amdgcn_logf(value); }
+CW_DEVICE float fast_reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
+CW_DEVICE float fast_rsqrt(float value) { return __builtin_amdgcn_rsqf(value); }
+
+template <int B0, int B1, int B2, int B3>
+CW_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high) {
+    return __builtin_amdgcn_perm(high, low, B0 | B1 << 8 | B2 << 16 | B3 << 24);
+}
+
+template <class T>
+CW_DEVICE T load(const void* address) {
+    return *static_cast<const T*>(address);
+}
+
+template <class T>
+CW_DEVICE void store(void* address, const T& value) {
+    *static_cast<T*>(address) = value;
+}
+
+CW_DEVICE Chunk load_chunk_or_zero(const void* base, uint32_t offset, bool wanted) {
+    // The descriptor's length is `window_bytes`, and the hardware answers a read beyond it with zeros.
+    constexpr uint32_t raw_words = platform::compiling_for<target::wave64> ? 0x00020000U : 0x31014000U;
+    const auto address = reinterpret_cast<uintptr_t>(base);
+    const Chunk descriptor = {static_cast<uint32_t>(wave_uniform(static_cast<int>(address))),
+                              static_cast<uint32_t>(wave_uniform(static_cast<int>(address >> 32))) & 0xFFFFU,
+                              window_bytes, raw_words};
+    return platform::buffer_load_chunk(descriptor, wanted ? offset : window_bytes, 0, 0);
+}
+
+CW_DEVICE void schedule_fence() { __builtin_amdgcn_sched_barrier(0); }
+
+} // namespace cw

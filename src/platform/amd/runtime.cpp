@@ -1,0 +1,44 @@
+#include "platform/runtime.hpp"
+
+#include <dlfcn.h>
+
+#include "platform/hip.hpp"
+
+namespace cw::platform {
+namespace {
+
+// ROCTX is a library of its own that not every install has, so it is loaded when tracing first asks for it.
+template <class Function>
+Function* roctx_function(const char* name) {
+    static void* const library = [] {
+        void* current = dlopen("librocprofiler-sdk-roctx.so", RTLD_NOW);
+        return current != nullptr ? current : dlopen("libroctx64.so", RTLD_NOW);
+    }();
+    return library != nullptr ? reinterpret_cast<Function*>(dlsym(library, name)) : nullptr;
+}
+
+} // namespace
+
+Device describe_properties(const hipDeviceProp_t& properties) {
+    Device device = describe_device(properties.gcnArchName, properties.multiProcessorCount,
+                                    static_cast<int>(properties.sharedMemPerBlock));
+    // The runtime reports the L2, and not the Infinity Cache behind it.
+    constexpr int64_t mebibyte = 1 << 20;
+    device.cache_bytes = properties.l2CacheSize;
+    if (device.is(target::gfx942)) device.cache_bytes = 256 * mebibyte;
+    if (device.is(target::gfx1100)) device.cache_bytes = 96 * mebibyte;
+    if (device.is(target::other_wave32)) device.cache_bytes = 128 * mebibyte;
+    return device;
+}
+
+void push_range(const char* name) {
+    static auto* const push = roctx_function<int(const char*)>("roctxRangePushA");
+    if (push != nullptr) push(name);
+}
+
+void pop_range() {
+    static auto* const pop = roctx_function<int()>("roctxRangePop");
+    if (pop != nullptr) pop();
+}
+
+} // namespace cw::platform

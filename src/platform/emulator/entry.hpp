@@ -1,0 +1,15 @@
+#pragma once
+
+#include "platform/emulator/machine.hpp"
+
+namespace cw::platform {
+
+template <class Kernel>
+void launch_blocks(const Queue& queue, Grid grid, int64_t first_block, const typename Kernel::Params& params) {
+    const auto body = [params](void* shared, int64_t block) {
+        Kernel::run(params, *static_cast<typename Kernel::SharedStorage*>(shared), block);
+    };
+    emulator::enqueue(queue, {first_block, grid.blocks, Kernel::threads, shared_bytes_of<Kernel>, body});
+}
+
+} // namespace cw::platform

@@ -1,0 +1,114 @@
+#include "platform/matrix_instructions.hpp"
+
+#include <algorithm>
+
+namespace cw::emulator {
+namespace {
+
+void require_whole_wave(Lanes lanes, const char* instruction) {
+    if (std::ranges::find(lanes, nullptr) != lanes.end()) fault("%s needs every lane of the wave", instruction);
+}
+
+template <class T>
+T element_of(const void* registers, int element) {
+    T value;
+    std::memcpy(&value, static_cast<const char*>(registers) + element * sizeof(T), sizeof(T));
+    return value;
+}
+
+template <class Sum, class T>
+Sum widen(T value, bool flush) {
+    if constexpr (std::is_integral_v<T>) {
+        return value;
+    } else {
+        constexpr float smallest_normal = std::is_same_v<T, Half> ? 0x1p-14F : 0x1p-126F;
+        const float wide = to_float(value);
+        return flush && std::abs(wide) < smallest_normal ? 0.0F : wide;
+    }
+}
+
+template <class Layout, class T, class Sum>
+Sum read_input(Lanes lanes, const void* MatrixOperands::* operand, Place place, bool flush) {
+    const auto in_lane = [&](int lane) {
+        return element_of<T>(static_cast<MatrixOperands*>(lanes[lane])->*operand, place.element);
+    };
+    const T value = in_lane(place.lane);
+    if constexpr (Layout::copies == 2) {
+        using Bytes = Vector<uint8_t, sizeof(T)>;
+        if (!std::ranges::equal(bit_cast<Bytes>(value).values, bit_cast<Bytes>(in_lane(place.lane + 16)).values)) {
+            fault("%s needs the same inputs in lanes %d and %d", Layout::name, place.lane, place.lane + 16);
+        }
+    }
+    return widen<Sum>(value, flush);
+}
+
+struct MatrixLoad {
+    const void* row;
+    Words4 result;
+};
+
+template <bool Transposed>
+void resolve_matrix_load(Lanes lanes) {
+    require_whole_wave(lanes, "ldmatrix");
+    for (int matrix = 0; matrix < 4; ++matrix) {
+        const auto at = [&](int row, int column) -> uint32_t {
+            if (Transposed) std::swap(row, column);
+            return element_of<uint16_t>(static_cast<MatrixLoad*>(lanes[8 * matrix + row])->row, column);
+        };
+        for (int lane = 0; lane < 32; ++lane) {
+            const int column = 2 * (lane % 4);
+            static_cast<MatrixLoad*>(lanes[lane])->result[matrix] = at(lane / 4, column) | at(lane / 4, column + 1)
+                                                                                               << 16;
+        }
+    }
+}
+
+} // namespace
+
+template <class Layout, class A, class B, class Sum>
+void resolve_product(Lanes lanes) {
+    require_target(Layout::targets, Layout::name);
+    require_whole_wave(lanes, Layout::name);
+    // gfx90a's 16-bit instructions flush subnormal inputs and results.
+    const bool flush = sizeof(A) == 2 && running_target() == target::gfx90a;
+
+    Sum b[Layout::k][Layout::n];
+    for (int depth = 0; depth < Layout::k; ++depth) {
+        for (int j = 0; j < Layout::n; ++j) {
+            b[depth][j] = read_input<Layout, B, Sum>(lanes, &MatrixOperands::b, Layout::b(depth, j), flush);
+        }
+    }
+    for (int i = 0; i < Layout::m; ++i) {
+        Sum row[Layout::n] = {};
+        for (int depth = 0; depth < Layout::k; ++depth) {
+            const Sum a = read_input<Layout, A, Sum>(lanes, &MatrixOperands::a, Layout::a(i, depth), flush);
+            for (int j = 0; j < Layout::n; ++j) row[j] += a * b[depth][j];
+        }
+        for (int j = 0; j < Layout::n; ++j) {
+            const Place place = Layout::d(i, j);
+            Sum& sum = static_cast<Sum*>(static_cast<MatrixOperands*>(lanes[place.lane])->sums)[place.element];
+            sum = widen<Sum>(sum + row[j], flush);
+        }
+    }
+}
+
+template void resolve_product<MfmaLayout<16, 16>, Half>(Lanes);
+template void resolve_product<MfmaLayout<16, 16>, BFloat16>(Lanes);
+template void resolve_product<MfmaLayout<32, 8>, Half>(Lanes);
+template void resolve_product<MfmaLayout<32, 8>, BFloat16>(Lanes);
+template void resolve_product<MfmaLayout<16, 4>, float>(Lanes);
+template void resolve_product<WmmaLayout, Half>(Lanes);
+template void resolve_product<WmmaLayout, BFloat16>(Lanes);
+template void resolve_product<MmaLayout<16>, Half>(Lanes);
+template void resolve_product<MmaLayout<16>, BFloat16>(Lanes);
+
+Words4 load_matrices(const void* shared_row, bool transposed) {
+    require_target(target::nvidia, "ldmatrix");
+    require_alignment(shared_row, chunk_bytes);
+    if (!in_shared_memory(shared_row, chunk_bytes)) fault("ldmatrix reads outside shared memory");
+    MatrixLoad operands{shared_row, {}};
+    meet(transposed ? resolve_matrix_load<true> : resolve_matrix_load<false>, &operands);
+    return operands.result;
+}
+
+} // namespace cw::emulator

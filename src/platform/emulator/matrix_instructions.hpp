@@ -1,0 +1,59 @@
+#pragma once
+
+#include "platform/emulator/matrix_layouts.hpp"
+
+namespace cw {
+namespace emulator {
+
+struct MatrixOperands {
+    const void* a;
+    const void* b;
+    void* sums;
+};
+
+// Instantiated in matrix_instructions.cpp, once an instruction.
+template <class Layout, class A, class B = A, class Sum = float>
+void resolve_product(Lanes lanes);
+
+template <class Layout, class A, class B = A, class Sum = float, class AWords, class BWords, class Sums>
+Sums multiply(const AWords& a, const BWords& b, Sums sums) {
+    MatrixOperands operands{&a, &b, &sums};
+    meet(resolve_product<Layout, A, B, Sum>, &operands);
+    return sums;
+}
+
+Words4 load_matrices(const void* shared_row, bool transposed);
+
+} // namespace emulator
+
+template <class T>
+Floats4 mfma_16x16x16(Words2 a, Words2 b, Floats4 c) {
+    return emulator::multiply<emulator::MfmaLayout<16, 16>, T>(a, b, c);
+}
+
+template <class T>
+Floats16 mfma_32x32x8(Words2 a, Words2 b, Floats16 c) {
+    return emulator::multiply<emulator::MfmaLayout<32, 8>, T>(a, b, c);
+}
+
+template <class T>
+Floats4 mfma_16x16x4(T a, T b, Floats4 c) {
+    return emulator::multiply<emulator::MfmaLayout<16, 4>, T>(a, b, c);
+}
+
+template <class T>
+Floats8 wmma_16x16x16(Words8 a, Words8 b, Floats8 c) {
+    return emulator::multiply<emulator::WmmaLayout, T>(a, b, c);
+}
+
+template <class T>
+Floats4 mma_16x8x16(Words4 a, Words2 b, Floats4 c) {
+    return emulator::multiply<emulator::MmaLayout<16>, T>(a, b, c);
+}
+
+template <bool Transposed>
+Words4 load_matrices(const void* shared_row) {
+    return emulator::load_matrices(shared_row, Transposed);
+}
+
+} // namespace cw

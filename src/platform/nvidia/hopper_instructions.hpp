@@ -1,0 +1,105 @@
+// Hopper's transaction barriers, tensor copies and clusters. Only kernels with the Hopper trait may call these.
+#pragma once
+
+#include "platform/matrix_instructions.hpp"
+#include "platform/nvidia/tensor_map.hpp"
+
+namespace cw {
+
+// An mbarrier: a phase ends when its arrivals, and the bytes that they announced, are all in.
+class TransactionBarrier {
+  public:
+    CW_DEVICE void initialize(int arrivals) {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+    }
+
+    CW_DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+
+    CW_DEVICE void arrive_expecting(int bytes) {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+    }
+
+    // Arrives at this barrier's twin in another block of the cluster.
+    CW_DEVICE void arrive_in(int block_rank) {
+        asm volatile("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;\n"
+                     "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(address()),
+                     "r"(block_rank)
+                     : "memory");
+    }
+
+    // Waits until the phase of this parity has ended. On a new barrier, parity 1 passes at once.
+    CW_DEVICE void wait(int parity) {
+        asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+                     "@!done bra again; }" ::"r"(address()),
+                     "r"(parity)
+                     : "memory");
+    }
+
+    [[nodiscard]] CW_DEVICE uint32_t address() const { return platform::shared_address(&state_); }
+
+  private:
+    uint64_t state_;
+};
+
+// Between initialising barriers and the sync that lets others use them.
+CW_DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+CW_DEVICE void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+// Orders this thread's ordinary shared-memory accesses before those of the copy engine and the tensor cores.
+CW_DEVICE void fence_for_async_reads() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+CW_DEVICE void prefetch_tensor_map(const TensorMap& map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+CW_DEVICE void load_box(void* shared, const TensorMap& map, int x, int y, int z, TransactionBarrier& done) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(platform::shared_address(shared)),
+                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(done.address())
+                 : "memory");
+}
+
+// The box lands at the same place, and counts at the same barrier, in each block of the mask.
+CW_DEVICE void multicast_box(void* shared, const TensorMap& map, int x, int y, int z, TransactionBarrier& done,
+                             uint16_t blocks) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                 " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(platform::shared_address(shared)),
+                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(done.address()), "h"(blocks)
+                 : "memory");
+}
+
+// Each store is a group of its own.
+CW_DEVICE void store_box(const TensorMap& map, int x, int y, int z, const void* shared) {
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
+                 "cp.async.bulk.commit_group;" ::"l"(&map),
+                 "r"(x), "r"(y), "r"(z), "r"(platform::shared_address(shared))
+                 : "memory");
+}
+
+// Waits until all but this thread's latest `Pending` stores have read their shared memory.
+template <int Pending>
+CW_DEVICE void wait_box_stores() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+// stmatrix, the inverse of load_matrices.
+CW_DEVICE void store_matrices(void* shared_row, Words4 words) {
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(platform::shared_address(shared_row)),
+        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+        : "memory");
+}
+
+// A warpgroup hands registers back to the block, or takes what another handed back.
+template <int Count>
+CW_DEVICE void shrink_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+template <int Count>
+CW_DEVICE void grow_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+} // namespace cw

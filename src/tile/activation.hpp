@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cmath>
+
+#include "crosswave/core.h"
+#include "platform/instructions.hpp"
+
+namespace cw {
+
+constexpr float log2_of_e = 1.44269504088896341F;
+
+CW_DEVICE float sigmoid(float value) { return fast_reciprocal(1 + fast_exp2(-log2_of_e * value)); }
+
+CW_DEVICE float silu(float value) { return value * sigmoid(value); }
+
+// By Abramowitz and Stegun's formula 7.1.26 for erfc, within 1.5e-7. It is a third of the instructions of erff,
+// has no branch, and does not cancel in the negative tail as 1 + erf does.
+CW_DEVICE float gelu(float value) {
+    const float t = fast_reciprocal(1 + 0.3275911F * 0.70710678F * fabsf(value));
+    const float series =
+        t * (0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F))));
+    const float tail = 0.5F * series * fast_exp2(-0.5F * log2_of_e * value * value);
+    return value * (value < 0 ? tail : 1 - tail);
+}
+
+// One branch for all the values.
+template <int Count>
+CW_DEVICE void activate(cw_activation activation, Vector<float, Count>& vector) {
+    if (activation == CW_ACTIVATION_RELU) {
+        CW_UNROLL
+        for (float& value : vector.values) value = value < 0 ? 0 : value; // keeps NaN
+    } else if (activation == CW_ACTIVATION_GELU) {
+        CW_UNROLL
+        for (float& value : vector.values) value = gelu(value);
+    } else if (activation == CW_ACTIVATION_SILU) {
+        CW_UNROLL
+        for (float& value : vector.values) value = silu(value);
+    }
+}
+
+} // namespace cw

@@ -1,0 +1,150 @@
+// The main loop for chips with no asynchronous copy: AMD's, and any chip's FMA units.
+//
+// 64 KiB of LDS holds one step of the largest tile and no more, so later steps wait in registers. Every wave both
+// loads and multiplies, and no phase is without matrix instructions: LDS reads, LDS writes and global loads are
+// each spread among the products of the group before them.
+#pragma once
+
+#include "tile/product/schedule.hpp"
+#include "tile/product/sources.hpp"
+#include "tile/register_tile.hpp"
+
+namespace cw {
+
+// A thread's share of one step of one operand, between global and shared memory.
+template <class Layout>
+struct StagedChunks {
+    using Element = typename Layout::Element;
+    static constexpr int writes = Layout::transposes ? per_chunk<Element> : Layout::copies;
+    static constexpr int pieces = writes + Layout::copies;
+
+    Chunk chunks[Layout::copies];
+
+    template <class Slice>
+    CW_DEVICE void fetch(const Slice& slice) {
+        CW_UNROLL
+        for (int copy = 0; copy < Layout::copies; ++copy) chunks[copy] = slice.load(copy);
+    }
+
+    // Moves the chunks to the tile and sends for those of `next`, one instruction a piece.
+    template <class Slice>
+    CW_DEVICE void refill_piece(typename Layout::Tile& tile, const Slice& next, int piece) {
+        if (piece >= writes) {
+            chunks[piece - writes] = next.load(piece - writes);
+        } else if constexpr (Layout::transposes) {
+            store(tile.at(Layout::first(), {piece, 0}), column(piece));
+        } else {
+            store(tile.at(Layout::first(), Layout::shift(piece)), chunks[piece]);
+        }
+    }
+
+  private:
+    // Element `index` of every chunk.
+    [[nodiscard]] CW_DEVICE auto column(int index) const {
+        constexpr int count = Layout::copies * sizeof(Element) / 4;
+        Vector<uint32_t, count> words;
+        CW_UNROLL
+        for (int word = 0; word < count; ++word) {
+            if constexpr (sizeof(Element) == 4) {
+                words[word] = chunks[word][index];
+            } else {
+                const uint32_t low = chunks[2 * word][index / 2];
+                const uint32_t high = chunks[2 * word + 1][index / 2];
+                words[word] = index % 2 == 0 ? pick_bytes<0, 1, 4, 5>(low, high) : pick_bytes<2, 3, 6, 7>(low, high);
+            }
+        }
+        return words;
+    }
+};
+
+// `Prefetch` steps are in flight from global memory. One is enough where a step's products outlast the latency.
+template <class ShapeType, int Prefetch = 1>
+struct StagedLoop {
+    using Shape = ShapeType;
+    static constexpr int steps_in_flight = Prefetch;
+
+    template <int Outer, Major Order>
+    using Layout = CopyLayout<typename Shape::Element, Outer, Shape::threads, Order, true>;
+
+    template <class SourceA, class SourceB>
+    struct Storage {
+        typename SourceA::Layout::Tile a;
+        typename SourceB::Layout::Tile b;
+    };
+
+    // Other waves may still be reading `tiles` when it returns.
+    template <class SourceA, class SourceB>
+    static CW_DEVICE void run(Storage<SourceA, SourceB>& tiles, const SourceA& a, const SourceB& b, Steps steps,
+                              typename Shape::WaveSums& sums) {
+        using ChunksA = StagedChunks<typename SourceA::Layout>;
+        using ChunksB = StagedChunks<typename SourceB::Layout>;
+        constexpr int products = Shape::WaveSums::instructions;
+        constexpr int early_products = products * 3 / 4;
+        constexpr int reads = Shape::Operands::pieces;
+        constexpr int refills = ChunksA::pieces + ChunksB::pieces;
+
+        ChunksA chunks_a[Prefetch];
+        ChunksB chunks_b[Prefetch];
+        typename Shape::Operands operands[2];
+
+        // Each of these makes the accesses of a phase, as a function from a piece's number to its instruction.
+        const auto reading = [&](int group) CW_INLINE_LAMBDA {
+            return [&, group](int piece) CW_INLINE_LAMBDA { operands[group % 2].read_piece(tiles, group, piece); };
+        };
+        const auto refilling = [&](int slot, int turn) CW_INLINE_LAMBDA {
+            const int step = steps[turn + Prefetch];
+            return [&, slot, next_a = a.slice(step), next_b = b.slice(step)](int piece) CW_INLINE_LAMBDA {
+                if (piece < ChunksA::pieces) return chunks_a[slot].refill_piece(tiles.a, next_a, piece);
+                chunks_b[slot].refill_piece(tiles.b, next_b, piece - ChunksA::pieces);
+            };
+        };
+
+        CW_UNROLL
+        for (int slot = 0; slot < Prefetch; ++slot) {
+            chunks_a[slot].fetch(a.slice(steps[slot]));
+            chunks_b[slot].fetch(b.slice(steps[slot]));
+        }
+        const auto first_refill = refilling(0, 0);
+        CW_UNROLL
+        for (int piece = 0; piece < refills; ++piece) first_refill(piece);
+        shared_sync();
+        operands[0].read(tiles, 0);
+
+        // Turns past the last multiply zeros.
+        CW_NO_UNROLL
+        for (int turn = 0; turn < steps.count; turn += Prefetch) {
+            CW_UNROLL
+            for (int ahead = 1; ahead <= Prefetch; ++ahead) {
+                CW_UNROLL
+                for (int group = 0; group + 1 < Shape::groups; ++group) {
+                    interleave<reads, 0, products>(reading(group + 1), sums, operands[group % 2]);
+                }
+                const auto refill = refilling(ahead % Prefetch, turn + ahead);
+                shared_sync(); // the last group is in registers, so the tiles are free
+                interleave<refills, 0, early_products>(refill, sums, operands[1]);
+                shared_sync();
+                interleave<reads, early_products, products>(reading(0), sums, operands[1]);
+            }
+        }
+    }
+
+  private:
+    // Deals `Pieces` accesses evenly among products [First, Last), and holds AMD's scheduler to that order. The last
+    // quarter of the products is left clear, to cover the latency of the last access.
+    template <int Pieces, int First, int Last, class Access>
+    static CW_DEVICE void interleave(const Access& access, typename Shape::WaveSums& sums,
+                                     const typename Shape::Operands& operands) {
+        constexpr int dealt = (Last - First) * 3 / 4;
+        CW_UNROLL
+        for (int piece = 0; piece < Pieces; ++piece) {
+            access(piece);
+            sums.add_product(operands.a, operands.b, First + dealt * piece / Pieces,
+                             First + dealt * (piece + 1) / Pieces);
+            schedule_fence();
+        }
+        sums.add_product(operands.a, operands.b, First + dealt, Last);
+        schedule_fence();
+    }
+};
+
+} // namespace cw

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "problems/options.hpp"
+
+namespace problems {
+
+// The key `activation`.
+inline cw_activation activation_from(Options& options) {
+    const std::vector<std::string> names = {"none", "relu", "gelu", "silu"};
+    return static_cast<cw_activation>(std::ranges::find(names, options.choice("activation", names)) - names.begin());
+}
+
+inline double activate(cw_activation activation, double value) {
+    switch (activation) {
+    case CW_ACTIVATION_RELU: return value < 0 ? 0 : value;
+    case CW_ACTIVATION_GELU: return value * std::erfc(-value / std::numbers::sqrt2) / 2;
+    case CW_ACTIVATION_SILU: return value / (1 + std::exp(-value));
+    default: return value;
+    }
+}
+
+// The error after the activation, from the error before it. No slope exceeds 1.13, and the hardware's exponential
+// and reciprocal each add a few units in the last place.
+inline double activation_error(cw_activation activation, double value, double error) {
+    const bool exact = activation == CW_ACTIVATION_NONE || activation == CW_ACTIVATION_RELU;
+    return exact ? error : 1.13 * error + 0x1p-20 * std::abs(value);
+}
+
+} // namespace problems

@@ -1,0 +1,162 @@
+#include "problems/problem.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace problems {
+namespace {
+
+std::map<std::string, Factory>& factories() {
+    static std::map<std::string, Factory> by_operation;
+    return by_operation;
+}
+
+} // namespace
+
+bool register_factory(const char* operation, Factory factory) noexcept {
+    return factories().emplace(operation, factory).second;
+}
+
+const Array* Setup::file(const std::string& name) const {
+    const auto found = files.find(name);
+    return found != files.end() ? &found->second : nullptr;
+}
+
+int64_t Setup::size(const std::string& key, int64_t fallback, const std::vector<Axis>& axes) {
+    for (const auto& [operand, axis] : axes) {
+        const Array* array = file(operand);
+        if (array == nullptr) continue;
+        const int64_t position = axis < 0 ? axis + std::ssize(array->sizes()) : axis;
+        if (position < 0 || position >= std::ssize(array->sizes())) continue;
+        fallback = array->sizes()[position];
+        break;
+    }
+    const int64_t size = options.integer(key, fallback);
+    if (size < 0) throw BadInput(key + " is " + std::to_string(size) + ": it must not be negative");
+    return size;
+}
+
+cw_dtype Setup::float_type(cw_dtype fallback, const std::vector<std::string>& operands) {
+    const auto given = std::ranges::find_if(operands, [&](const std::string& name) { return files.contains(name); });
+    if (given != operands.end()) fallback = file(*given)->dtype() == CW_F16 ? CW_F16 : CW_F32;
+    return options.dtype("dtype", fallback);
+}
+
+std::unique_ptr<Problem> Problem::make(const std::string& operation, Setup setup) {
+    const auto factory = factories().find(operation);
+    if (factory == factories().end()) {
+        std::string known;
+        for (const std::string& name : operations()) known += " " + name;
+        throw BadInput("there is no operation '" + operation + "'; there are" + known);
+    }
+    auto problem = factory->second(setup);
+    setup.options.require_all_used();
+    for (const auto& [name, array] : setup.files) {
+        if (problem->operand(name).role() == Role::output) throw BadInput(name + " is an output, not an input");
+    }
+    return problem;
+}
+
+std::vector<std::string> Problem::operations() {
+    std::vector<std::string> names;
+    for (const auto& [name, factory] : factories()) names.push_back(name);
+    return names;
+}
+
+Problem::Problem(Setup& setup)
+    : handle_(setup.handle), reference_budget_(setup.reference_budget), random_(setup.options.integer("seed", 1)) {}
+
+Operand& Problem::operand(const std::string& name) {
+    std::string known;
+    for (Operand& operand : operands_) {
+        if (operand.name() == name) return operand;
+        known += " " + operand.name();
+    }
+    throw BadInput("there is no operand '" + name + "' here; there are" + known);
+}
+
+Work Problem::work() const {
+    double bytes = 0;
+    for (const Operand& operand : operands_) {
+        bytes += static_cast<double>(operand.values().byte_count()) * (operand.role() == Role::updated ? 2 : 1);
+    }
+    return {bytes, 0};
+}
+
+Array Problem::values(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes, double low,
+                      double high) {
+    if (dtype == CW_NONE) throw BadInput(name + " needs a type other than none");
+    if (const Array* file = setup.file(name)) {
+        if (file->sizes() != sizes) {
+            throw BadInput("the file for " + name + " has sizes " + to_text(file->sizes()) + ": they must be " +
+                           to_text(sizes) + " to match the other files and the keys");
+        }
+        return file->converted(dtype);
+    }
+    Array array(dtype, sizes);
+    for (int64_t index = 0; index < array.count(); ++index) {
+        const double real = random_.uniform(low, high);
+        is_complex(dtype) ? array.set_complex(index, {real, random_.uniform(low, high)}) : array.set(index, real);
+    }
+    return array;
+}
+
+Operand& Problem::add(Setup& setup, const std::string& name, Role role, Array values, const Sizes& order) {
+    Layout layout = Layout::from(setup.options, name, values.sizes(), order);
+    return operands_.emplace_back(handle_, name, role, std::move(values), std::move(layout));
+}
+
+std::vector<int64_t> Problem::sample(int64_t count, double operations) {
+    const double affordable = std::max(4.0, reference_budget_ / std::max(operations, 1.0));
+    const bool all = static_cast<double>(count) <= affordable;
+    std::vector<int64_t> items(all ? count : static_cast<int64_t>(affordable));
+    if (all) {
+        std::iota(items.begin(), items.end(), 0);
+        return items;
+    }
+    for (int64_t& item : items) item = random_.integer(0, count - 1);
+    items.front() = 0;
+    items.back() = count - 1;
+    std::ranges::sort(items);
+    items.erase(std::unique(items.begin(), items.end()), items.end());
+    return items;
+}
+
+void Problem::reset() {
+    for (Operand& operand : operands_) {
+        if (operand.role() != Role::input) operand.reset();
+    }
+}
+
+std::string Problem::run(const char* instance) {
+    const size_t bytes = workspace_size(instance);
+    const size_t guard = guard_bytes();
+    const crosswave::Buffer workspace(handle_, bytes + 2 * guard);
+    char* const start = static_cast<char*>(workspace.data());
+    crosswave::check(cw_fill(handle_, start, poison, workspace.bytes(), nullptr));
+    reset();
+
+    enqueue(instance, start + guard, bytes, nullptr);
+    std::string ran = cw_last_instance();
+
+    std::vector<uint8_t> guards(2 * guard);
+    crosswave::check(cw_copy(handle_, guards.data(), start, guard, nullptr));
+    crosswave::check(cw_copy(handle_, guards.data() + guard, start + guard + bytes, guard, nullptr));
+    crosswave::check(cw_stream_synchronize(handle_, nullptr));
+    if (std::cmp_not_equal(std::ranges::count(guards, poison), guards.size())) {
+        throw std::logic_error("instance " + ran + " wrote outside its workspace");
+    }
+    return ran;
+}
+
+std::string Problem::verify() {
+    if (!std::exchange(has_reference_, true)) reference();
+    for (const Operand& operand : operands_) {
+        if (operand.role() == Role::input) continue;
+        if (std::string problem = operand.check(); !problem.empty()) return problem;
+    }
+    return "";
+}
+
+} // namespace problems

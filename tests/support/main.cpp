@@ -1,0 +1,11 @@
+#if CATCH_MAJOR_VERSION >= 3
+#include <catch2/catch_session.hpp>
+#else
+#define CATCH_CONFIG_RUNNER
+#include <catch2/catch.hpp>
+#endif
+
+int main(int count, char** words) {
+    // A status of 77 must only ever mean a skip, never 77 failed assertions.
+    return Catch::Session().run(count, words) == 0 ? 0 : 1;
+}

@@ -1,0 +1,70 @@
+// What every suite uses.
+#pragma once
+
+#include "problems/problem.hpp"
+#include "support/catch.hpp"
+
+namespace testing {
+
+// The device under test. If there is no GPU the program ends, and ctest reports a skip.
+cw_handle handle();
+bool on_emulator();
+// The emulated chip with only this many compute units, so that small problems take the paths of large ones.
+crosswave::Handle emulated_with_units(int units);
+// A device that is only described, if this build has code for it.
+std::optional<crosswave::Handle> described(const std::string& architecture, int units, int shared_kibibytes);
+// A file under CROSSWAVE_TEST_DATA. If that is not set the program ends, and ctest reports a skip.
+std::string data_path(const std::string& name);
+
+// `keys` are those of `crosswave-bench run`, so a failure can be repeated there.
+std::unique_ptr<problems::Problem> make(const std::string& operation, const std::string& keys,
+                                        std::map<std::string, problems::Array> files = {}, cw_handle device = handle());
+
+// Runs every instance that accepts a problem against the reference, and remembers which have run.
+class Sweep {
+  public:
+    explicit Sweep(std::string operation, cw_handle device = handle())
+        : operation_(std::move(operation)), device_(device) {}
+
+    void check(const std::string& keys);
+    void check(problems::Problem& problem);
+    // As `check`, and each instance must give the same bits twice.
+    void check_repeatable(const std::string& keys);
+
+    [[nodiscard]] bool ran(const std::string& instance) const;
+    // For each of the library's operations that the problems have used.
+    void require_every_instance_ran() const;
+
+  private:
+    void run_all(problems::Problem& problem, bool twice);
+
+    std::string operation_;
+    cw_handle device_;
+    std::map<std::string, std::set<std::string>> ran_;
+};
+
+// The bytes of all that a run writes.
+std::string written_bytes(problems::Problem& problem);
+
+// The problem gives the right result from a graph that is launched twice, and from several threads at once.
+void check_in_graph(const std::string& operation, const std::string& keys);
+void check_in_threads(const std::string& operation, const std::string& keys);
+
+void check_failure(cw_status found, cw_status expected, const std::string& words);
+
+// With its arguments spoiled, the call fails with a message that holds `words`, and leaves the outputs alone.
+template <class Args>
+void check_refused(problems::Problem& problem, const std::function<void(Args&)>& spoil, const std::string& words,
+                   cw_status expected = CW_INVALID_ARGUMENT) {
+    Args args = problem.args<Args>();
+    const crosswave::Buffer workspace(problem.handle(), problem.workspace_size(nullptr));
+    spoil(args);
+    problem.reset();
+    const std::string before = written_bytes(problem);
+    check_failure(
+        crosswave::Operation<Args>::run(problem.handle(), &args, workspace.data(), workspace.bytes(), nullptr),
+        expected, words);
+    CHECK((written_bytes(problem) == before));
+}
+
+} // namespace testing
