@@ -22,6 +22,17 @@ function(crosswave_add_peer name)
   target_link_libraries(crosswave-bench PRIVATE crosswave_peer_${name})
 endfunction()
 
-if(CROSSWAVE_BACKEND STREQUAL cuda AND TARGET CUDA::cublasLt)
+if(CROSSWAVE_BACKEND STREQUAL cuda)
+  find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
   crosswave_add_peer(cublaslt CUDA::cublasLt CUDA::cudart_static)
+  crosswave_add_peer(cusparse CUDA::cusparse CUDA::cudart_static)
+  if(CUDNN_LIBRARY)
+    crosswave_add_peer(cudnn ${CUDNN_LIBRARY} CUDA::cudart_static)
+  endif()
 endif()
+
+# Anything else that a family's peers need.
+crosswave_family_files(additions ${CMAKE_CURRENT_SOURCE_DIR}/peers/@/peers.cmake)
+foreach(addition IN LISTS additions)
+  include(${addition})
+endforeach()

@@ -55,6 +55,10 @@ class Kernel:
             yield f"keeps {self.spilled_bytes} bytes a thread in scratch memory"
         if self.promises & MATRIX_INSTRUCTIONS and self.count(MATRIX) == 0:
             yield "holds no matrix instruction"
+        # ptxas only mentions this in passing, and it costs a third of the speed.
+        wgmmas = [line for line in self.assembly if "GMMA" in line]
+        if len(wgmmas) > 1 and all("gsb0" in line for line in wgmmas):
+            yield "waits for each wgmma before it starts the next"
 
 
 def target_of(architecture: str) -> int:

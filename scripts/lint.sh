@@ -19,7 +19,7 @@ fi
 sources | xargs -0 clang-format-19 --dry-run --Werror
 "$python/ruff" check --quiet
 "$python/ruff" format --quiet --check
-"$python/mypy" --scripts-are-modules scripts/*.py
+"$python/mypy" $(find scripts perf -name '*.py')
 
 [[ -f build/emu/compile_commands.json ]] || scripts/build.sh emu
 run-clang-tidy-19 -p build/emu -quiet -j "$(nproc)" >build/clang-tidy.log 2>&1 ||

@@ -70,25 +70,38 @@ endfunction()
 foreach(family IN LISTS families)
   file(GLOB sources CONFIGURE_DEPENDS ops/${family}/*.cpp)
   crosswave_add_suite(${family} ${sources})
+endforeach()
 
-  # An example checks its own result, and exits with 77 if there is no GPU.
-  file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/${family}/*.c*)
-  foreach(example IN LISTS examples)
-    get_filename_component(name ${example} NAME_WE)
-    add_executable(example-${name} ${example})
-    target_link_libraries(example-${name} PRIVATE crosswave m)
-    set_target_properties(example-${name} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
-    crosswave_add_test(example.${name} example "" "" example-${name})
-  endforeach()
+# An example checks its own result, and exits with 77 if there is no GPU. Those in no folder use several families.
+crosswave_family_files(examples ${PROJECT_SOURCE_DIR}/docs/examples/@/*.c*)
+if(families STREQUAL all_families)
+  file(GLOB mixed_examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/*.c*)
+endif()
+foreach(example IN LISTS examples mixed_examples)
+  get_filename_component(name ${example} NAME_WE)
+  add_executable(example-${name} ${example})
+  target_link_libraries(example-${name} PRIVATE crosswave m)
+  set_target_properties(example-${name} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+  crosswave_add_test(example.${name} example "" "" example-${name})
 endforeach()
 
 # These use GEMM as their example of an operation.
 if(gemm IN_LIST families)
   file(GLOB sources CONFIGURE_DEPENDS dispatch/*.cpp)
   crosswave_add_suite(dispatch ${sources})
-  crosswave_add_test(tools tools "" "" ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/tools/run.py
-                     $<TARGET_FILE:crosswave-bench>)
 endif()
+
+# The command-line tools, as users call them: the shared tests, and any in a family's folder.
+crosswave_family_files(tool_tests ${CMAKE_CURRENT_SOURCE_DIR}/ops/@/test_*.py)
+if(gemm IN_LIST families)
+  file(GLOB shared_tool_tests CONFIGURE_DEPENDS tools/test_*.py)
+endif()
+foreach(script IN LISTS shared_tool_tests tool_tests)
+  get_filename_component(name ${script} NAME_WE)
+  string(REPLACE test_ tools. name ${name})
+  crosswave_add_test(${name} tools "" "" ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/tools/run.py
+                     $<TARGET_FILE:crosswave-bench> ${script})
+endforeach()
 
 # The emulator and the tile layer, from the inside.
 if(CROSSWAVE_BACKEND STREQUAL emu AND NOT CROSSWAVE_ARCHITECTURES)

@@ -143,5 +143,25 @@ typedef struct cw_candidate {
 
 #ifdef __cplusplus
 }
+
+namespace crosswave {
+template <class Args>
+struct Operation;
+}
+
+/* Tells crosswave.hpp which functions belong to an argument struct. */
+#define CW_BIND_OPERATION(op)                                                                                          \
+    extern "C++" {                                                                                                     \
+    template <>                                                                                                        \
+    struct crosswave::Operation<cw_##op##_args> {                                                                      \
+        static constexpr const char* name = #op;                                                                       \
+        static constexpr auto init = cw_##op##_args_init;                                                              \
+        static constexpr auto workspace_size = cw_##op##_workspace_size;                                               \
+        static constexpr auto run = cw_##op;                                                                           \
+        static constexpr auto explain = cw_##op##_explain;                                                             \
+    };                                                                                                                 \
+    }
+#else
+#define CW_BIND_OPERATION(op)
 #endif
 #endif

@@ -163,24 +163,6 @@ inline cw_tensor transposed(cw_tensor view) {
     return view;
 }
 
-// The C functions that belong to an argument struct.
-template <class Args>
-struct Operation;
-
-#define CROSSWAVE_OPERATION(op)                                                                                        \
-    template <>                                                                                                        \
-    struct Operation<cw_##op##_args> {                                                                                 \
-        static constexpr const char* name = #op;                                                                       \
-        static constexpr auto init = cw_##op##_args_init;                                                              \
-        static constexpr auto workspace_size = cw_##op##_workspace_size;                                               \
-        static constexpr auto run = cw_##op;                                                                           \
-        static constexpr auto explain = cw_##op##_explain;                                                             \
-    }
-
-CROSSWAVE_OPERATION(gemm);
-
-#undef CROSSWAVE_OPERATION
-
 template <class Args>
 Args make_args() {
     Args args;

@@ -35,6 +35,7 @@ CW_API cw_status cw_gemm(cw_handle handle, const cw_gemm_args* args, void* works
                          cw_stream stream);
 CW_API cw_status cw_gemm_explain(cw_handle handle, const cw_gemm_args* args, size_t workspace_bytes,
                                  cw_candidate* candidates, size_t capacity, size_t* count);
+CW_BIND_OPERATION(gemm)
 
 #ifdef __cplusplus
 }

@@ -4,7 +4,7 @@ crosswave_choose_architectures("gfx(9[0-9a-f][0-9a-f]|1[0-9][0-9][0-9])" gfx90a 
 set(kernel_language HIP)
 set(kernel_options)
 set(kernel_patterns *.hip)
-set(platform_patterns gpu_runtime.cpp amd/*.cpp)
+set(platform_patterns gpu_runtime.cpp amd/*.cpp amd/*.hip)
 set(CMAKE_HIP_ARCHITECTURES ${architectures})
 set(CMAKE_HIP_STANDARD 20)
 set(CMAKE_HIP_EXTENSIONS OFF)

@@ -30,6 +30,12 @@ CW_DEVICE int wave_uniform(int value);
 // Relaxed, on global or shared memory. Each returns the old value.
 template <class T>
 CW_DEVICE T atomic_add(T* address, T value);
+template <class T>
+CW_DEVICE T atomic_max(T* address, T value);
+template <class T>
+CW_DEVICE T atomic_or(T* address, T value);
+template <class T>
+CW_DEVICE T atomic_compare_and_swap(T* address, T expected, T value);
 
 // One hardware instruction each, good to about one part in 2^22. Subnormals may read and come out as zero.
 CW_DEVICE float fast_exp2(float value);
@@ -46,6 +52,14 @@ template <class T>
 CW_DEVICE T load(const void* address);
 template <class T>
 CW_DEVICE void store(void* address, const T& value);
+// Global memory that nothing writes during the launch: the compiler may move the load above earlier stores.
+template <class T>
+CW_DEVICE T load_constant(const void* address);
+// Global memory that is touched once, and should be the first to leave the caches.
+template <class T>
+CW_DEVICE T load_streaming(const void* address);
+template <class T>
+CW_DEVICE void store_streaming(void* address, const T& value);
 
 // The chunk at a wave-uniform base plus a lane's byte offset within the window, or zeros if it is not `wanted`.
 // On AMD this is a buffer load, which needs no branch and no 64-bit lane arithmetic.

@@ -1,6 +1,8 @@
 // Compiler builtins rather than HIP's device functions, whose headers differ between ROCm 5, 6 and 7.
 #pragma once
 
+#include "platform/access.hpp"
+
 namespace cw {
 namespace platform {
 
@@ -69,6 +71,23 @@ CW_DEVICE T atomic_add(T* address, T value) {
     return __hip_atomic_fetch_add(address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
+template <class T>
+CW_DEVICE T atomic_max(T* address, T value) {
+    return __hip_atomic_fetch_max(address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+template <class T>
+CW_DEVICE T atomic_or(T* address, T value) {
+    return __hip_atomic_fetch_or(address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+template <class T>
+CW_DEVICE T atomic_compare_and_swap(T* address, T expected, T value) {
+    __hip_atomic_compare_exchange_strong(address, &expected, value, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
+                                         __HIP_MEMORY_SCOPE_AGENT);
+    return expected;
+}
+
 CW_DEVICE float fast_exp2(float value) { return __builtin_amdgcn_exp2f(value); }
 CW_DEVICE float fast_log2(float value) { return __builtin_amdgcn_logf(value); }
 CW_DEVICE float fast_reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
@@ -87,6 +106,21 @@ CW_DEVICE T load(const void* address) {
 template <class T>
 CW_DEVICE void store(void* address, const T& value) {
     *static_cast<T*>(address) = value;
+}
+
+template <class T>
+CW_DEVICE T load_constant(const void* address) {
+    return load<T>(address);
+}
+
+template <class T>
+CW_DEVICE T load_streaming(const void* address) {
+    return platform::load_parts<T>(address, [](const auto* part) { return __builtin_nontemporal_load(part); });
+}
+
+template <class T>
+CW_DEVICE void store_streaming(void* address, const T& value) {
+    platform::store_parts(address, value, [](auto* part, auto bits) { __builtin_nontemporal_store(bits, part); });
 }
 
 CW_DEVICE Chunk load_chunk_or_zero(const void* base, uint32_t offset, bool wanted) {

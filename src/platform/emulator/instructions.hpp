@@ -45,6 +45,25 @@ T atomic_add(T* address, T value) {
     return std::atomic_ref<T>(*address).fetch_add(value);
 }
 
+template <class T>
+T atomic_or(T* address, T value) {
+    return std::atomic_ref<T>(*address).fetch_or(value);
+}
+
+template <class T>
+T atomic_compare_and_swap(T* address, T expected, T value) {
+    std::atomic_ref<T>(*address).compare_exchange_strong(expected, value);
+    return expected;
+}
+
+template <class T>
+T atomic_max(T* address, T value) {
+    const std::atomic_ref<T> shared(*address);
+    T old = shared.load();
+    while (old < value && !shared.compare_exchange_weak(old, value)) continue;
+    return old;
+}
+
 inline float fast_exp2(float value) { return emulator::flush_subnormal(std::exp2(value)); }
 inline float fast_log2(float value) { return std::log2(emulator::flush_subnormal(value)); }
 inline float fast_reciprocal(float value) { return emulator::flush_subnormal(1 / emulator::flush_subnormal(value)); }
@@ -68,6 +87,21 @@ template <class T>
 void store(void* address, const T& value) {
     emulator::require_alignment(address, alignof(T));
     std::memcpy(address, &value, sizeof value);
+}
+
+template <class T>
+T load_constant(const void* address) {
+    return load<T>(address);
+}
+
+template <class T>
+T load_streaming(const void* address) {
+    return load<T>(address);
+}
+
+template <class T>
+void store_streaming(void* address, const T& value) {
+    store(address, value);
 }
 
 namespace emulator {

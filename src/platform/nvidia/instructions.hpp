@@ -1,5 +1,7 @@
 #pragma once
 
+#include "platform/access.hpp"
+
 namespace cw {
 namespace platform {
 
@@ -9,19 +11,10 @@ CW_DEVICE uint32_t shared_address(const void* pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// The built-in type that moves a T in one instruction. A struct would be copied field by field.
+// CUDA's atomics take the long long types, which int64_t is not.
 template <class T>
-using AccessOf =
-    std::conditional_t<alignof(T) == 16, uint4,
-                       std::conditional_t<alignof(T) == 8, uint2,
-                                          std::conditional_t<alignof(T) == 4, uint32_t,
-                                                             std::conditional_t<alignof(T) == 2, uint16_t, uint8_t>>>>;
-
-template <class T>
-struct Accesses {
-    static constexpr int count = sizeof(T) / sizeof(AccessOf<T>);
-    AccessOf<T> parts[count];
-};
+using Atomic = std::conditional_t<std::is_same_v<T, int64_t>, long long,
+                                  std::conditional_t<std::is_same_v<T, uint64_t>, unsigned long long, T>>;
 
 } // namespace platform
 
@@ -54,6 +47,21 @@ CW_DEVICE T atomic_add(T* address, T value) {
     }
 }
 
+template <class T>
+CW_DEVICE T atomic_max(T* address, T value) {
+    return atomicMax(reinterpret_cast<platform::Atomic<T>*>(address), value);
+}
+
+template <class T>
+CW_DEVICE T atomic_or(T* address, T value) {
+    return atomicOr(reinterpret_cast<platform::Atomic<std::make_unsigned_t<T>>*>(address), value);
+}
+
+template <class T>
+CW_DEVICE T atomic_compare_and_swap(T* address, T expected, T value) {
+    return atomicCAS(reinterpret_cast<platform::Atomic<std::make_unsigned_t<T>>*>(address), expected, value);
+}
+
 #define CW_APPROXIMATION(name, instruction)                                                                            \
     CW_DEVICE float name(float value) {                                                                                \
         float result;                                                                                                  \
@@ -73,21 +81,27 @@ CW_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high) {
 
 template <class T>
 CW_DEVICE T load(const void* address) {
-    platform::Accesses<T> loaded;
-    CW_UNROLL
-    for (int part = 0; part < loaded.count; ++part) {
-        loaded.parts[part] = static_cast<const platform::AccessOf<T>*>(address)[part];
-    }
-    return bit_cast<T>(loaded);
+    return platform::load_parts<T>(address, [](const auto* part) { return *part; });
 }
 
 template <class T>
 CW_DEVICE void store(void* address, const T& value) {
-    const auto stored = bit_cast<platform::Accesses<T>>(value);
-    CW_UNROLL
-    for (int part = 0; part < stored.count; ++part) {
-        static_cast<platform::AccessOf<T>*>(address)[part] = stored.parts[part];
-    }
+    platform::store_parts(address, value, [](auto* part, auto bits) { *part = bits; });
+}
+
+template <class T>
+CW_DEVICE T load_constant(const void* address) {
+    return platform::load_parts<T>(address, [](const auto* part) { return __ldg(part); });
+}
+
+template <class T>
+CW_DEVICE T load_streaming(const void* address) {
+    return platform::load_parts<T>(address, [](const auto* part) { return __ldcs(part); });
+}
+
+template <class T>
+CW_DEVICE void store_streaming(void* address, const T& value) {
+    platform::store_parts(address, value, [](auto* part, auto bits) { __stcs(part, bits); });
 }
 
 CW_DEVICE Chunk load_chunk_or_zero(const void* base, uint32_t offset, bool wanted) {

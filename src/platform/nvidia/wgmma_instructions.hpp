@@ -31,9 +31,16 @@ CW_DEVICE uint64_t wgmma_descriptor(const void* shared, uint32_t panel_bytes) {
            (platform::shared_address(shared) & 0x3FFFFU) >> 4;
 }
 
+#define CW_NAMES_4 "%0, %1, %2, %3"
+#define CW_NAMES_8                                                                                                     \
+    CW_NAMES_4 ", "                                                                                                    \
+               "%4, %5, %6, %7"
+#define CW_NAMES_16                                                                                                    \
+    CW_NAMES_8 ", "                                                                                                    \
+               "%8, %9, %10, %11, %12, %13, %14, %15"
 #define CW_NAMES_32                                                                                                    \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "                                           \
-    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+    CW_NAMES_16 ", "                                                                                                   \
+                "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define CW_NAMES_64                                                                                                    \
     CW_NAMES_32 ", "                                                                                                   \
                 "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "                     \
@@ -44,29 +51,56 @@ CW_DEVICE uint64_t wgmma_descriptor(const void* shared, uint32_t panel_bytes) {
                 "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "                     \
                 "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "         \
                 "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define CW_SUMS_4(at) "+f"(sums[at]), "+f"(sums[(at) + 1]), "+f"(sums[(at) + 2]), "+f"(sums[(at) + 3])
-#define CW_SUMS_16(at) CW_SUMS_4(at), CW_SUMS_4((at) + 4), CW_SUMS_4((at) + 8), CW_SUMS_4((at) + 12)
-#define CW_SUMS_32(at) CW_SUMS_16(at), CW_SUMS_16((at) + 16)
-#define CW_SUMS_64(at) CW_SUMS_32(at), CW_SUMS_32((at) + 32)
-#define CW_SUMS_128(at) CW_SUMS_64(at), CW_SUMS_64((at) + 64)
+#define CW_SUMS_4(as, at) as(sums[at]), as(sums[(at) + 1]), as(sums[(at) + 2]), as(sums[(at) + 3])
+#define CW_SUMS_8(as, at) CW_SUMS_4(as, at), CW_SUMS_4(as, (at) + 4)
+#define CW_SUMS_16(as, at) CW_SUMS_8(as, at), CW_SUMS_8(as, (at) + 8)
+#define CW_SUMS_32(as, at) CW_SUMS_16(as, at), CW_SUMS_16(as, (at) + 16)
+#define CW_SUMS_64(as, at) CW_SUMS_32(as, at), CW_SUMS_32(as, (at) + 32)
+#define CW_SUMS_128(as, at) CW_SUMS_64(as, at), CW_SUMS_64(as, (at) + 64)
 
-#define CW_WGMMA(n, count, type, descriptors, flag, transposes)                                                        \
-    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0;\n"                                                 \
+// Expands `emit(n, count, ..., x0, ..., x6)` for the template parameter N: there are `count` sums, and x0 to x6
+// name the operands that follow them.
+#define CW_FOR_WGMMA_WIDTH(emit, ...)                                                                                  \
+    static_assert(N >= 8 && N <= 256 && (N & (N - 1)) == 0);                                                           \
+    if constexpr (N == 8) emit(8, 4, __VA_ARGS__, "%4", "%5", "%6", "%7", "%8", "%9", "%10");                          \
+    if constexpr (N == 16) emit(16, 8, __VA_ARGS__, "%8", "%9", "%10", "%11", "%12", "%13", "%14");                    \
+    if constexpr (N == 32) emit(32, 16, __VA_ARGS__, "%16", "%17", "%18", "%19", "%20", "%21", "%22");                 \
+    if constexpr (N == 64) emit(64, 32, __VA_ARGS__, "%32", "%33", "%34", "%35", "%36", "%37", "%38");                 \
+    if constexpr (N == 128) emit(128, 64, __VA_ARGS__, "%64", "%65", "%66", "%67", "%68", "%69", "%70");               \
+    if constexpr (N == 256) emit(256, 128, __VA_ARGS__, "%128", "%129", "%130", "%131", "%132", "%133", "%134");
+
+#define CW_WGMMA_SHARED_A(n, count, type, x0, x1, x2, x3, x4, x5, x6)                                                  \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " x2 ", 0;\n"                                                   \
                  "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" CW_NAMES_##count                 \
-                 "}, " descriptors ", keep, 1, 1, " transposes "; }"                                                   \
-                 : CW_SUMS_##count(0)                                                                                  \
+                 "}, " x0 ", " x1 ", keep, 1, 1, " x3 ", " x4 "; }"                                                    \
+                 : CW_SUMS_##count("+f", 0)                                                                            \
                  : "l"(a), "l"(b), "r"(int{accumulate}), "n"(int{TransposeA}), "n"(int{TransposeB}))
-#define CW_WGMMA_OF_WIDTH(n, count, ...)                                                                               \
-    if constexpr (N == n && std::is_same_v<T, Half>) CW_WGMMA(n, count, "f16", __VA_ARGS__);                           \
-    if constexpr (N == n && std::is_same_v<T, BFloat16>) CW_WGMMA(n, count, "bf16", __VA_ARGS__)
+
+#define CW_WGMMA_REGISTER_A(n, count, type, x0, x1, x2, x3, x4, x5, x6)                                                \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " x5 ", 0;\n"                                                   \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" CW_NAMES_##count                 \
+                 "}, {" x0 ", " x1 ", " x2 ", " x3 "}, " x4 ", keep, 1, 1, " x6 "; }"                                  \
+                 : CW_SUMS_##count("+f", 0)                                                                            \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate}), "n"(int{TransposeB}))
 
 // sums = a b, plus sums if `accumulate`. Both operands are descriptors; a transposed one is not k-major.
 template <class T, int N, bool TransposeA, bool TransposeB>
-CW_DEVICE void wgmma_64xNx16(float (&sums)[N / 2], uint64_t a, uint64_t b, bool accumulate) {
-    static_assert(N == 64 || N == 128 || N == 256);
-    CW_WGMMA_OF_WIDTH(64, 32, "%32, %33", "%34", "%35, %36");
-    CW_WGMMA_OF_WIDTH(128, 64, "%64, %65", "%66", "%67, %68");
-    CW_WGMMA_OF_WIDTH(256, 128, "%128, %129", "%130", "%131, %132");
+CW_DEVICE void wgmma(float (&sums)[N / 2], uint64_t a, uint64_t b, bool accumulate) {
+    if constexpr (std::is_same_v<T, Half>) {
+        CW_FOR_WGMMA_WIDTH(CW_WGMMA_SHARED_A, "f16")
+    } else {
+        CW_FOR_WGMMA_WIDTH(CW_WGMMA_SHARED_A, "bf16")
+    }
+}
+
+// The same with each wave's 16 rows of A in registers, laid out as for mma.sync.
+template <class T, int N, bool TransposeB>
+CW_DEVICE void wgmma(float (&sums)[N / 2], const Words4& a, uint64_t b, bool accumulate) {
+    if constexpr (std::is_same_v<T, Half>) {
+        CW_FOR_WGMMA_WIDTH(CW_WGMMA_REGISTER_A, "f16")
+    } else {
+        CW_FOR_WGMMA_WIDTH(CW_WGMMA_REGISTER_A, "bf16")
+    }
 }
 
 } // namespace cw

@@ -32,7 +32,7 @@ struct WgmmaAtom {
         wgmma_fence();
         CW_UNROLL
         for (int part = 0; part < step_depth<T> / k; ++part) {
-            wgmma_64xNx16<T, N, OrderA == Major::outer, OrderB == Major::outer>(
+            wgmma<T, N, OrderA == Major::outer, OrderB == Major::outer>(
                 sums, first_a + part * advance(OrderA), first_b + part * advance(OrderB), accumulate || part > 0);
         }
         wgmma_commit();
