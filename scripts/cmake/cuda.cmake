@@ -26,3 +26,8 @@ set(CMAKE_CUDA17_EXTENSION_COMPILE_OPTION "")
 
 add_library(crosswave_vendor INTERFACE)
 target_link_libraries(crosswave_vendor INTERFACE CUDA::cudart_static ${CMAKE_DL_LIBS})
+
+if(CROSSWAVE_VENDOR_SPARSE)
+  include(${CMAKE_CURRENT_LIST_DIR}/vendor_sparse.cmake)
+  crosswave_use_vendor_sparse("${CUDA_cusparse_LIBRARY}")
+endif()
