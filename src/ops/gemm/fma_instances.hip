@@ -19,6 +19,7 @@ struct FmaStrided : Defaults {
     using Loop = StagedLoop<BlockShape<FmaAtom<WaveSize>, 64, 64, 2, 128 / WaveSize>>;
     static constexpr Inputs inputs = Inputs::any;
     static constexpr Access access = Access::elements;
+    static constexpr int resident = 2;
     static constexpr double efficiency = WaveSize == 64 ? 0.25 : 0.4;
 };
 

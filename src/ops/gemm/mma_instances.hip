@@ -31,6 +31,7 @@ struct MmaStrided : Defaults {
     template <class T>
     using Loop = StagedLoop<BlockShape<MmaAtom<T>, 64, 64, 2, 4>>;
     static constexpr Access access = Access::elements;
+    static constexpr int resident = 2;
     static constexpr double efficiency = 0.1;
 };
 

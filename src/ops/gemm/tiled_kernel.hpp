@@ -23,7 +23,7 @@ struct TiledKernel {
     static constexpr int threads = Shape::threads;
     static constexpr int resident_blocks = Resident;
     static constexpr unsigned promises =
-        promise::no_spills | (Shape::Atom::on_matrix_cores ? promise::matrix_instructions : 0);
+        (SourceA::tuned ? promise::no_spills : 0) | (Shape::Atom::on_matrix_cores ? promise::matrix_instructions : 0);
 
     union SharedStorage {
         typename Loop::template Storage<SourceA, SourceB> tiles;

@@ -64,6 +64,7 @@ class ChunkSource {
   public:
     using Layout = LayoutType;
     using Element = typename Layout::Element;
+    static constexpr bool tuned = true;
 
     CW_DEVICE ChunkSource(const MatrixView& view, int64_t batch, int64_t first_outer)
         : origin_(static_cast<const Element*>(view.data) + batch * view.batch_stride + first_outer * view.outer_stride),
@@ -91,13 +92,14 @@ class ChunkSource {
     };
 
     // Each copy's offset is worked out afresh: arithmetic is free among matrix instructions, and registers are not.
+    // ptxas sees through `opaque`, so the first offset is also made to depend on the step.
     [[nodiscard]] CW_DEVICE Slice slice(int step) const {
         const int depth_left = (step < 0 ? 0 : depth_ - step * step_depth<Element>)-Layout::first().k;
         const int lines_left = k_major ? (depth_left > 0 ? outer_left_ : 0) : (outer_left_ > 0 ? depth_left : 0);
         const uint32_t bytes_a_step = k_major ? step_bytes : step_depth<Element> / Layout::lines_a_copy * copy_bytes_;
         const char* base =
             static_cast<const char*>(origin_) + uint64_t{bytes_a_step} * static_cast<uint32_t>(larger(step, 0));
-        return {base, opaque(offset_), copy_bytes_, opaque(lines_left)};
+        return {base, opaque(lines_left > 0 ? offset_ : 0), copy_bytes_, opaque(lines_left)};
     }
 
   private:
@@ -116,6 +118,7 @@ class ElementSource {
   public:
     using Layout = LayoutType;
     using Element = typename Layout::Element;
+    static constexpr bool tuned = false;
     static_assert(Layout::major == Major::k);
 
     CW_DEVICE ElementSource(const MatrixView& view, int64_t batch, int64_t first_outer)
