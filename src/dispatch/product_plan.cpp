@@ -43,24 +43,26 @@ double estimate(const Device& device, const TileProfile& tile, const ProductSize
     const double multiply = 2.0 * tile.m * tile.n * tile.k / tile.cluster / (size.unit_flops * tile.efficiency);
     const double load = (rows + columns) * tile.k * size.element_bytes / tile.cluster / rates.unit_load_bytes;
     const double step = overlapped(multiply, load);
-    const double store = rows * columns * sizeof(float) / tile.cluster / rates.unit_load_bytes;
+    // Stores run at half the rate of loads, and the blocks of a cluster wait for each other at every tile.
+    const double store = 2 * rows * columns * sizeof(float) / tile.cluster / rates.unit_load_bytes;
+    const double meeting = tile.cluster > 1 ? 0.25 : 0;
 
     // A unit is busy for the sum of its blocks' work, but no block outruns the latency of its own loads.
     const auto phase = [&](int items, int steps, double finish) {
-        const double busy = divide_up(items, units) * (steps * step + finish);
+        const double busy = divide_up(items, units) * (steps * step + finish + meeting);
         const double filling = tile.persistent ? 0 : memory_latency;
         const double waiting = divide_up(items, units * tile.resident) *
                                (steps * memory_latency / tile.steps_in_flight + filling + finish);
         return std::max(busy, waiting);
     };
     const double tiles =
-        phase(schedule.whole_tiles, schedule.steps, store / 2) + phase(schedule.runs(), schedule.run_steps, 2 * store);
+        phase(schedule.whole_tiles, schedule.steps, store / 4) + phase(schedule.runs(), schedule.run_steps, 2 * store);
     double cost = launch_cost + overlapped(tiles, size.memory_bytes / rates.memory_bytes);
 
     if (schedule.split_tiles != 0) {
         const double slots_a_tile = static_cast<double>(schedule.slots()) / schedule.split_tiles;
-        cost += launch_cost + overlapped(schedule.slots() * rows * columns * sizeof(float) / rates.memory_bytes,
-                                         std::ceil(slots_a_tile / 4) * memory_latency);
+        const double slot_bytes = schedule.slots() * rows * columns * sizeof(float);
+        cost += launch_cost + overlapped(slot_bytes / rates.memory_bytes, std::ceil(slots_a_tile / 4) * memory_latency);
     }
     return cost;
 }

@@ -24,7 +24,7 @@ inline Rates rates_of(const Device& device) {
     case target::gfx90a: return {1.7e6, 4.3e5, 5e4, 1.2e4 * units};
     case target::gfx942: return {3.4e6, 4.3e5, 6e4, 1.4e4 * units};
     case target::gfx1100: return {2.5e6, 6.4e5, 6e4, 1.8e4 * units}; // a unit is a pair of CUs
-    case target::sm90a: return {6.4e6, 4.5e5, 7e4, 2.3e4 * units};
+    case target::sm90a: return {6.9e6, 4.5e5, 1.3e5, 2.3e4 * units};
     case target::sm80:
     case target::sm89:
         // Data-centre chips are the ones with over 100 KiB of shared memory.

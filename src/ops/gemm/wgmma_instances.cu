@@ -35,8 +35,7 @@ void add_wgmma_instances(Table<Problem>& table) {
     add_rows<WgmmaTiling<128, 256, 2, 100>, Split::stream_k>(table, "wgmma_128x256_cluster2");
     add_rows<WgmmaTiling<128, 256, 1, 100>, Split::split_k, Split::stream_k>(table, "wgmma_128x256");
     add_rows<WgmmaTiling<128, 128, 1, 95>, Split::split_k>(table, "wgmma_128x128");
-    add_rows<WgmmaTiling<64, 128, 1, 75>, Split::split_k>(table, "wgmma_64x128");
-    add_rows<WgmmaTiling<64, 64, 1, 60>, Split::split_k>(table, "wgmma_64x64");
+    add_rows<WgmmaTiling<64, 128, 1, 85>, Split::split_k>(table, "wgmma_64x128");
 }
 
 } // namespace cw::gemm

@@ -5,9 +5,10 @@
 // part and multicasts it, which takes a third off the traffic from L2.
 #pragma once
 
+#include "platform/launch.hpp"
 #include "tile/hopper/wave_output.hpp"
 #include "tile/hopper/wgmma_loop.hpp"
-#include "tile/product/partials.hpp"
+#include "tile/product/partial_slots.hpp"
 
 namespace cw::gemm {
 
@@ -43,16 +44,16 @@ struct WgmmaKernel : KernelDefaults {
         const int wave = wave_uniform(wave_index<32>());
         const int cluster = static_cast<int>(block) / Cluster;
         const int rank = static_cast<int>(block) % Cluster;
-        const bool is_producer = thread_index() == consumers * warpgroup_threads;
-        if (is_producer) {
+        if (wave == consumer_waves && elect_one()) {
             prefetch_tensor_map(params.a.map);
             prefetch_tensor_map(params.b.map);
+            if (params.d.usable) prefetch_tensor_map(params.d.map);
         }
         shared.ring.initialize(consumer_waves);
 
         if (wave >= consumer_waves) {
             if constexpr (trades_registers) shrink_registers<40>();
-            if (is_producer) produce(params, shared, cluster, rank);
+            if (wave == consumer_waves && elect_one()) produce(params, shared, cluster, rank);
             wave_sync();
         } else {
             if constexpr (trades_registers) grow_registers<232>();
@@ -98,23 +99,34 @@ struct WgmmaKernel : KernelDefaults {
         const int variant =
             (params.is_f16 ? 4 : 0) + 2 * static_cast<int>(params.a.major) + static_cast<int>(params.b.major);
 
+        PendingRows<N> pending;
+        const auto send_pending = [&](int step) CW_INLINE_LAMBDA {
+            if (step % 4 == 0 && !pending.empty()) pending.send_some(output, params.d.map);
+        };
+
         for_each_segment(params, cluster, [&](const Segment& segment) CW_INLINE_LAMBDA {
             float sums[N / 2];
             with_constant<8>(variant, [&]<class Variant>(Variant) CW_INLINE_LAMBDA {
                 using Atom = WgmmaAtom<std::conditional_t<Variant::value >= 4, Half, BFloat16>, N>;
                 wgmma_loop<Atom, Major{Variant::value / 2 % 2}, Major{Variant::value % 2}>(
-                    sums, shared.tiles, shared.ring, cursor, wave / 4, segment.steps.count);
+                    sums, shared.tiles, shared.ring, cursor, wave / 4, segment.steps.count, send_pending);
             });
+            pending.send_all(output, params.d.map);
 
-            const Origin origin = params.partials.origin_of(segment.tile).moved(rank * M + wave * BoxOutput::rows, 0);
+            const int row = rank * M + wave * BoxOutput::rows;
+            const Origin origin = params.partials.origin_of(segment.tile).moved(row, 0);
             if (!params.epilogue.contains(origin)) return;
-            if (params.d.usable && segment.slot < 0) {
-                output.finish_by_boxes(sums, params.epilogue, params.d.map, origin);
+            if (segment.slot >= 0) {
+                output.store_partial(sums,
+                                     params.partials.slots + segment.slot * params.partials.slot_floats() + row * N);
+            } else if (params.d.usable) {
+                pending.take(sums, params.epilogue, origin);
             } else {
-                output.finish_by_slab(sums, SegmentOutput(params.epilogue, params.partials, segment), origin);
+                output.finish_by_slab(sums, params.epilogue, origin);
             }
         });
-        output.template await_free<0>();
+        pending.send_all(output, params.d.map);
+        output.await_free();
     }
 };
 

@@ -41,6 +41,14 @@ class TransactionBarrier {
     uint64_t state_;
 };
 
+// True in one lane of the wave. Under this test, unlike `lane == 0`, the compiler knows that a single thread runs,
+// and gives the copy engine its operands straight from uniform registers.
+CW_DEVICE bool elect_one() {
+    int elected;
+    asm volatile("{ .reg .pred one; elect.sync _|one, 0xFFFFFFFF; selp.b32 %0, 1, 0, one; }" : "=r"(elected));
+    return elected != 0;
+}
+
 // Between initialising barriers and the sync that lets others use them.
 CW_DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 

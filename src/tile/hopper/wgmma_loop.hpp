@@ -13,9 +13,10 @@ struct alignas(1024) WgmmaStage {
 };
 
 // Overwrites `sums` with the product of the ring's next `steps` stages, of which there is at least one.
-template <class Atom, Major OrderA, Major OrderB, class Stage, int Stages, int Cluster>
+// `meanwhile(step)` runs while that step's products do; it must not touch the sums.
+template <class Atom, Major OrderA, Major OrderB, class Stage, int Stages, int Cluster, class Meanwhile>
 CW_DEVICE void wgmma_loop(typename Atom::D& sums, const Stage (&stages)[Stages], RingBarriers<Stages, Cluster>& ring,
-                          RingCursor<Stages>& cursor, int warpgroup, int steps) {
+                          RingCursor<Stages>& cursor, int warpgroup, int steps, const Meanwhile& meanwhile) {
     int previous = 0;
     int step = 0;
     CW_NO_UNROLL
@@ -26,6 +27,7 @@ CW_DEVICE void wgmma_loop(typename Atom::D& sums, const Stage (&stages)[Stages],
         // One step stays in flight, so the tensor cores never wait for this loop.
         wgmma_wait<1>();
         if (step > 0) ring.release(previous);
+        meanwhile(step);
         previous = cursor.stage;
         cursor.advance();
     } while (++step < steps);
