@@ -21,6 +21,10 @@ CW_DEVICE Floats16 mfma_32x32x8(Words2 a, Words2 b, Floats16 c);
 template <class T>
 CW_DEVICE Floats4 mfma_16x16x4(T a, T b, Floats4 c);
 
+// Of the waves on a SIMD that are ready, the one of highest priority issues first.
+template <int Priority>
+CW_DEVICE void set_wave_priority();
+
 // RDNA 3.
 template <class T>
 CW_DEVICE Floats8 wmma_16x16x16(Words8 a, Words8 b, Floats8 c);

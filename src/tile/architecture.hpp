@@ -21,8 +21,11 @@ template <int Size>
 struct Wave : Architecture<Size == 64 ? target::wave64 : target::wave32, 64> {};
 
 struct Cdna : Architecture<target::gfx90a | target::gfx942, 64> {};
+struct Cdna2 : Architecture<target::gfx90a, 64> {}; // the two differ in their 8-bit instructions
+struct Cdna3 : Architecture<target::gfx942, 64> {};
 struct Rdna3 : Architecture<target::gfx1100, 64> {};
 struct Ampere : Architecture<target::nvidia, 163> {}; // and everything since
+struct Ada : Architecture<target::sm89, 99> {};
 struct Hopper : Architecture<target::sm90a, 227> {};
 
 // For kernels that never work across lanes, and so need only one copy.

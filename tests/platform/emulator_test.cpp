@@ -213,4 +213,16 @@ TEST_CASE("matrix instructions have the layouts of AMD's calculator", "[data]") 
     check_layout<emulator::WmmaLayout>("gfx1100_v_wmma_f32_16x16x16_bf16");
 }
 
+TEST_CASE("8-bit matrix instructions have the layouts of AMD's calculator", "[data]") {
+    using emulator::MfmaLayout;
+    check_layout<MfmaLayout<16, 16>>("gfx90a_v_mfma_i32_16x16x16i8");
+    check_layout<MfmaLayout<16, 32>>("gfx942_v_mfma_i32_16x16x32_i8");
+    check_layout<MfmaLayout<32, 16>>("gfx942_v_mfma_i32_32x32x16_i8");
+    for (const std::string types : {"fp8_fp8", "fp8_bf8", "bf8_fp8", "bf8_bf8"}) {
+        check_layout<MfmaLayout<16, 32>>("gfx942_v_mfma_f32_16x16x32_" + types);
+        check_layout<MfmaLayout<32, 16>>("gfx942_v_mfma_f32_32x32x16_" + types);
+    }
+    check_layout<emulator::WmmaLayout>("gfx1100_v_wmma_i32_16x16x16_iu8");
+}
+
 } // namespace

@@ -10,10 +10,8 @@ void execute(const Queue& queue, const Problem& problem, const KernelProfile& ke
              Multiply multiply) {
     Plan plan = make_plan(queue.device, problem, kernel, split);
     plan.partials.slots = workspace_part<float>(workspace, plan.partials_offset);
-    for (PlannedOperand* operand : {&plan.a, &plan.b}) {
-        if (operand->pack.batches == 0) continue;
-        operand->view.data = operand->pack.destination = workspace_part(workspace, operand->pack_offset);
-    }
+    plan.a.place(workspace);
+    plan.b.place(workspace);
 
     (problem.dtype == CW_F32 ? pack_operands<uint32_t> : pack_operands<uint16_t>)(queue, plan.a.pack, plan.b.pack);
     multiply(queue, problem, plan);

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "ops/gemm/plan.hpp"
-#include "ops/gemm/tiled_kernel.hpp"
+#include "tile/product/tiled_kernel.hpp"
 
 namespace cw::gemm {
 
@@ -27,7 +27,7 @@ class Tiling {
 
     template <class T, Major OrderA, Major OrderB>
     using Kernel = TiledKernel<Loop<T>, Source<T, Loop<T>::Shape::m, OrderA>, Source<T, Loop<T>::Shape::n, OrderB>,
-                               Configuration::resident>;
+                               Configuration::resident, TiledParams<MatrixView, MatrixView, Epilogue>>;
 
     using Typical = std::conditional_t<Configuration::inputs == Inputs::sixteen_bit, Half, float>;
     using Shape = typename Loop<Typical>::Shape;
@@ -37,16 +37,10 @@ class Tiling {
     static constexpr int shared_bytes = shared_bytes_of<Kernel<Typical, Major::k, Major::k>>;
 
     static KernelProfile profile(const Device& device) {
-        return {{.m = Shape::m,
-                 .n = Shape::n,
-                 .k = Shape::k,
-                 .resident = std::min(Configuration::resident, device.unit_shared_bytes() / shared_bytes),
-                 .steps_in_flight = Loop<Typical>::steps_in_flight,
-                 .efficiency = Configuration::efficiency * (is_mma_on_hopper(device) ? 0.65 : 1)},
-                Configuration::inputs,
-                Configuration::access,
-                Shape::Atom::on_matrix_cores,
-                Configuration::takes_outer_major_a};
+        return {
+            profile_of_loop<Loop<Typical>>(device, Configuration::resident, shared_bytes, Configuration::efficiency),
+            Configuration::inputs, Configuration::access, Shape::Atom::on_matrix_cores,
+            Configuration::takes_outer_major_a};
     }
 
     static void multiply(const Queue& queue, const Problem& problem, const Plan& plan) {
@@ -61,11 +55,6 @@ class Tiling {
     }
 
   private:
-    // Hopper's rate is wgmma's, which mma.sync cannot reach.
-    static bool is_mma_on_hopper(const Device& device) {
-        return Shape::Atom::on_matrix_cores && device.is(target::sm90a);
-    }
-
     template <class T, Major OrderA>
     static void launch_for(const Queue& queue, const Problem& problem, const Plan& plan) {
         const auto launch_kernel =

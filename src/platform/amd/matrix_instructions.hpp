@@ -29,6 +29,11 @@ CW_DEVICE Floats4 mfma_16x16x4(T a, T b, Floats4 c) {
     return __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, c, 0, 0, 0);
 }
 
+template <int Priority>
+CW_DEVICE void set_wave_priority() {
+    __builtin_amdgcn_s_setprio(Priority);
+}
+
 template <class T>
 CW_DEVICE Floats8 wmma_16x16x16(Words8 a, Words8 b, Floats8 c) {
     if constexpr (std::is_same_v<T, Half>) {

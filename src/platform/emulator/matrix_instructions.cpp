@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "platform/byte_matrix_instructions.hpp"
+
 namespace cw::emulator {
 namespace {
 
@@ -101,6 +103,20 @@ template void resolve_product<WmmaLayout, Half>(Lanes);
 template void resolve_product<WmmaLayout, BFloat16>(Lanes);
 template void resolve_product<MmaLayout<16>, Half>(Lanes);
 template void resolve_product<MmaLayout<16>, BFloat16>(Lanes);
+template void resolve_product<MfmaLayout<16, 16, target::gfx90a>, int8_t, int8_t, int32_t>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, target::gfx942>, int8_t, int8_t, int32_t>(Lanes);
+template void resolve_product<MfmaLayout<32, 16, target::gfx942>, int8_t, int8_t, int32_t>(Lanes);
+template void resolve_product<WmmaLayout, int8_t, int8_t, int32_t>(Lanes);
+template void resolve_product<MmaLayout<32>, int8_t, int8_t, int32_t>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, target::gfx942>, E4M3Fnuz, E4M3Fnuz>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, target::gfx942>, E4M3Fnuz, E5M2Fnuz>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, target::gfx942>, E5M2Fnuz, E4M3Fnuz>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, target::gfx942>, E5M2Fnuz, E5M2Fnuz>(Lanes);
+template void resolve_product<MmaLayout<32, target::sm89>, E4M3, E4M3>(Lanes);
+template void resolve_product<MmaLayout<32, target::sm89>, E4M3, E5M2>(Lanes);
+template void resolve_product<MmaLayout<32, target::sm89>, E5M2, E4M3>(Lanes);
+template void resolve_product<MmaLayout<32, target::sm89>, E5M2, E5M2>(Lanes);
+template void resolve_product<MfmaLayout<32, 16, target::gfx942>, E4M3Fnuz, E4M3Fnuz>(Lanes);
 
 Words4 load_matrices(const void* shared_row, bool transposed) {
     require_target(target::nvidia, "ldmatrix");

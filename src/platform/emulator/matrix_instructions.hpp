@@ -41,6 +41,9 @@ Floats4 mfma_16x16x4(T a, T b, Floats4 c) {
     return emulator::multiply<emulator::MfmaLayout<16, 4>, T>(a, b, c);
 }
 
+template <int Priority>
+void set_wave_priority() {}
+
 template <class T>
 Floats8 wmma_16x16x16(Words8 a, Words8 b, Floats8 c) {
     return emulator::multiply<emulator::WmmaLayout, T>(a, b, c);

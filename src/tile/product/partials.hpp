@@ -36,6 +36,9 @@ class SegmentOutput {
 };
 
 template <class Final>
+concept MayHaveIntegerSums = requires(Final epilogue) { epilogue.has_integer_sums; };
+
+template <class Final>
 struct ReducePartials : KernelDefaults {
     using Arch = AnyChip;
     static constexpr int threads = 128;
@@ -73,13 +76,23 @@ struct ReducePartials : KernelDefaults {
             CW_UNROLL
             for (const Run::Values& term : terms) {
                 CW_UNROLL
-                for (int element = 0; element < Run::length; ++element) sums[element] += term[element];
+                for (int element = 0; element < Run::length; ++element) add(epilogue, sums[element], term[element]);
             }
         }
         epilogue.finish(tile, run, sums);
     }
 
   private:
+    static CW_DEVICE void add(const Final& epilogue, float& sum, float term) {
+        if constexpr (MayHaveIntegerSums<Final>) {
+            if (epilogue.has_integer_sums) {
+                sum = bit_cast<float>(bit_cast<uint32_t>(sum) + bit_cast<uint32_t>(term));
+                return;
+            }
+        }
+        sum += term;
+    }
+
     static CW_DEVICE Run::Values read(const Partials& partials, int slot, const Run& run) {
         const float* first = partials.slots + slot * partials.slot_floats() + (run.row * partials.tile_n + run.column);
         if (run.along_row) return load<Run::Values>(first);

@@ -10,6 +10,10 @@
 
 namespace cw {
 
+// Slabs, runs and slots hold floats. An integer sum passes through them as its bits, which its Output reads back.
+CW_DEVICE float as_run_value(float sum) { return sum; }
+CW_DEVICE float as_run_value(int32_t sum) { return bit_cast<float>(sum); }
+
 template <int WaveSize, int Rows, int Columns>
 struct alignas(chunk_bytes) Slab {
     static_assert(Rows % Run::length == 0 && Columns % Run::length == 0);
@@ -78,7 +82,7 @@ struct BlockSlabs {
             CW_UNROLL
             for (int element = 0; element < WaveSums::per_atom; ++element) {
                 const OutputIndex index = Atom::d_index(lane & (wave_size - 1), element);
-                *slab.at(index.row, atom * Atom::n + index.column) = atoms[atom][element];
+                *slab.at(index.row, atom * Atom::n + index.column) = as_run_value(atoms[atom][element]);
             }
         }
     }

@@ -11,6 +11,10 @@
 
 namespace cw {
 
+// A slice whose chunks change form on their way into the tile. That waits until then, so the load stays in flight.
+template <class Slice>
+concept WritesItsOwnChunks = Slice::writes_its_own_chunks;
+
 // A thread's share of one step of one operand, between global and shared memory.
 template <class Layout>
 struct StagedChunks {
@@ -31,6 +35,8 @@ struct StagedChunks {
     CW_DEVICE void refill_piece(typename Layout::Tile& tile, const Slice& next, int piece) {
         if (piece >= writes) {
             chunks[piece - writes] = next.load(piece - writes);
+        } else if constexpr (WritesItsOwnChunks<Slice>) {
+            next.write(tile, piece, chunks[piece]);
         } else if constexpr (Layout::transposes) {
             store(tile.at(Layout::first(), {piece, 0}), column(piece));
         } else {
@@ -57,8 +63,11 @@ struct StagedChunks {
     }
 };
 
+// What covers a wave's accesses: its own products, or those of another wave on the same SIMD.
+enum class Overlap : uint8_t { intrawave, interwave };
+
 // `Prefetch` steps are in flight from global memory. One is enough where a step's products outlast the latency.
-template <class ShapeType, int Prefetch = 1>
+template <class ShapeType, int Prefetch = 1, Overlap Cover = Overlap::intrawave>
 struct StagedLoop {
     using Shape = ShapeType;
     static constexpr int steps_in_flight = Prefetch;
@@ -130,11 +139,12 @@ struct StagedLoop {
 
   private:
     // Deals `Pieces` accesses evenly among products [First, Last), and holds AMD's scheduler to that order. The last
-    // quarter of the products is left clear, to cover the latency of the last access.
+    // quarter of the products is left clear, to cover the latency of the last access. Interwave, the accesses all come
+    // first, and the products then run unbroken while the other wave makes its own.
     template <int Pieces, int First, int Last, class Access>
     static CW_DEVICE void interleave(const Access& access, typename Shape::WaveSums& sums,
                                      const typename Shape::Operands& operands) {
-        constexpr int dealt = (Last - First) * 3 / 4;
+        constexpr int dealt = Cover == Overlap::intrawave ? (Last - First) * 3 / 4 : 0;
         CW_UNROLL
         for (int piece = 0; piece < Pieces; ++piece) {
             access(piece);
@@ -142,7 +152,9 @@ struct StagedLoop {
                              First + dealt * (piece + 1) / Pieces);
             schedule_fence();
         }
+        if constexpr (Cover == Overlap::interwave) set_wave_priority<1>();
         sums.add_product(operands.a, operands.b, First + dealt, Last);
+        if constexpr (Cover == Overlap::interwave) set_wave_priority<0>();
         schedule_fence();
     }
 };

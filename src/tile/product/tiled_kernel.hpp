@@ -1,25 +1,27 @@
-// The GEMM kernel of every chip but Hopper: a block takes one item of the schedule through a main loop.
+// The product kernel of every chip but Hopper: a block takes one item of the schedule through a main loop.
 #pragma once
 
 #include "tile/product/partials.hpp"
 #include "tile/product/slab.hpp"
 #include "tile/product/sources.hpp"
 
-namespace cw::gemm {
+namespace cw {
 
+// A source is made from its view, a batch and its first outer index.
+template <class ViewA, class ViewB, class Final>
 struct TiledParams {
-    MatrixView a;
-    MatrixView b;
+    ViewA a;
+    ViewB b;
     Schedule schedule;
     Partials partials;
-    Epilogue epilogue;
+    Final epilogue;
 };
 
-template <class Loop, class SourceA, class SourceB, int Resident>
+template <class Loop, class SourceA, class SourceB, int Resident, class ParamsType>
 struct TiledKernel {
     using Shape = typename Loop::Shape;
     using Arch = typename Shape::Arch;
-    using Params = TiledParams;
+    using Params = ParamsType;
     static constexpr int threads = Shape::threads;
     static constexpr int resident_blocks = Resident;
     static constexpr unsigned promises =
@@ -55,4 +57,4 @@ struct TiledKernel {
     }
 };
 
-} // namespace cw::gemm
+} // namespace cw
