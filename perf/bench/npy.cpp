@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cstring>
 #include <filesystem>
@@ -92,8 +93,8 @@ class HeaderParser {
         if (quote == '\'') expect("'");
         const size_t end = rest_.find(quote);
         const std::string_view text = rest_.substr(0, end);
-        if (end == std::string_view::npos || end > 64 ||
-            std::ranges::any_of(text, [](char letter) { return letter < ' ' || letter > '~'; })) {
+        if (end > 64 || // or there is no end
+            std::ranges::any_of(text, [](unsigned char letter) { return std::isprint(letter) == 0; })) {
             throw BadInput("its header is damaged: expected a short string");
         }
         rest_.remove_prefix(end + 1);

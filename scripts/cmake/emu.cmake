@@ -5,7 +5,7 @@ list(JOIN emulated_chips | emulated_pattern)
 crosswave_choose_architectures(${emulated_pattern} ${emulated_chips})
 set(kernel_language CXX)
 # GCC merges the identical functions of different tile sizes, and then warns of the bounds of the wrong one.
-set(kernel_options -x c++ $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>)
+set(kernel_options -x c++ -Wno-array-bounds)
 set(kernel_patterns *.hip)
 set(platform_patterns emulator/*.cpp)
 

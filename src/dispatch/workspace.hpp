@@ -24,7 +24,7 @@ class WorkspaceLayout {
 
 template <class T = void>
 T* workspace_part(void* workspace, size_t offset) {
-    return static_cast<T*>(static_cast<void*>(static_cast<char*>(workspace) + offset));
+    return reinterpret_cast<T*>(static_cast<char*>(workspace) + offset);
 }
 
 } // namespace cw
