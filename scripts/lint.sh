@@ -21,6 +21,8 @@ sources | xargs -0 clang-format-19 --dry-run --Werror
 "$python/ruff" format --quiet --check
 "$python/mypy" $(find scripts perf -name '*.py')
 
+scripts/results-table.py --check
+
 [[ -f build/emu/compile_commands.json ]] || scripts/build.sh emu
 run-clang-tidy-19 -p build/emu -quiet -j "$(nproc)" >build/clang-tidy.log 2>&1 ||
   { grep -A4 -E 'error:|warning:' build/clang-tidy.log; stop "clang-tidy failed; see build/clang-tidy.log"; }
