@@ -15,7 +15,7 @@ elif "m=8192" in sys.argv:
 else:
     for name, us in ("slow", 30), ("fast", 20):
         baseline = 40 if "--baseline" in sys.argv else None
-        print(json.dumps({{"instance": name, "us": us, "baseline_us": baseline, "workspace_bytes": 0, "verified": True}}))
+        print(json.dumps(dict(instance=name, us=us, baseline_us=baseline, workspace_bytes=0, verified=True)))
 """
 
 
