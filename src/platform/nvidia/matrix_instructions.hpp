@@ -18,6 +18,10 @@ CW_DEVICE Floats4 mma_16x8x16(Words4 a, Words2 b, Floats4 c) {
     return c;
 }
 
+// NVIDIA has no such control.
+template <int Priority>
+CW_DEVICE void set_wave_priority() {}
+
 template <bool Transposed>
 CW_DEVICE Words4 load_matrices(const void* shared_row) {
     Words4 words;
