@@ -1,4 +1,6 @@
 // The emulator must catch what hardware would get wrong, or only get right by luck.
+#include <bit>
+#include <cstring>
 #include <fstream>
 #include <sstream>
 
@@ -55,22 +57,24 @@ void check_fault(const char* chip, Body body, const std::string& words) {
     CHECK(message.find(words) != std::string::npos);
 }
 
+void no_sync() {}
+
 // Each thread reads the word that `Distance` threads further on wrote.
 template <int Distance, void (*Sync)()>
 void pass_on(uint32_t* output, uint32_t* shared) {
     shared[thread_index()] = thread_index();
-    if constexpr (Sync != nullptr) Sync();
+    Sync();
     output[thread_index()] = shared[std::clamp(thread_index() + Distance, 0, block_threads - 1)];
 }
 
 TEST_CASE("a removed barrier gives a wrong result, in one order or the other", "[host]") {
     CHECK(probe("gfx942", pass_on<64, block_sync>)[0] == 64);
-    CHECK(probe("gfx942", pass_on<64, nullptr>)[0] == UINT32_MAX);
+    CHECK(probe("gfx942", pass_on<64, no_sync>)[0] == UINT32_MAX);
     CHECK(probe("gfx942", pass_on<64, wave_sync>)[0] == UINT32_MAX);
     CHECK(probe("sm_80", pass_on<1, wave_sync>)[0] == 1);
-    CHECK(probe("sm_80", pass_on<1, nullptr>)[0] == UINT32_MAX);
-    CHECK(probe("sm_80", pass_on<-64, nullptr>)[100] == 36); // right by luck
-    CHECK(probe("sm_80", pass_on<-64, nullptr>, "reverse")[100] == UINT32_MAX);
+    CHECK(probe("sm_80", pass_on<1, no_sync>)[0] == UINT32_MAX);
+    CHECK(probe("sm_80", pass_on<-64, no_sync>)[100] == 36); // right by luck
+    CHECK(probe("sm_80", pass_on<-64, no_sync>, "reverse")[100] == UINT32_MAX);
     CHECK(probe("sm_80", pass_on<-64, block_sync>, "reverse")[100] == 36);
 }
 

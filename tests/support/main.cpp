@@ -1,5 +1,6 @@
 #if CATCH_MAJOR_VERSION >= 3
 #include <catch2/catch_session.hpp>
+#include <iostream> // a Catch2 built by a newer GCC leaves it to us to set up std::cout
 #else
 #define CATCH_CONFIG_RUNNER
 #include <catch2/catch.hpp>

@@ -1,6 +1,8 @@
 // What every suite uses.
 #pragma once
 
+#include <algorithm>
+
 #include "problems/problem.hpp"
 #include "support/catch.hpp"
 
