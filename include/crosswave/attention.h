@@ -1,0 +1,127 @@
+/* O = dropout(softmax(scale Q K^T + bias + ALiBi, masked)) V, and its gradients. See docs/attention.md. */
+#ifndef CROSSWAVE_ATTENTION_H
+#define CROSSWAVE_ATTENTION_H
+
+#include <math.h>
+
+#include "core.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Which key lies on query i's diagonal. Windows and ALiBi are measured from it. */
+typedef int32_t cw_diagonal;
+enum {
+    CW_DIAGONAL_TOP_LEFT = 0,    /* key i */
+    CW_DIAGONAL_BOTTOM_RIGHT = 1 /* key i + keys - queries, by each sequence's own lengths */
+};
+
+#define CW_WINDOW_UNBOUNDED (-1)
+
+typedef struct cw_attention_args {
+    size_t struct_size;
+    const char* instance; /* forces an instance by name; null lets the library choose */
+
+    /* Other layouts are strides. Sizes are at most 256. */
+    cw_tensor q;            /* [batch, heads, queries, size]; f16 or bf16 */
+    cw_tensor k;            /* [batch, key_heads, keys, size]; the type of q; key_heads divides heads */
+    cw_tensor v;            /* [batch, key_heads, keys, value_size]; the type of q */
+    cw_tensor bias;         /* optional; the type of q; broadcasts to [batch, heads, queries, keys] */
+    cw_tensor alibi_slopes; /* optional; f32; [heads] or [batch, heads] */
+    cw_tensor o;            /* output, [batch, heads, queries, value_size]; the type of q */
+    cw_tensor lse;          /* optional output, [batch, heads, queries]; f32; -inf where no key is visible */
+
+    /* Optional, i32, contiguous. With `starts` a side is packed: its tensors have one batch, in which sequence b
+     * has the rows from starts[b] up to starts[b + 1]. With `lengths` the rest of a sequence's rows are padding. */
+    cw_tensor query_starts;  /* [batch + 1] */
+    cw_tensor key_starts;    /* [batch + 1] */
+    cw_tensor query_lengths; /* [batch] */
+    cw_tensor key_lengths;   /* [batch] */
+    int64_t max_queries;     /* the most rows of a sequence; required with query_starts, and otherwise not read */
+    int64_t max_keys;        /* the same for key_starts */
+
+    /* A query sees this many keys before and after its diagonal. Causal is window_right = 0. Default unbounded. */
+    int64_t window_left;
+    int64_t window_right;
+    cw_diagonal diagonal; /* default top left */
+    float scale;          /* default NaN, which stands for 1 / sqrt(size) */
+
+    float dropout; /* the probability of dropping; default 0 */
+    uint64_t seed;
+    uint64_t offset;
+    cw_tensor device_seed;   /* optional; one i64; replaces seed */
+    cw_tensor device_offset; /* optional; one i64; is added to offset */
+} cw_attention_args;
+
+typedef struct cw_attention_backward_args {
+    size_t struct_size;
+    const char* instance;
+
+    /* All as in the forward call, whose outputs o and lse are required inputs here. */
+    cw_tensor q;
+    cw_tensor k;
+    cw_tensor v;
+    cw_tensor bias;
+    cw_tensor alibi_slopes;
+    cw_tensor o;
+    cw_tensor lse;
+    cw_tensor query_starts;
+    cw_tensor key_starts;
+    cw_tensor query_lengths;
+    cw_tensor key_lengths;
+    int64_t max_queries;
+    int64_t max_keys;
+    int64_t window_left;
+    int64_t window_right;
+    cw_diagonal diagonal;
+    float scale;
+    float dropout;
+    uint64_t seed;
+    uint64_t offset;
+    cw_tensor device_seed;
+    cw_tensor device_offset;
+
+    cw_tensor d_o;   /* the gradient of o; its sizes and type */
+    cw_tensor dq;    /* output; the sizes and type of q */
+    cw_tensor dk;    /* output; those of k */
+    cw_tensor dv;    /* output; those of v */
+    cw_tensor dbias; /* optional output; the sizes of bias, which must end in [queries, keys]; its type or f32 */
+
+    int32_t allow_atomics; /* default 0; 1 allows instances whose dq does not repeat bit for bit */
+} cw_attention_backward_args;
+
+static inline void cw_attention_args_init(cw_attention_args* args) {
+    memset(args, 0, sizeof *args);
+    args->struct_size = sizeof *args;
+    args->window_left = args->window_right = CW_WINDOW_UNBOUNDED;
+    args->scale = NAN;
+}
+
+static inline void cw_attention_backward_args_init(cw_attention_backward_args* args) {
+    memset(args, 0, sizeof *args);
+    args->struct_size = sizeof *args;
+    args->window_left = args->window_right = CW_WINDOW_UNBOUNDED;
+    args->scale = NAN;
+}
+
+CW_API cw_status cw_attention_workspace_size(cw_handle handle, const cw_attention_args* args, size_t* bytes);
+CW_API cw_status cw_attention(cw_handle handle, const cw_attention_args* args, void* workspace, size_t workspace_bytes,
+                              cw_stream stream);
+CW_API cw_status cw_attention_explain(cw_handle handle, const cw_attention_args* args, size_t workspace_bytes,
+                                      cw_candidate* candidates, size_t capacity, size_t* count);
+CW_BIND_OPERATION(attention)
+
+CW_API cw_status cw_attention_backward_workspace_size(cw_handle handle, const cw_attention_backward_args* args,
+                                                      size_t* bytes);
+CW_API cw_status cw_attention_backward(cw_handle handle, const cw_attention_backward_args* args, void* workspace,
+                                       size_t workspace_bytes, cw_stream stream);
+CW_API cw_status cw_attention_backward_explain(cw_handle handle, const cw_attention_backward_args* args,
+                                               size_t workspace_bytes, cw_candidate* candidates, size_t capacity,
+                                               size_t* count);
+CW_BIND_OPERATION(attention_backward)
+
+#ifdef __cplusplus
+}
+#endif
+#endif

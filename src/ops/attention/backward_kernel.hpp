@@ -1,0 +1,227 @@
+// The backward kernel of every chip. It runs twice: owning keys it gives dK and dV, and owning queries it gives dQ.
+// Each run forms the scores anew, and in return every output has one writer and a fixed order of summation.
+//
+//   own lines   walked tiles   scores    gradients   outputs
+//   K, V        Q, dO          K Q^T     V dO^T      dK += dS^T Q, dV += P^T dO
+//   Q, dO       K, V           Q K^T     dO V^T      dQ += dS K
+#pragma once
+
+#include "ops/attention/plan.hpp"
+#include "ops/attention/products.hpp"
+#include "ops/attention/scores.hpp"
+
+namespace cw::attention {
+
+struct BackwardParams {
+    Backward problem;
+    Statistics statistics;
+    Order order;
+};
+
+template <class Square, class Configuration, bool OwnsKeys>
+struct BackwardKernel : Shape<Square, Configuration> {
+    using S = Shape<Square, Configuration>;
+    using Arch = typename S::Arch;
+    using Params = BackwardParams;
+    // Wider outputs would not fit in registers, so several blocks each take some columns.
+    static constexpr int columns = smaller(S::size, 128);
+    static constexpr int passes = S::size / columns;
+    // A tile in flight needs a buffer of its own; one in registers does not.
+    static constexpr int stages = Arch::has_async_copy ? 2 : 1;
+    static constexpr bool transposes = !Square::reads_transposed;
+    static_assert(S::squares == 1 && S::extras && Statistics::padding % S::own_lines == 0 &&
+                  S::threads >= 2 * S::other_lines);
+
+    using Own = OwnLines<S>;
+    using FirstTransfer = Transfer<Square, S::other_lines, S::size, S::threads, true, true>;
+    using SecondTransfer = Transfer<Square, S::other_lines, S::size, S::threads, true, OwnsKeys>;
+    using BiasTransfer = Transfer<Square, OwnsKeys ? S::other_lines : S::own_lines,
+                                  OwnsKeys ? S::own_lines : S::other_lines, S::threads, true>;
+    using Transposed = Tile<Square, columns, S::other_lines>;
+    using Output = typename Square::Sums[1][columns / square];
+
+    struct Stage {
+        typename FirstTransfer::Plain first;   // Q or K
+        typename SecondTransfer::Plain second; // dO or V
+        std::conditional_t<transposes, Transposed, NoTile> first_transposed;
+        std::conditional_t<transposes && OwnsKeys, Transposed, NoTile> second_transposed;
+        typename BiasTransfer::Plain bias;
+        OtherStatistic<Square, S::other_lines> statistics[2];
+    };
+
+    struct SharedStorage {
+        typename Own::Home own[2];
+        union {
+            typename Own::Passage passage;
+            Stage stage[stages];
+            OutputSlab<Square> slabs[S::waves];
+        };
+    };
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        Output first_output = {};
+        Output second_output = {};
+        differentiate(Job::of(params, static_cast<uint32_t>(block)), shared, first_output, second_output);
+        shared_sync();
+
+        const Job job = Job::of(reread(params), static_cast<uint32_t>(block));
+        const Backward& problem = job.params.problem;
+        const Inputs& in = problem.in;
+        const Place& place = job.place;
+        const Span own = OwnsKeys ? job.keys : job.queries;
+        const int wave = S::wave();
+        const auto part_of = [&](const View& view) CW_INLINE_LAMBDA {
+            return view.of(place.batch, place.head, own.first, own.room)
+                .from(place.tile * S::own_lines + wave * square, job.first_column);
+        };
+        shared.slabs[wave].write(first_output[0], in.scale, part_of(OwnsKeys ? problem.dk : problem.dq));
+        if constexpr (OwnsKeys) shared.slabs[wave].write(second_output[0], in.dropout.gain, part_of(problem.dv));
+    }
+
+  private:
+    // A tile of the walk. Keys meet the queries of every head of their group.
+    struct Step {
+        int head; // of the queries
+        int line;
+    };
+
+    struct Job {
+        Params params; // a copy, or clang finds too many reads of the argument to follow and moves it to scratch memory
+        Place place;
+        Span queries;
+        Span keys;
+        int first_column;
+
+        static CW_DEVICE Job of(const Params& params, uint32_t block) {
+            const Place place = params.order.at(block / passes);
+            return {params, place, params.problem.in.queries.of(place.batch), params.problem.in.keys.of(place.batch),
+                    static_cast<int>(block % passes) * columns};
+        }
+
+        // Q or K, and dO or V.
+        template <bool OfKeys>
+        [[nodiscard]] CW_DEVICE Matrix operand(int which, Step step) const {
+            const Inputs& in = params.problem.in;
+            if constexpr (OfKeys) {
+                const int head = OwnsKeys ? place.head : place.head / in.group;
+                return (which == 0 ? in.k : in.v).of(place.batch, head, keys.first, keys.length).from(step.line);
+            } else {
+                return (which == 0 ? in.q : params.problem.d_o)
+                    .of(place.batch, step.head, queries.first, queries.length)
+                    .from(step.line);
+            }
+        }
+        [[nodiscard]] CW_DEVICE Matrix bias(Step step) const {
+            const Matrix all = params.problem.in.bias.of(place.batch, step.head);
+            const int own = place.tile * S::own_lines;
+            return OwnsKeys ? all.from(step.line, own) : all.from(own, step.line);
+        }
+        [[nodiscard]] CW_DEVICE int64_t statistic(Step step) const {
+            return params.statistics.index(params.problem.in.queries, queries, place.batch, step.head) + step.line;
+        }
+    };
+
+    // All that a step reads, on its way to a stage.
+    class Transfers {
+      public:
+        CW_DEVICE void send(const Job& job, Step step, Stage& stage) {
+            first_.send(stage.first, job.template operand<!OwnsKeys>(0, step));
+            second_.send(stage.second, job.template operand<!OwnsKeys>(1, step));
+            if (job.params.problem.in.bias.present()) bias_.send(stage.bias, job.bias(step));
+            const int thread = thread_index();
+            if (OwnsKeys && thread < 2 * S::other_lines) {
+                const float* plane = thread < S::other_lines ? job.params.statistics.lse : job.params.statistics.delta;
+                statistic_ = plane[job.statistic(step) + thread % S::other_lines];
+            }
+        }
+
+        CW_DEVICE void land(const Job& job, Step step, Stage& stage) {
+            const Matrix first = job.template operand<!OwnsKeys>(0, step);
+            const Matrix second = job.template operand<!OwnsKeys>(1, step);
+            first_.land(stage.first, first);
+            second_.land(stage.second, second);
+            if constexpr (transposes) first_.land_transposed(stage.first_transposed, first, job.first_column);
+            if constexpr (transposes && OwnsKeys)
+                second_.land_transposed(stage.second_transposed, second, job.first_column);
+            if (job.params.problem.in.bias.present()) bias_.land(stage.bias, job.bias(step));
+            const int thread = thread_index();
+            if (OwnsKeys && thread < 2 * S::other_lines) {
+                stage.statistics[thread / S::other_lines].values[thread % S::other_lines] = statistic_;
+            }
+            await_transfers<Arch>();
+        }
+
+      private:
+        FirstTransfer first_;
+        SecondTransfer second_;
+        BiasTransfer bias_;
+        float statistic_ = 0;
+    };
+
+    static CW_DEVICE void differentiate(const Job& job, SharedStorage& shared, Output& first_output,
+                                        [[maybe_unused]] Output& second_output) {
+        const Inputs& in = job.params.problem.in;
+        const Band band = Band::of<OwnsKeys>(in, job.queries, job.keys);
+        const Range walk = band.tiles_seen_by(job.place.tile * S::own_lines, S::own_lines, S::other_lines);
+        const Range heads = OwnsKeys ? Range{job.place.head * in.group, (job.place.head + 1) * in.group}
+                                     : Range{job.place.head, job.place.head + 1};
+        if (walk.count() == 0 || heads.count() == 0) return;
+
+        const int wave = S::wave();
+        const Step own{job.place.head, job.place.tile * S::own_lines + wave * square};
+        const Own first_own(shared.own[0], shared.passage, wave, job.template operand<OwnsKeys>(0, own));
+        const Own second_own(shared.own[1], shared.passage, wave, job.template operand<OwnsKeys>(1, own));
+        [[maybe_unused]] OwnStatistic<Square> lse;
+        [[maybe_unused]] OwnStatistic<Square> delta;
+        if constexpr (!OwnsKeys) {
+            lse.read(job.params.statistics.lse + job.statistic(own));
+            delta.read(job.params.statistics.delta + job.statistic(own));
+        }
+        if constexpr (S::own_in_registers) shared_sync();
+
+        Transfers transfers;
+        Step next{heads.begin, walk.begin * S::other_lines};
+        transfers.send(job, next, shared.stage[0]);
+        CW_NO_UNROLL
+        for (int turn = 0; next.head < heads.end; turn = (turn + 1) % stages) {
+            const Step step = next;
+            Stage& stage = shared.stage[turn];
+            if constexpr (stages == 1) shared_sync();
+            transfers.land(job, step, stage);
+            shared_sync();
+
+            next.line += S::other_lines;
+            if (next.line == walk.end * S::other_lines) next = {step.head + 1, walk.begin * S::other_lines};
+            if (next.head < heads.end) transfers.send(job, next, shared.stage[(turn + 1) % stages]);
+            if (!band.shows_any(own.line, square, step.line, S::other_lines)) continue;
+
+            typename S::Scores scores = {};
+            typename S::Scores gradients = {};
+            add_scores<Square>(scores, first_own, stage.first);
+            add_scores<Square>(gradients, second_own, stage.second);
+            const ScoreRow<Square, OwnsKeys, true> at{in, band, job.place.batch, step.head, own.line, step.line};
+            at.finish(scores[0], stage.bias, wave * square);
+            if constexpr (OwnsKeys) {
+                at.to_probabilities(scores[0], stage.statistics[0]);
+                at.to_gradients(gradients[0], scores[0], stage.statistics[1]);
+                add_across(second_output, scores, stage.second, stage.second_transposed, job.first_column);
+            } else {
+                at.to_probabilities(scores[0], lse);
+                at.to_gradients(gradients[0], scores[0], delta);
+            }
+            add_across(first_output, gradients, stage.first, stage.first_transposed, job.first_column);
+        }
+    }
+
+    template <class Plain, class Turned>
+    static CW_DEVICE void add_across(Output& output, const typename S::Scores& weights, [[maybe_unused]] Plain& plain,
+                                     [[maybe_unused]] Turned& transposed, [[maybe_unused]] int first_column) {
+        if constexpr (transposes) {
+            add_weighted<Square>(output, weights, transposed);
+        } else {
+            add_weighted<Square>(output, weights, plain, first_column);
+        }
+    }
+};
+
+} // namespace cw::attention

@@ -1,0 +1,70 @@
+// A tile of dbias, and the batches and heads whose dS it sums.
+#pragma once
+
+#include "ops/attention/plan.hpp"
+
+namespace cw::attention {
+
+struct BiasParams {
+    Backward problem;
+    Statistics statistics;
+    BiasParts parts;
+};
+
+struct Term {
+    int index;
+    int batch;
+    int head;
+    Span queries;
+    Span keys;
+};
+
+template <int Queries, int Keys>
+struct BiasTerms {
+    const BiasParams& params;
+    int sum_batch; // among those of all parts
+    int batch;     // of dbias: 0 along an axis that is summed
+    int head;
+    int query;
+    int key;
+    Range terms;
+
+    CW_DEVICE BiasTerms(const BiasParams& given, int64_t block) : params(given) {
+        const Backward& problem = params.problem;
+        const auto index = static_cast<uint32_t>(block);
+        const uint32_t row = index / params.parts.key_tiles;
+        const uint32_t matrix = row / params.parts.query_tiles;
+        sum_batch = static_cast<int>(matrix / problem.bias_heads);
+        batch = sum_batch % problem.bias_batches;
+        head = static_cast<int>(matrix % problem.bias_heads);
+        query = static_cast<int>(row % params.parts.query_tiles) * Queries;
+        key = static_cast<int>(index % params.parts.key_tiles) * Keys;
+        terms = Range{0, params.parts.terms}.share(sum_batch / problem.bias_batches, params.parts.count);
+    }
+
+    [[nodiscard]] CW_DEVICE Term first() const { return visible_from(terms.begin); }
+    [[nodiscard]] CW_DEVICE Term after(const Term& term) const { return visible_from(term.index + 1); }
+    [[nodiscard]] CW_DEVICE bool has(const Term& term) const { return term.index < terms.end; }
+
+    [[nodiscard]] CW_DEVICE int64_t statistic(const Term& term) const {
+        return params.statistics.index(params.problem.in.queries, term.queries, term.batch, term.head) + query;
+    }
+    [[nodiscard]] CW_DEVICE Matrix sums() const { return params.parts.sums.of(sum_batch, head).from(query, key); }
+
+  private:
+    // Terms that do not see the tile are skipped.
+    [[nodiscard]] CW_DEVICE Term visible_from(int index) const {
+        const Inputs& in = params.problem.in;
+        CW_NO_UNROLL
+        for (; index < terms.end; ++index) {
+            const int batches_on = params.problem.bias_heads == 1 ? index / in.heads : index;
+            const int sequence = batch + batches_on;
+            const Term term{index, sequence, params.problem.bias_heads == 1 ? index - batches_on * in.heads : head,
+                            in.queries.of(sequence), in.keys.of(sequence)};
+            if (Band::of<false>(in, term.queries, term.keys).shows_any(query, Queries, key, Keys)) return term;
+        }
+        return {terms.end, 0, 0, {}, {}};
+    }
+};
+
+} // namespace cw::attention

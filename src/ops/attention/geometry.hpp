@@ -1,0 +1,111 @@
+// Which tiles a block takes, and which of their scores are visible.
+//
+// A block owns some lines of the score matrix and walks along the other side: it owns queries in the forward pass
+// and for dQ, and keys for dK and dV.
+#pragma once
+
+#include "ops/attention/problem.hpp"
+#include "platform/instructions.hpp"
+
+namespace cw::attention {
+
+// For a span that all lanes of a wave have read from memory, so that it may live in scalar registers.
+CW_DEVICE Span uniform(const Span& span) {
+    return {wave_uniform(span.first), wave_uniform(span.length), wave_uniform(span.room)};
+}
+
+struct Range {
+    int begin;
+    int end;
+
+    [[nodiscard]] CW_HOST_DEVICE int count() const { return end - begin; }
+    [[nodiscard]] CW_HOST_DEVICE Range share(int part, int parts) const {
+        const int each = divide_up(count(), parts);
+        return {smaller(begin + part * each, end), smaller(begin + (part + 1) * each, end)};
+    }
+};
+
+// Every mask is a band: `own` sees `other` if own + low <= other <= own + high, and neither is padding.
+struct Band {
+    int low;
+    int high;
+    int diagonal;
+    int own_length;
+    int other_length;
+
+    template <bool OwnsKeys>
+    static CW_DEVICE Band of(const Inputs& in, const Span& queries, const Span& keys) {
+        const int diagonal = in.bottom_right ? keys.length - queries.length : 0;
+        const int low = diagonal - in.window_left;
+        const int high = diagonal + in.window_right;
+        if constexpr (OwnsKeys) return {-high, -low, -diagonal, keys.length, queries.length};
+        return {low, high, diagonal, queries.length, keys.length};
+    }
+
+    // What any of `lines` own lines sees.
+    [[nodiscard]] CW_DEVICE Range seen_by(int first, int lines) const {
+        const Range seen{larger(first + low, 0), smaller(smaller(first + lines, own_length) + high, other_length)};
+        return first < own_length && seen.begin < seen.end ? seen : Range{0, 0};
+    }
+    [[nodiscard]] CW_DEVICE Range tiles_seen_by(int first, int lines, int tile) const {
+        const Range seen = seen_by(first, lines);
+        return {seen.begin / tile, divide_up(seen.end, tile)};
+    }
+    [[nodiscard]] CW_DEVICE bool shows_any(int first, int lines, int first_other, int others) const {
+        const Range seen = seen_by(first, lines);
+        return first_other < seen.end && first_other + others > seen.begin;
+    }
+    [[nodiscard]] CW_DEVICE bool shows_all(int first, int lines, int first_other, int others) const {
+        return first + lines <= own_length && first + lines - 1 + low <= first_other &&
+               first_other + others <= smaller(first + high + 1, other_length);
+    }
+};
+
+struct Place {
+    int batch;
+    int head;
+    int tile;
+};
+
+// The order of a launch's tiles. Heads go in sections whose operands fit in the cache together. Within a section the
+// tiles that see the most come first, so that the launch ends on short ones.
+struct Order {
+    uint32_t tiles;
+    uint32_t heads;
+    uint32_t batches;
+    uint32_t section;
+    bool batch_fastest; // neighbours then share a bias that has no batch axis
+    bool descending;
+
+    [[nodiscard]] CW_HOST_DEVICE int64_t count() const { return int64_t{tiles} * heads * batches; }
+    [[nodiscard]] CW_DEVICE Place at(uint32_t index) const {
+        const uint32_t first_pair = index / (section * tiles) * section;
+        const uint32_t within = index - first_pair * tiles;
+        const uint32_t pairs = smaller(section, heads * batches - first_pair);
+        const uint32_t pair = first_pair + within % pairs;
+        const uint32_t fastest = batch_fastest ? batches : heads;
+        const auto fast = static_cast<int>(pair % fastest);
+        const auto slow = static_cast<int>(pair / fastest);
+        const auto tile = static_cast<int>(descending ? tiles - 1 - within / pairs : within / pairs);
+        return batch_fastest ? Place{fast, slow, tile} : Place{slow, fast, tile};
+    }
+};
+
+// The backward pass keeps two numbers a query in the workspace. Each sequence is padded to whole tiles there, so
+// that they are read with no test.
+struct Statistics {
+    static constexpr int padding = 128;
+
+    float* lse;   // times `lse_factor`; +inf where no key is visible, which makes every probability 0
+    float* delta; // the product of the rows of O and dO
+    int64_t head_stride;
+    float lse_factor;
+
+    [[nodiscard]] CW_DEVICE int64_t index(const Sequences& queries, const Span& span, int batch, int head) const {
+        const int64_t tile =
+            queries.packed ? int64_t{span.first / padding} + batch : int64_t{batch} * divide_up(queries.rows, padding);
+        return head * head_stride + tile * padding;
+    }
+};
+
+} // namespace cw::attention

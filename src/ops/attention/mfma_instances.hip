@@ -1,0 +1,74 @@
+// MFMA, on CDNA. The tuned kernels run two waves on a SIMD, so that one multiplies while the other is in its softmax.
+#include "ops/attention/rows.hpp"
+
+namespace cw::attention {
+
+struct MfmaForwardPlain : Defaults {
+    static constexpr int size = 128;
+    static constexpr int other_lines = 64;
+    static constexpr int squares = 2;
+    static constexpr int waves = 8;
+    static constexpr bool extras = false;
+    static constexpr double efficiency = 0.5;
+};
+
+struct MfmaForward64 : Defaults {
+    static constexpr int size = 64;
+    static constexpr int other_lines = 64;
+    static constexpr int squares = 2;
+    static constexpr int waves = 8;
+    static constexpr double efficiency = 0.35;
+};
+
+struct MfmaForward128 : Defaults {
+    static constexpr int size = 128;
+    static constexpr int other_lines = 32;
+    static constexpr int squares = 2;
+    static constexpr int resident = 2;
+    static constexpr double efficiency = 0.4;
+};
+
+struct MfmaForwardGeneral : Defaults {
+    static constexpr int size = 256;
+    static constexpr int other_lines = 32;
+    static constexpr bool tuned = false;
+    static constexpr double efficiency = 0.25;
+};
+
+struct MfmaBackward64 : Defaults {
+    static constexpr int size = 64;
+    static constexpr int other_lines = 64;
+    static constexpr int waves = 8;
+    static constexpr double efficiency = 0.3;
+};
+
+struct MfmaBackward128 : Defaults {
+    static constexpr int size = 128;
+    static constexpr int other_lines = 32;
+    static constexpr int waves = 8;
+    static constexpr double efficiency = 0.3;
+};
+
+struct MfmaBackwardGeneral : Defaults {
+    static constexpr int size = 256;
+    static constexpr int other_lines = 32;
+    static constexpr bool tuned = false;
+    static constexpr double efficiency = 0.15;
+};
+
+using MfmaBias = BiasTiling<1>;
+
+void add_mfma_instances(Table<Forward>& table) {
+    table.add<ForwardRow<MfmaSquare, MfmaForwardPlain, false>>("mfma_128_plain");
+    add_forward_rows<MfmaSquare, MfmaForward64>(table, "mfma_64");
+    add_forward_rows<MfmaSquare, MfmaForward128>(table, "mfma_128");
+    add_forward_rows<MfmaSquare, MfmaForwardGeneral>(table, "general");
+}
+
+void add_mfma_instances(Table<Backward>& table) {
+    table.add<BackwardRow<MfmaSquare, MfmaBackward64, MfmaBias>>("mfma_64");
+    table.add<BackwardRow<MfmaSquare, MfmaBackward128, MfmaBias>>("mfma_128");
+    table.add<BackwardRow<MfmaSquare, MfmaBackwardGeneral, MfmaBias>>("general");
+}
+
+} // namespace cw::attention

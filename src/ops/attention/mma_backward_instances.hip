@@ -1,0 +1,38 @@
+// The backward pass on mma.sync, for every NVIDIA chip.
+#include "ops/attention/rows.hpp"
+
+namespace cw::attention {
+
+struct MmaBackward64 : Defaults {
+    static constexpr int size = 64;
+    static constexpr int other_lines = 64;
+    static constexpr int resident = 2;
+    static constexpr double efficiency = 0.3;
+};
+
+struct MmaBackward128 : Defaults {
+    static constexpr int size = 128;
+    static constexpr int other_lines = 32;
+    static constexpr int resident = 2;
+    static constexpr bool own_in_registers = false;
+    static constexpr double efficiency = 0.3;
+};
+
+struct MmaBackwardGeneral : Defaults {
+    static constexpr int size = 256;
+    static constexpr int other_lines = 16;
+    static constexpr int waves = 2;
+    static constexpr bool own_in_registers = false;
+    static constexpr bool tuned = false;
+    static constexpr double efficiency = 0.1;
+};
+
+using MmaBias = BiasTiling<2>;
+
+void add_mma_instances(Table<Backward>& table) {
+    table.add<BackwardRow<MmaSquare, MmaBackward64, MmaBias>>("mma_64");
+    table.add<BackwardRow<MmaSquare, MmaBackward128, MmaBias>>("mma_128");
+    table.add<BackwardRow<MmaSquare, MmaBackwardGeneral, MmaBias>>("general");
+}
+
+} // namespace cw::attention

@@ -1,0 +1,47 @@
+// The forward pass on mma.sync, for every NVIDIA chip.
+#include "ops/attention/rows.hpp"
+
+namespace cw::attention {
+
+struct MmaForwardPlain : Defaults {
+    static constexpr int size = 128;
+    static constexpr int other_lines = 64;
+    static constexpr int squares = 2;
+    static constexpr int resident = 2;
+    static constexpr bool own_in_registers = false;
+    static constexpr bool extras = false;
+    static constexpr double efficiency = 0.42;
+};
+
+struct MmaForward64 : Defaults {
+    static constexpr int size = 64;
+    static constexpr int other_lines = 64;
+    static constexpr int squares = 2;
+    static constexpr int resident = 2;
+    static constexpr bool own_in_registers = false;
+    static constexpr double efficiency = 0.33;
+};
+
+struct MmaForward128 : Defaults {
+    static constexpr int size = 128;
+    static constexpr int other_lines = 64;
+    static constexpr int resident = 2;
+    static constexpr double efficiency = 0.3;
+};
+
+struct MmaForwardGeneral : Defaults {
+    static constexpr int size = 256;
+    static constexpr int other_lines = 32;
+    static constexpr bool own_in_registers = false;
+    static constexpr bool tuned = false;
+    static constexpr double efficiency = 0.25;
+};
+
+void add_mma_instances(Table<Forward>& table) {
+    table.add<ForwardRow<MmaSquare, MmaForwardPlain, false>>("mma_128_plain");
+    add_forward_rows<MmaSquare, MmaForward64>(table, "mma_64");
+    add_forward_rows<MmaSquare, MmaForward128>(table, "mma_128");
+    add_forward_rows<MmaSquare, MmaForwardGeneral>(table, "general");
+}
+
+} // namespace cw::attention

@@ -1,0 +1,127 @@
+#include "ops/attention/plan.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "dispatch/rates.hpp"
+#include "dispatch/workspace.hpp"
+
+namespace cw::attention {
+namespace {
+
+constexpr int most_splits = 64;
+
+const char* refusal(const Profile& kernel, const Inputs& in, std::initializer_list<const View*> others) {
+    if (in.size() > kernel.size) return "the head size is larger than its own";
+    if (kernel.extras) return nullptr;
+    if (!in.is_plain()) return "it takes no bias, ALiBi or dropout, and only a positive scale";
+    const auto has_chunks = [](const View* view) { return view->first.has_chunks; };
+    const bool aligned =
+        has_chunks(&in.q) && has_chunks(&in.k) && has_chunks(&in.v) && std::ranges::all_of(others, has_chunks);
+    return aligned ? nullptr : "it needs rows of whole, aligned 16-byte chunks";
+}
+
+// For a typical tile of queries.
+double keys_seen(const Inputs& in, int lines) {
+    const double keys = in.keys.longest;
+    const double diagonal = in.queries.longest / 2.0 + (in.bottom_right ? keys - in.queries.longest : 0);
+    const double seen = std::min(keys, diagonal + in.window_right) - std::max(0.0, diagonal - in.window_left);
+    return std::min(keys, std::max(seen, 0.0) + std::min(lines, in.queries.longest));
+}
+
+int64_t query_tiles(const Inputs& in, int lines) {
+    return int64_t{in.batches} * in.heads * divide_up(in.queries.longest, lines);
+}
+
+// Packed f32 in the workspace.
+View add_floats(WorkspaceLayout& layout, void* workspace, int64_t batches, int heads, int rows, int columns) {
+    const int64_t row_bytes = int64_t{columns} * 4;
+    const int64_t head_bytes = rows * row_bytes;
+    const size_t offset = layout.add(batches * heads * head_bytes);
+    char* const data = workspace != nullptr ? workspace_part<char>(workspace, offset) : nullptr;
+    return {{data, row_bytes, 4, rows, columns, CW_F32, columns % 8 == 0}, heads * head_bytes, head_bytes};
+}
+
+} // namespace
+
+const char* refusal(const Profile& kernel, const Forward& problem) { return refusal(kernel, problem.in, {}); }
+
+const char* refusal(const Profile& kernel, const Backward& problem) {
+    return refusal(kernel, problem.in, {&problem.d_o});
+}
+
+Order make_order(const Device& device, const Inputs& in, int own_lines, bool owns_keys) {
+    const int heads = owns_keys ? in.key_heads : in.heads;
+    const int64_t pairs = std::max<int64_t>(int64_t{heads} * in.batches, 1);
+    const int64_t walked_rows = owns_keys ? int64_t{in.queries.longest} * in.group : in.keys.longest;
+    const int64_t walked_bytes = std::max<int64_t>(walked_rows * in.size() * 4, 1);
+    const int64_t cache_share = std::clamp<int64_t>(device.cache_bytes / 3, 1 << 20, 16 << 20);
+    const int64_t section = std::max<int64_t>(cache_share / walked_bytes, 1) * (owns_keys ? 1 : std::max(in.group, 1));
+    return {static_cast<uint32_t>(divide_up((owns_keys ? in.keys : in.queries).longest, own_lines)),
+            static_cast<uint32_t>(heads),
+            static_cast<uint32_t>(in.batches),
+            static_cast<uint32_t>(std::min(section, pairs)),
+            in.bias.present() && in.bias.batch_bytes == 0 && in.bias.head_bytes != 0,
+            (in.window_right <= in.window_left) != owns_keys};
+}
+
+double estimate(const Device& device, const Profile& kernel, const Inputs& in, int products, int splits) {
+    const Rates rates = rates_of(device);
+    const double blocks = static_cast<double>(query_tiles(in, kernel.own_lines)) * splits;
+    const double steps = std::ceil(keys_seen(in, kernel.own_lines) / kernel.other_lines / splits);
+    const double step_flops = 2.0 * products * kernel.own_lines * kernel.other_lines * kernel.size;
+    const double step_time = step_flops / (rates.matrix_flops * kernel.efficiency);
+    const double rounds = std::ceil(blocks / device.compute_units);
+    const double latency = std::ceil(rounds / kernel.resident) * (steps + 2) * memory_latency;
+    return launch_cost * (splits > 1 ? 2 : 1) + overlapped(rounds * (steps + 1) * step_time, latency);
+}
+
+Splits plan_splits(const Device& device, const Profile& kernel, const Forward& problem, void* workspace) {
+    const Inputs& in = problem.in;
+    const int64_t places = int64_t{2} * device.compute_units * kernel.resident;
+    const auto steps = static_cast<int64_t>(std::ceil(keys_seen(in, kernel.own_lines) / kernel.other_lines));
+    const int64_t count =
+        std::min({places / query_tiles(in, kernel.own_lines), divide_up(steps, 2), int64_t{most_splits}});
+    if (count < 2) return {};
+
+    WorkspaceLayout layout;
+    const int64_t batches = count * in.batches;
+    const View o = add_floats(layout, workspace, batches, in.heads, in.queries.longest, problem.o.first.columns);
+    const View lse = add_floats(layout, workspace, batches, in.heads, in.queries.longest, 1);
+    return {static_cast<int>(count), o, lse, layout.bytes()};
+}
+
+BackwardPlan plan_backward(const Device& device, const Profile& kernel, int bias_lines, const Backward& problem,
+                           void* workspace) {
+    const Inputs& in = problem.in;
+    WorkspaceLayout layout;
+    const int64_t tiles = in.queries.packed ? int64_t{in.queries.rows} / Statistics::padding + in.batches + 1
+                                            : int64_t{in.batches} * divide_up(in.queries.rows, Statistics::padding);
+    const auto add_plane = [&] {
+        const View plane = add_floats(layout, workspace, tiles, in.heads, 1, Statistics::padding);
+        return reinterpret_cast<float*>(plane.first.data);
+    };
+    const Statistics statistics{add_plane(), add_plane(), tiles * Statistics::padding,
+                                kernel.extras ? 1 : std::numbers::log2e_v<float>};
+
+    BiasParts bias;
+    if (problem.dbias.present()) {
+        bias.query_tiles = divide_up(in.queries.longest, bias_lines);
+        bias.key_tiles = divide_up(in.keys.longest, bias_lines);
+        const int64_t matrices = int64_t{problem.bias_batches} * problem.bias_heads;
+        const int64_t bias_tiles = matrices * bias.query_tiles * bias.key_tiles;
+        if (bias_tiles != 0) {
+            bias.terms = static_cast<int>(int64_t{in.batches} * in.heads / matrices);
+            const int64_t wanted = std::min<int64_t>(2 * device.compute_units / bias_tiles, bias.terms / 4);
+            bias.count = static_cast<int>(std::max<int64_t>(wanted, 1));
+        }
+        bias.blocks = bias_tiles * bias.count;
+        bias.sums = bias.count == 1 ? problem.dbias
+                                    : add_floats(layout, workspace, int64_t{bias.count} * problem.bias_batches,
+                                                 problem.bias_heads, in.queries.longest, in.keys.longest);
+    }
+    return {statistics, bias, layout.bytes()};
+}
+
+} // namespace cw::attention

@@ -1,0 +1,81 @@
+// The host's side of every instance: what it refuses, what it costs, and how its launches and workspace are laid out.
+#pragma once
+
+#include "dispatch/table.hpp"
+#include "ops/attention/geometry.hpp"
+#include "platform/device.hpp"
+#include "platform/number.hpp"
+
+namespace cw::attention {
+
+// A block's tile, and what the cost model must know of its kernel.
+struct Profile {
+    int size;
+    int own_lines;
+    int other_lines;
+    int resident;
+    bool extras;       // takes a bias, ALiBi, dropout, any scale and any strides
+    double efficiency; // its share of the chip's matrix rate
+};
+
+// Null if the kernel takes the problem.
+const char* refusal(const Profile& kernel, const Forward& problem);
+const char* refusal(const Profile& kernel, const Backward& problem);
+
+Order make_order(const Device& device, const Inputs& in, int own_lines, bool owns_keys);
+
+// `products` is how many matrix products the instance spends on a tile of scores.
+double estimate(const Device& device, const Profile& kernel, const Inputs& in, int products, int splits = 1);
+
+// With more than one split, each writes a normalised f32 result and its log-sum-exp as if it were another batch.
+struct Splits {
+    int count = 1;
+    View o{};
+    View lse{};
+    size_t workspace_bytes = 0;
+};
+
+// `workspace` may be null when only the size matters. One split means that there is no use in more.
+Splits plan_splits(const Device& device, const Profile& kernel, const Forward& problem, void* workspace);
+void combine_splits(const Queue& queue, const Forward& problem, const Splits& splits);
+
+// A dbias of too few tiles to fill the chip is summed in parts, each written as if it were more batches.
+struct BiasParts {
+    int count = 1;
+    int terms = 0; // of the whole sum
+    int query_tiles = 0;
+    int key_tiles = 0;
+    int64_t blocks = 0;
+    View sums{};
+};
+
+struct BackwardPlan {
+    Statistics statistics;
+    BiasParts bias;
+    size_t workspace_bytes;
+};
+
+// A tile of dbias is `bias_lines` square.
+BackwardPlan plan_backward(const Device& device, const Profile& kernel, int bias_lines, const Backward& problem,
+                           void* workspace);
+void gather_statistics(const Queue& queue, const Backward& problem, const Statistics& statistics);
+void sum_bias_parts(const Queue& queue, const Backward& problem, const BiasParts& parts);
+
+template <class Visit>
+void dispatch_input_type(const Inputs& in, const Visit& visit) {
+    if (in.dtype() == CW_F16) return visit(Half{});
+    visit(BFloat16{});
+}
+
+void add_wgmma_instances(Table<Forward>& table);
+void add_wgmma_instances(Table<Backward>& table);
+void add_mma_instances(Table<Forward>& table);
+void add_mma_instances(Table<Backward>& table);
+void add_mfma_instances(Table<Forward>& table);
+void add_mfma_instances(Table<Backward>& table);
+void add_wmma_instances(Table<Forward>& table);
+void add_wmma_instances(Table<Backward>& table);
+void add_fma_instances(Table<Forward>& table);
+void add_fma_instances(Table<Backward>& table);
+
+} // namespace cw::attention

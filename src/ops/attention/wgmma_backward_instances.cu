@@ -1,0 +1,106 @@
+// The backward pass on Hopper.
+#include "dispatch/workspace.hpp"
+#include "ops/attention/wgmma_backward_kernel.hpp"
+#include "ops/attention/wgmma_bias_kernel.hpp"
+#include "platform/runtime.hpp"
+
+namespace cw::attention {
+
+template <int Size, bool Extras, bool Atomic, int EfficiencyPercent>
+struct WgmmaBackwardRow {
+    using Arch = Hopper;
+    static constexpr Profile profile{Size, WgmmaShape::own_lines, 64, 1, Extras, EfficiencyPercent / 100.0};
+
+    static Offer assess(const Device& device, const Backward& problem) {
+        const Inputs& in = problem.in;
+        if (const char* reason = refusal(profile, problem)) return Offer::refuse(reason);
+        if (const char* reason = box_refusal(in, {&problem.d_o, &problem.dq, &problem.dk, &problem.dv}))
+            return Offer::refuse(reason);
+        if (Atomic && !problem.allow_atomics) return Offer::refuse("it adds with atomics, and allow_atomics is 0");
+        if (Atomic && (in.queries.packed || in.keys.packed || in.keys.padded)) {
+            return Offer::refuse("it takes no packed sequences and no key lengths");
+        }
+        const BackwardPlan plan = plan_backward(device, profile, profile.own_lines, problem, nullptr);
+        return Offer::accept(estimate(device, profile, in, Atomic ? 5 : 7),
+                             plan.workspace_bytes + cleared_bytes(problem, plan));
+    }
+
+    static void launch(const Queue& queue, const Backward& problem, void* workspace) {
+        const BackwardPlan plan = plan_backward(queue.device, profile, profile.own_lines, problem, workspace);
+        auto* const counters = workspace_part<uint32_t>(workspace, plan.workspace_bytes);
+        const QuerySums sums{workspace_part<float>(counters, CW_WORKSPACE_ALIGNMENT)};
+        platform::fill(queue, counters, 0, cleared_bytes(problem, plan));
+        gather_statistics(queue, problem, plan.statistics);
+        if constexpr (Atomic) {
+            launch_side<Gradients::all>(queue, problem, plan, counters, sums);
+            const Order order = make_order(queue.device, problem.in, QuerySums::lines, false);
+            dispatch_input_type(problem.in, [&]<class T>(T) {
+                cw::launch<FinishQuerySums<T>>(
+                    queue, {order.count()},
+                    {problem.dq, problem.in.queries, plan.statistics, sums, order, problem.in.scale});
+            });
+        } else {
+            launch_side<Gradients::keys>(queue, problem, plan, counters, {});
+            launch_side<Gradients::queries>(queue, problem, plan, counters + 1, {});
+        }
+        if constexpr (Extras) {
+            if (plan.bias.blocks != 0) launch_bias(queue, problem, plan);
+        }
+    }
+
+  private:
+    // The queues' counters, and then any QuerySums.
+    static size_t cleared_bytes(const Backward& problem, const BackwardPlan& plan) {
+        const size_t queries = Atomic ? plan.statistics.head_stride * problem.in.heads : 0;
+        return CW_WORKSPACE_ALIGNMENT + queries * QuerySums::size * sizeof(float);
+    }
+
+    static void launch_bias(const Queue& queue, const Backward& problem, const BackwardPlan& plan) {
+        const Inputs& in = problem.in;
+        const auto boxes = [&](const View& view, int heads) {
+            return BoxView::make(view, in.batches, heads, profile.own_lines);
+        };
+        const WgmmaBiasParams params{{boxes(in.q, in.heads), boxes(problem.d_o, in.heads)},
+                                     {boxes(in.k, in.key_heads), boxes(in.v, in.key_heads)},
+                                     boxes(in.bias, in.heads),
+                                     {problem, plan.statistics, plan.bias},
+                                     static_cast<int>(smaller<int64_t>(plan.bias.blocks, queue.device.compute_units))};
+        dispatch_input_type(in,
+                            [&]<class T>(T) { cw::launch<WgmmaBiasKernel<T, Size>>(queue, {params.blocks}, params); });
+        sum_bias_parts(queue, problem, plan.bias);
+    }
+
+    template <Gradients Which>
+    static void launch_side(const Queue& queue, const Backward& problem, const BackwardPlan& plan, uint32_t* counter,
+                            QuerySums sums) {
+        constexpr bool owns_keys = Which != Gradients::queries;
+        const Inputs& in = problem.in;
+        constexpr int other_lines = WgmmaBackwardKernel<Half, Size, Extras, Which>::other_lines;
+        const int query_lines = owns_keys ? other_lines : profile.own_lines;
+        const int key_lines = owns_keys ? profile.own_lines : other_lines;
+        WgmmaBackwardParams params{
+            {BoxView::make(in.q, in.batches, in.heads, query_lines),
+             BoxView::make(problem.d_o, in.batches, in.heads, query_lines)},
+            {BoxView::make(in.k, in.batches, in.key_heads, key_lines),
+             BoxView::make(in.v, in.batches, in.key_heads, key_lines)},
+            BoxView::make(in.bias, in.batches, in.heads, query_lines),
+            problem,
+            plan.statistics,
+            sums,
+            TileQueue::make(queue.device, make_order(queue.device, in, profile.own_lines, owns_keys), counter)};
+        if (owns_keys) std::swap(params.own, params.other);
+        dispatch_input_type(in, [&]<class T>(T) {
+            cw::launch<WgmmaBackwardKernel<T, Size, Extras, Which>>(queue, {params.queue.blocks}, params);
+        });
+    }
+};
+
+void add_wgmma_instances(Table<Backward>& table) {
+    table.add<WgmmaBackwardRow<64, false, false, 70>>("wgmma_64_plain");
+    table.add<WgmmaBackwardRow<128, false, false, 80>>("wgmma_128_plain");
+    table.add<WgmmaBackwardRow<128, false, true, 70>>("wgmma_128_atomic");
+    table.add<WgmmaBackwardRow<64, true, false, 55>>("wgmma_64");
+    table.add<WgmmaBackwardRow<128, true, false, 65>>("wgmma_128");
+}
+
+} // namespace cw::attention

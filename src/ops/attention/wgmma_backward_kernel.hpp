@@ -1,0 +1,298 @@
+// The backward kernel of Hopper, which like the portable one runs once owning keys and once owning queries.
+//
+// With atomics the second run is not needed: the run that owns keys passes dS through shared memory, multiplies it by
+// K, and adds that to an f32 copy of dQ. That is five products a tile instead of seven.
+#pragma once
+
+#include "ops/attention/wgmma_parts.hpp"
+
+namespace cw::attention {
+
+enum class Gradients : uint8_t { queries, keys, all };
+
+// The f32 copy of dQ. A tile of 64 queries is kept in the order of the registers that hold it, so additions coalesce.
+struct QuerySums {
+    static constexpr int size = 128;
+    static constexpr int lines = 64;
+
+    float* values;
+
+    // `statistic` is the index of the tile's first query. This thread's later chunks are `chunk_step` apart.
+    static constexpr int chunk_step = 4 * WgmmaShape::consumer_threads;
+    [[nodiscard]] CW_DEVICE float* first_chunk(int64_t statistic) const {
+        return values + statistic * size + 4 * thread_index();
+    }
+};
+
+struct WgmmaBackwardParams {
+    BoxView own[2];
+    BoxView other[2];
+    BoxView bias;
+    Backward problem;
+    Statistics statistics;
+    QuerySums query_sums;
+    TileQueue queue;
+};
+
+template <class T, int Size, bool Extras, Gradients Which>
+struct WgmmaBackwardKernel : WgmmaShape {
+    using Params = WgmmaBackwardParams;
+    using Square = MmaSquare<T>;
+    static constexpr bool owns_keys = Which != Gradients::queries;
+    static constexpr bool adds_to_dq = Which == Gradients::all;
+    // A product of 64 columns takes all the bandwidth of shared memory, so tiles are wider where there is room.
+    static constexpr int other_lines = Extras || (owns_keys && Size == 128) ? 64 : 128;
+    static constexpr int stages = Size == 64 ? 4 : (Extras || !owns_keys ? 2 : 3);
+    using Cursor = RingCursor<stages>;
+    static_assert(!adds_to_dq || (Size == QuerySums::size && other_lines == QuerySums::lines));
+
+    using OwnTile = PanelTile<T, own_lines, Size>;
+    using OtherTile = PanelTile<T, other_lines, Size>;
+    using BiasTile = std::conditional_t<
+        Extras, PanelTile<T, owns_keys ? other_lines : own_lines, owns_keys ? own_lines : other_lines>, NoTile>;
+    using GradientTile = PanelTile<T, own_lines, other_lines>;
+    using Statistic = OtherStatistic<Square, other_lines>;
+
+    struct SharedStorage {
+        OwnTile own[2];
+        OtherTile other[stages][2];
+        BiasTile bias[stages];
+        std::conditional_t<adds_to_dq, GradientTile, NoTile> gradients[2];
+        Statistic statistics[stages][2];
+        ChunkSlab<T> slabs[consumer_waves];
+        JobRing jobs;
+        RingBarriers<stages, 1> ring;
+    };
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        shared.jobs.initialize();
+        shared.ring.initialize(consumer_waves);
+        specialise([&]() CW_INLINE_LAMBDA { produce(params, shared, block); },
+                   [&](int wave) CW_INLINE_LAMBDA { consume(params, shared, wave); });
+    }
+
+  private:
+    // Calls `visit(head, line, is_last)` for each tile of the walk. Keys meet the queries of every head of their group.
+    template <class Visit>
+    static CW_DEVICE void for_each_step(const Inputs& in, const Job& job, const Visit& visit) {
+        const Range walk = Band::of<owns_keys>(in, job.queries, job.keys)
+                               .tiles_seen_by(job.place.tile * own_lines, own_lines, other_lines);
+        const int heads = owns_keys ? in.group : 1;
+        const int end_head = (job.place.head + 1) * heads;
+        CW_NO_UNROLL
+        for (int head = job.place.head * heads; head < end_head; ++head) {
+            CW_NO_UNROLL
+            for (int tile = walk.begin; tile < walk.end; ++tile) {
+                visit(head, tile * other_lines, tile + 1 == walk.end && head + 1 == end_head);
+            }
+        }
+    }
+
+    static CW_DEVICE int64_t statistic_of(const Params& params, const Job& job, int head, int query) {
+        return params.statistics.index(params.problem.in.queries, job.queries, job.place.batch, head) + query;
+    }
+
+    static CW_DEVICE void produce(const Params& params, SharedStorage& shared, int64_t block) {
+        const Inputs& in = params.problem.in;
+        const bool biased = Extras && in.bias.present();
+        const int bytes =
+            2 * sizeof(OtherTile) + (biased ? sizeof(BiasTile) : 0) + (owns_keys ? 2 * sizeof(Statistic) : 0);
+        Cursor cursor;
+        shared.jobs.template produce<owns_keys>(
+            params.queue, in, block, sizeof shared.own,
+            [&](const Job& job, TransactionBarrier& posted) CW_INLINE_LAMBDA {
+                const int batch = job.place.batch;
+                const int own = job.place.tile * own_lines;
+                const int first_own = (owns_keys ? job.keys : job.queries).first;
+                const int first_other = (owns_keys ? job.queries : job.keys).first;
+                params.own[0].fetch(shared.own[0], batch, job.place.head, first_own + own, 0, posted);
+                params.own[1].fetch(shared.own[1], batch, job.place.head, first_own + own, 0, posted);
+
+                for_each_step(in, job, [&](int head, int line, bool /*is_last*/) CW_INLINE_LAMBDA {
+                    TransactionBarrier& filled = shared.ring.acquire(cursor, bytes);
+                    const int other_head = owns_keys ? head : head / in.group;
+                    params.other[0].fetch(shared.other[cursor.stage][0], batch, other_head, first_other + line, 0,
+                                          filled);
+                    params.other[1].fetch(shared.other[cursor.stage][1], batch, other_head, first_other + line, 0,
+                                          filled);
+                    if constexpr (Extras) {
+                        if (biased)
+                            params.bias.fetch(shared.bias[cursor.stage], batch, head, owns_keys ? line : own,
+                                              owns_keys ? own : line, filled);
+                    }
+                    if constexpr (owns_keys) {
+                        const int64_t index = statistic_of(params, job, head, line);
+                        load_bytes(&shared.statistics[cursor.stage][0], params.statistics.lse + index,
+                                   sizeof(Statistic), filled);
+                        load_bytes(&shared.statistics[cursor.stage][1], params.statistics.delta + index,
+                                   sizeof(Statistic), filled);
+                    }
+                    cursor.advance();
+                });
+            });
+    }
+
+    static CW_DEVICE void consume(const Params& params, SharedStorage& shared, int wave) {
+        const Backward& problem = params.problem;
+        Cursor cursor;
+        int steps = 0;
+        shared.jobs.consume([&](const Job& job) CW_INLINE_LAMBDA {
+            SquareRow<Size> first_output = {};
+            SquareRow<Size> second_output = {};
+            differentiate(params, shared, job, wave, cursor, steps, first_output, second_output);
+
+            const Span own = owns_keys ? job.keys : job.queries;
+            const auto write = [&](const SquareRow<Size>& sums, float factor, const View& view) CW_INLINE_LAMBDA {
+                const Matrix rows = view.of(job.place.batch, job.place.head, own.first, own.room);
+                shared.slabs[wave].write(sums, {factor, factor}, rows.from(job.place.tile * own_lines + wave * square));
+            };
+            write(first_output, problem.in.scale, owns_keys ? problem.dk : problem.dq);
+            if constexpr (owns_keys) write(second_output, problem.in.dropout.gain, problem.dv);
+        });
+    }
+
+    static CW_DEVICE void differentiate(const Params& params, SharedStorage& shared, const Job& job, int wave,
+                                        Cursor& cursor, int& steps, SquareRow<Size>& first_output,
+                                        SquareRow<Size>& second_output) {
+        const Inputs& in = params.problem.in;
+        const int group = wave / 4;
+        const int own = job.place.tile * own_lines;
+        const Band band = Band::of<owns_keys>(in, job.queries, job.keys);
+        const Span other = owns_keys ? job.queries : job.keys;
+        const bool rows_follow = other.first + other.length < (owns_keys ? in.queries : in.keys).rows;
+        bool holds_own = true;
+        OwnStatistic<Square> lse;
+        OwnStatistic<Square> delta;
+        if constexpr (!owns_keys) {
+            const int64_t index = statistic_of(params, job, job.place.head, own + wave * square);
+            lse.read(params.statistics.lse + index);
+            delta.read(params.statistics.delta + index);
+        }
+
+        for_each_step(in, job, [&](int head, int line, bool is_last) CW_INLINE_LAMBDA {
+            const int stage = cursor.stage;
+            OtherTile(&tiles)[2] = shared.other[stage];
+            shared.ring.await(cursor);
+            if (rows_follow && other.length - line < other_lines) {
+                tiles[0].clear_from(other.length - line, group);
+                if constexpr (owns_keys) tiles[1].clear_from(other.length - line, group);
+            }
+
+            SquareRow<other_lines> scores;
+            SquareRow<other_lines> gradients;
+            start_scores(scores, shared.own[0], group, tiles[0]);
+            start_scores(gradients, shared.own[1], group, tiles[1]);
+            const ScoreRow<Square, owns_keys, Extras> at{in, band, job.place.batch, head, own + wave * square, line};
+            await_product<1>(scores);
+            at.finish(scores, shared.bias[stage], wave * square);
+            at.to_probabilities(scores, either(shared.statistics[stage][0], lse));
+            pin_registers(flat(scores));
+            shared.ring.await(cursor); // passes at once, but its branch keeps the next wait below the exponentials
+            await_product<0>(gradients);
+            if (!adds_to_dq && is_last) { // the next job's lines can be on their way
+                shared.jobs.release();
+                holds_own = false;
+            }
+            at.to_gradients(gradients, scores, either(shared.statistics[stage][1], delta));
+
+            OperandRow<other_lines> weights[2];
+            to_operands<T>(weights[0], gradients);
+            if constexpr (owns_keys) to_operands<T>(weights[1], scores);
+            if constexpr (adds_to_dq) post_gradients(shared.gradients[steps % 2], weights[0], wave);
+            start_weighted(first_output, weights[0], tiles[0]);
+            if constexpr (owns_keys) start_weighted(second_output, weights[1], tiles[1]);
+            [[maybe_unused]] SquareRow<panel_outer> dq;
+            if constexpr (adds_to_dq) start_dq(dq, shared.gradients[steps++ % 2], shared.own[0], group);
+
+            await_product<0>(first_output);
+            if constexpr (owns_keys) pin_registers(flat(second_output));
+            shared.ring.release(stage);
+            cursor.advance();
+            if constexpr (adds_to_dq)
+                add_to_dq(params.query_sums.first_chunk(statistic_of(params, job, head, line)), dq);
+        });
+        if (holds_own) shared.jobs.release();
+    }
+
+    static CW_DEVICE const auto& either(const Statistic& walked, const OwnStatistic<Square>& owned) {
+        if constexpr (owns_keys) {
+            return walked;
+        } else {
+            return owned;
+        }
+    }
+
+    static CW_DEVICE void post_gradients(GradientTile& tile, const OperandRow<other_lines>& gradients, int wave) {
+        const int lane = lane_index<32>();
+        CW_UNROLL
+        for (int column = 0; column < other_lines / square; ++column) {
+            store_matrices(tile.at(wave * square + lane % square, column * square + lane / square * 8),
+                           gradients[column]);
+        }
+        fence_for_async_reads();
+    }
+
+    // Each warpgroup takes one panel of K's columns, and the keys of both.
+    static CW_DEVICE void start_dq(SquareRow<panel_outer>& sums, const GradientTile& gradients, const OwnTile& k,
+                                   int group) {
+        const uint64_t first_gradient = gradients.descriptor();
+        const uint64_t first_key = k.descriptor(0, group);
+        group_sync<consumer_threads>(turn_barrier);
+        wgmma_fence();
+        CW_UNROLL
+        for (int step = 0; step < own_lines / square; ++step) {
+            wgmma<T, panel_outer, true, true>(flat(sums), first_gradient + gradients.down(step),
+                                              first_key + k.down(step), step > 0);
+        }
+        wgmma_commit();
+    }
+
+    static CW_DEVICE void add_to_dq(float* first_chunk, SquareRow<panel_outer>& sums) {
+        pin_registers(flat(sums));
+        CW_UNROLL
+        for (int chunk = 0; chunk < panel_outer / 8; ++chunk) {
+            const float* const values = &sums[chunk / 2][chunk % 2 * 4];
+            atomic_add_chunk(first_chunk + chunk * QuerySums::chunk_step, {values[0], values[1], values[2], values[3]});
+        }
+    }
+};
+
+// Scales and rounds a tile of QuerySums into dQ.
+template <class T>
+struct FinishQuerySums : KernelDefaults {
+    using Arch = Hopper;
+    static constexpr int threads = WgmmaShape::consumer_threads;
+
+    struct Params {
+        View dq;
+        Sequences queries;
+        Statistics statistics;
+        QuerySums sums;
+        Order order;
+        float scale;
+    };
+
+    struct SharedStorage {
+        ChunkSlab<T> slabs[WgmmaShape::consumer_waves];
+    };
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        const auto [batch, head, tile] = params.order.at(static_cast<uint32_t>(block));
+        const Span queries = params.queries.of(batch);
+        const int query = tile * QuerySums::lines;
+        const float* const first =
+            params.sums.first_chunk(params.statistics.index(params.queries, queries, batch, head) + query);
+        SquareRow<panel_outer> sums;
+        CW_UNROLL
+        for (int chunk = 0; chunk < panel_outer / 8; ++chunk) {
+            const auto values = load_streaming<Floats4>(first + chunk * QuerySums::chunk_step);
+            CW_UNROLL
+            for (int element = 0; element < 4; ++element) sums[chunk / 2][chunk % 2 * 4 + element] = values[element];
+        }
+        const int wave = wave_index<32>();
+        shared.slabs[wave].write(sums, {params.scale, params.scale},
+                                 params.dq.of(batch, head).from(query + wave % 4 * square, wave / 4 * panel_outer));
+    }
+};
+
+} // namespace cw::attention

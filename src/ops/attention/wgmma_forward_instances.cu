@@ -1,0 +1,42 @@
+// The forward pass on Hopper.
+#include "ops/attention/wgmma_forward_kernel.hpp"
+#include "platform/runtime.hpp"
+
+namespace cw::attention {
+
+template <int Size, int Keys, int Stages, bool Extras, int EfficiencyPercent>
+struct WgmmaForwardRow {
+    using Arch = Hopper;
+    static constexpr Profile profile{Size, WgmmaShape::own_lines, Keys, 1, Extras, EfficiencyPercent / 100.0};
+
+    static Offer assess(const Device& device, const Forward& problem) {
+        if (const char* reason = refusal(profile, problem)) return Offer::refuse(reason);
+        if (const char* reason = box_refusal(problem.in, {&problem.o})) return Offer::refuse(reason);
+        return Offer::accept(estimate(device, profile, problem.in, 2), CW_WORKSPACE_ALIGNMENT);
+    }
+
+    static void launch(const Queue& queue, const Forward& problem, void* workspace) {
+        const Inputs& in = problem.in;
+        const WgmmaForwardParams params{BoxView::make(in.q, in.batches, in.heads, profile.own_lines),
+                                        BoxView::make(in.k, in.batches, in.key_heads, Keys),
+                                        BoxView::make(in.v, in.batches, in.key_heads, Keys),
+                                        BoxView::make(in.bias, in.batches, in.heads, profile.own_lines),
+                                        problem,
+                                        TileQueue::make(queue.device,
+                                                        make_order(queue.device, in, profile.own_lines, false),
+                                                        static_cast<uint32_t*>(workspace))};
+        platform::fill(queue, workspace, 0, sizeof(uint32_t));
+        dispatch_input_type(in, [&]<class T>(T) {
+            cw::launch<WgmmaForwardKernel<T, Size, Keys, Stages, Extras>>(queue, {params.queue.blocks}, params);
+        });
+    }
+};
+
+void add_wgmma_instances(Table<Forward>& table) {
+    table.add<WgmmaForwardRow<64, 128, 4, false, 60>>("wgmma_64_plain");
+    table.add<WgmmaForwardRow<128, 128, 2, false, 80>>("wgmma_128_plain");
+    table.add<WgmmaForwardRow<64, 128, 3, true, 48>>("wgmma_64");
+    table.add<WgmmaForwardRow<128, 64, 3, true, 60>>("wgmma_128");
+}
+
+} // namespace cw::attention

@@ -1,0 +1,163 @@
+// The forward kernel of Hopper. Two things keep the tensor cores busy during a softmax: a warpgroup's product with V
+// runs one tile behind its scores, and the two warpgroups take turns to start their products.
+#pragma once
+
+#include "ops/attention/wgmma_parts.hpp"
+
+namespace cw::attention {
+
+struct WgmmaForwardParams {
+    BoxView q;
+    BoxView k;
+    BoxView v;
+    BoxView bias;
+    Forward problem;
+    TileQueue queue;
+};
+
+template <class T, int Size, int Keys, int Stages, bool Extras>
+struct WgmmaForwardKernel : WgmmaShape {
+    using Params = WgmmaForwardParams;
+    using Square = MmaSquare<T>;
+    using Softmax = RunningSoftmax<Square, Extras>;
+    using Cursor = RingCursor<Stages>;
+    using QueryTile = PanelTile<T, own_lines, Size>;
+    using KeyTile = PanelTile<T, Keys, Size>;
+    using BiasTile = std::conditional_t<Extras, PanelTile<T, own_lines, Keys>, NoTile>;
+
+    struct SharedStorage {
+        QueryTile q;
+        KeyTile k[Stages];
+        KeyTile v[Stages];
+        BiasTile bias[Stages]; // arrives with K
+        ChunkSlab<T> slabs[consumer_waves];
+        JobRing jobs;
+        RingBarriers<Stages, 1> k_ring;
+        RingBarriers<Stages, 1> v_ring;
+    };
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        shared.jobs.initialize();
+        shared.k_ring.initialize(consumer_waves);
+        shared.v_ring.initialize(consumer_waves);
+        specialise([&]() CW_INLINE_LAMBDA { produce(params, shared, block); },
+                   [&](int wave) CW_INLINE_LAMBDA { consume(params, shared, wave); });
+    }
+
+  private:
+    static CW_DEVICE void produce(const Params& params, SharedStorage& shared, int64_t block) {
+        const Inputs& in = params.problem.in;
+        const bool biased = Extras && in.bias.present();
+        Cursor cursor;
+        shared.jobs.template produce<false>(
+            params.queue, in, block, sizeof(QueryTile),
+            [&](const Job& job, TransactionBarrier& posted) CW_INLINE_LAMBDA {
+                const Place& place = job.place;
+                const int query = place.tile * own_lines;
+                const int key_head = place.head / in.group;
+                params.q.fetch(shared.q, place.batch, place.head, job.queries.first + query, 0, posted);
+
+                const Range walk = Band::of<false>(in, job.queries, job.keys).tiles_seen_by(query, own_lines, Keys);
+                CW_NO_UNROLL
+                for (int key = walk.begin * Keys; key < walk.end * Keys; key += Keys, cursor.advance()) {
+                    TransactionBarrier& filled =
+                        shared.k_ring.acquire(cursor, sizeof(KeyTile) + (biased ? sizeof(BiasTile) : 0));
+                    params.k.fetch(shared.k[cursor.stage], place.batch, key_head, job.keys.first + key, 0, filled);
+                    if constexpr (Extras) {
+                        if (biased)
+                            params.bias.fetch(shared.bias[cursor.stage], place.batch, place.head, query, key, filled);
+                    }
+                    params.v.fetch(shared.v[cursor.stage], place.batch, key_head, job.keys.first + key, 0,
+                                   shared.v_ring.acquire(cursor, sizeof(KeyTile)));
+                }
+            });
+    }
+
+    static CW_DEVICE void await_turn(int group) { group_sync<consumer_threads>(turn_barrier + group); }
+    static CW_DEVICE void pass_turn(int group) { group_arrive<consumer_threads>(turn_barrier + 1 - group); }
+
+    static CW_DEVICE void consume(const Params& params, SharedStorage& shared, int wave) {
+        const Forward& problem = params.problem;
+        Cursor cursor;
+        if (wave / 4 == 1) pass_turn(1);
+        shared.jobs.consume([&](const Job& job) CW_INLINE_LAMBDA {
+            SquareRow<Size> output = {};
+            Softmax softmax;
+            attend(problem.in, shared, job, wave, cursor, output, softmax);
+
+            const auto rows_of = [&](const View& view) CW_INLINE_LAMBDA {
+                return view.of(job.place.batch, job.place.head, job.queries.first, job.queries.room)
+                    .from(job.place.tile * own_lines + wave * square);
+            };
+            shared.slabs[wave].write(output, softmax.finish(problem.in, rows_of(problem.lse)), rows_of(problem.o));
+        });
+        if (wave / 4 == 0) await_turn(0); // the last turn that was passed
+    }
+
+    static CW_DEVICE void attend(const Inputs& in, SharedStorage& shared, const Job& job, int wave, Cursor& cursor,
+                                 SquareRow<Size>& output, Softmax& softmax) {
+        const int group = wave / 4;
+        const int query = job.place.tile * own_lines;
+        const Band band = Band::of<false>(in, job.queries, job.keys);
+        const Range walk = band.tiles_seen_by(query, own_lines, Keys);
+        if (walk.count() == 0) return shared.jobs.release();
+
+        SquareRow<Keys> scores;
+        OperandRow<Keys> weights;
+        const auto start_next_scores = [&]() CW_INLINE_LAMBDA {
+            await_turn(group);
+            start_scores(scores, shared.q, group, shared.k[cursor.stage]);
+        };
+        const auto weigh = [&](int tile) CW_INLINE_LAMBDA {
+            const ScoreRow<Square, false, Extras> at{
+                in, band, job.place.batch, job.place.head, query + wave * square, tile * Keys};
+            if constexpr (!Extras) shared.k_ring.release(cursor.stage);
+            at.finish(scores, shared.bias[cursor.stage], wave * square);
+            if constexpr (Extras) shared.k_ring.release(cursor.stage);
+            const auto shrink = softmax.advance(scores, in.scale);
+            at.drop(scores);
+            pin_registers(flat(scores));
+            // Waiting here also puts a branch after the softmax. Without one the assembler moves the wait for the
+            // product with V above it, and nothing overlaps.
+            cursor.advance();
+            if (tile + 1 < walk.end) shared.k_ring.await(cursor);
+            return shrink;
+        };
+
+        Cursor behind = cursor; // of V
+        shared.k_ring.await(cursor);
+        start_next_scores();
+        pass_turn(group);
+        await_product<0>(scores);
+        auto shrink = weigh(walk.begin);
+        to_operands<T>(weights, scores);
+
+        CW_NO_UNROLL
+        for (int tile = walk.begin + 1; tile < walk.end; ++tile) {
+            start_next_scores();
+            Softmax::rescale(output, shrink);
+            shared.v_ring.await(behind);
+            start_weighted(output, weights, shared.v[behind.stage]);
+            pass_turn(group);
+
+            await_product<1>(scores);
+            shrink = weigh(tile);
+            await_product<0>(output);
+            shared.v_ring.release(behind.stage);
+            behind.advance();
+            to_operands<T>(weights, scores);
+        }
+        shared.jobs.release();
+
+        Softmax::rescale(output, shrink);
+        shared.v_ring.await(behind);
+        const int last_rows = job.keys.length - (walk.end - 1) * Keys;
+        if (last_rows < Keys && job.keys.first + job.keys.length < in.keys.rows)
+            shared.v[behind.stage].clear_from(last_rows, group);
+        start_weighted(output, weights, shared.v[behind.stage]);
+        await_product<0>(output);
+        shared.v_ring.release(behind.stage);
+    }
+};
+
+} // namespace cw::attention

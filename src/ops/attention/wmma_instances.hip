@@ -1,0 +1,69 @@
+// WMMA, on RDNA 3. An operand takes eight registers a square, so wide own lines stay in shared memory.
+#include "ops/attention/rows.hpp"
+
+namespace cw::attention {
+
+struct WmmaForward64 : Defaults {
+    static constexpr int size = 64;
+    static constexpr int other_lines = 64;
+    static constexpr int waves = 8;
+    static constexpr int resident = 2;
+    static constexpr double efficiency = 0.4;
+};
+
+struct WmmaForward128 : Defaults {
+    static constexpr int size = 128;
+    static constexpr int other_lines = 32;
+    static constexpr int waves = 8;
+    static constexpr int resident = 2;
+    static constexpr double efficiency = 0.4;
+};
+
+struct WmmaForwardGeneral : Defaults {
+    static constexpr int size = 256;
+    static constexpr int other_lines = 16;
+    static constexpr bool own_in_registers = false;
+    static constexpr bool tuned = false;
+    static constexpr double efficiency = 0.25;
+};
+
+struct WmmaBackward64 : Defaults {
+    static constexpr bool own_in_registers = false;
+    static constexpr int size = 64;
+    static constexpr int other_lines = 32;
+    static constexpr int resident = 2;
+    static constexpr double efficiency = 0.3;
+};
+
+struct WmmaBackward128 : Defaults {
+    static constexpr int size = 128;
+    static constexpr int other_lines = 16;
+    static constexpr int resident = 2;
+    static constexpr bool own_in_registers = false;
+    static constexpr double efficiency = 0.3;
+};
+
+struct WmmaBackwardGeneral : Defaults {
+    static constexpr int size = 256;
+    static constexpr int other_lines = 16;
+    static constexpr int waves = 2;
+    static constexpr bool own_in_registers = false;
+    static constexpr bool tuned = false;
+    static constexpr double efficiency = 0.1;
+};
+
+using WmmaBias = BiasTiling<2>;
+
+void add_wmma_instances(Table<Forward>& table) {
+    add_forward_rows<WmmaSquare, WmmaForward64>(table, "wmma_64");
+    add_forward_rows<WmmaSquare, WmmaForward128>(table, "wmma_128");
+    add_forward_rows<WmmaSquare, WmmaForwardGeneral>(table, "general");
+}
+
+void add_wmma_instances(Table<Backward>& table) {
+    table.add<BackwardRow<WmmaSquare, WmmaBackward64, WmmaBias>>("wmma_64");
+    table.add<BackwardRow<WmmaSquare, WmmaBackward128, WmmaBias>>("wmma_128");
+    table.add<BackwardRow<WmmaSquare, WmmaBackwardGeneral, WmmaBias>>("general");
+}
+
+} // namespace cw::attention

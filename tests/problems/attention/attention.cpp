@@ -1,0 +1,266 @@
+#include "problems/attention/attention.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace problems::attention {
+namespace {
+
+std::array<uint32_t, 4> philox_7(std::array<uint32_t, 4> counter, std::array<uint32_t, 2> key) {
+    for (int round = 0; round < 7; ++round) {
+        const uint64_t low = counter[0] * uint64_t{0xD2511F53};
+        const uint64_t high = counter[2] * uint64_t{0xCD9E8D57};
+        counter = {static_cast<uint32_t>(high >> 32 ^ counter[1] ^ key[0]), static_cast<uint32_t>(high),
+                   static_cast<uint32_t>(low >> 32 ^ counter[3] ^ key[1]), static_cast<uint32_t>(low)};
+        key = {key[0] + 0x9E3779B9, key[1] + 0xBB67AE85};
+    }
+    return counter;
+}
+
+} // namespace
+
+WeightedSum::WeightedSum(int64_t size, cw_dtype dtype, bool flushes)
+    : columns_(size), roundoff_(dtype == CW_F16 ? 0x1p-11 : 0x1p-8),
+      smallest_weight_(flushes ? 0x1p-14 : (dtype == CW_F16 ? 0x1p-25 : 0x1p-120)),
+      smallest_value_(flushes ? 0x1p-14 : 0) {}
+
+void WeightedSum::add(double weight, double weight_error, const float* row) {
+    for (Column& column : columns_) {
+        const double value = *row++;
+        const double term = weight * value;
+        column.sum += term;
+        column.magnitude += std::abs(term);
+        column.squares += term * term;
+        column.error += (weight_error + std::min(std::abs(weight), smallest_weight_)) * std::abs(value);
+        if (std::abs(value) < smallest_value_) column.error += std::abs(term);
+    }
+}
+
+void WeightedSum::expect(Operand& output, int64_t first_index, double factor) const {
+    for (const Column& column : columns_) {
+        // The weights' roundings add up like a random walk, whose steps have a deviation under 0.58 roundoffs.
+        const double rounding = roundoff_ * std::min(column.magnitude, 4 * std::sqrt(column.squares));
+        output.expect(first_index++, factor * column.sum,
+                      std::abs(factor) * (rounding + column.error + 0x1p-18 * column.magnitude));
+    }
+}
+
+Attention::Span Attention::Side::of(int64_t batch) const {
+    Span span{0, rows, rows};
+    if (!starts.empty()) {
+        span.first = std::clamp<int64_t>(starts[batch], 0, rows);
+        span.length = span.room = std::min(std::clamp(starts[batch + 1], span.first, rows) - span.first, longest);
+    }
+    if (!lengths.empty()) span.length = std::clamp<int64_t>(lengths[batch], 0, span.room);
+    return span;
+}
+
+int64_t Attention::Side::row(int64_t batch, int64_t head, int64_t line) const {
+    return ((starts.empty() ? batch : 0) * heads + head) * rows + of(batch).first + line;
+}
+
+Attention::Attention(Setup& setup) : Problem(setup), args_(crosswave::make_args<cw_attention_args>()) {
+    Options& options = setup.options;
+    add_sequences(setup);
+    size_ = setup.size("size", 64, {{"q", 3}, {"k", 3}, {"v", 3}});
+    value_size_ = setup.size("value_size", size_, {{"v", 3}});
+    group_ = queries_.heads / std::max<int64_t>(keys_.heads, 1);
+    // There is no f32 attention, so f32 files are rounded to the nearer of the two types unless the key says otherwise.
+    const cw_dtype of_files = setup.float_type(CW_BF16, {"q", "k", "v"});
+    const cw_dtype dtype = options.dtype("dtype", of_files == CW_F32 ? CW_F16 : of_files);
+    // gfx90a's matrix instructions read f16 subnormals as zero.
+    flushes_ = dtype == CW_F16 && std::string("gfx90a") == cw_get_device_info(handle())->architecture;
+
+    args_.q = input(setup, "q", dtype, sizes_of(queries_, size_), -2, 2).tensor();
+    args_.k = input(setup, "k", dtype, sizes_of(keys_, size_), -2, 2).tensor();
+    args_.v = input(setup, "v", dtype, sizes_of(keys_, value_size_)).tensor();
+    args_.scale = static_cast<float>(options.number("scale", NAN));
+    scale_ = std::isnan(args_.scale) ? 1 / std::sqrt(std::max<int64_t>(size_, 1)) : args_.scale;
+    args_.window_left = options.integer("left", CW_WINDOW_UNBOUNDED);
+    args_.window_right = options.integer("right", options.flag("causal") ? 0 : CW_WINDOW_UNBOUNDED);
+    if (options.choice("diagonal", {"top_left", "bottom_right"}) != "top_left")
+        args_.diagonal = CW_DIAGONAL_BOTTOM_RIGHT;
+    add_bias(setup);
+    add_dropout(setup);
+}
+
+void Attention::add_sequences(Setup& setup) {
+    const int64_t length = setup.size("length", 128);
+    queries_.heads = setup.size("heads", 2, {{"q", 1}, {"k", 1}});
+    keys_.heads = setup.size("key_heads", queries_.heads, {{"k", 1}, {"v", 1}});
+    batches_ = -1;
+    const auto read = [&](Side& side, const std::string& one, const std::string& many,
+                          const std::vector<Setup::Axis>& axes) {
+        side.starts = setup.options.integers(one + "_starts");
+        side.lengths = setup.options.integers(one + "_lengths");
+        side.longest = side.rows = setup.size(many, side.starts.empty() ? length : side.starts.back(), axes);
+        if (!side.lengths.empty()) batches_ = std::ssize(side.lengths);
+        if (side.starts.empty()) return;
+        batches_ = std::ssize(side.starts) - 1;
+        int64_t longest = 1;
+        for (int64_t batch = 0; batch < batches_; ++batch) longest = std::max(longest, side.of(batch).room);
+        side.longest = setup.size("max_" + many, longest);
+    };
+    read(queries_, "query", "queries", {{"q", 2}});
+    read(keys_, "key", "keys", {{"k", 2}, {"v", 2}});
+    if (batches_ < 0) batches_ = setup.size("batch", 1, {{"q", 0}, {"k", 0}, {"v", 0}});
+
+    args_.query_starts = add_integers(setup, "query_starts", CW_I32, queries_.starts);
+    args_.key_starts = add_integers(setup, "key_starts", CW_I32, keys_.starts);
+    args_.query_lengths = add_integers(setup, "query_lengths", CW_I32, queries_.lengths);
+    args_.key_lengths = add_integers(setup, "key_lengths", CW_I32, keys_.lengths);
+    args_.max_queries = queries_.longest;
+    args_.max_keys = keys_.longest;
+}
+
+void Attention::add_bias(Setup& setup) {
+    const std::string shape = setup.options.choice("bias", {"none", "bhss", "1hss", "b1ss", "11ss", "b11s"});
+    if (shape != "none" || setup.file("bias") != nullptr) {
+        Sizes sizes = {batches_, queries_.heads, queries_.longest, keys_.longest};
+        for (size_t axis = 0; axis < sizes.size(); ++axis) sizes[axis] = shape[axis] == '1' ? 1 : sizes[axis];
+        bias_ = &input(setup, "bias", args_.q.dtype,
+                       setup.file("bias") != nullptr ? setup.file("bias")->sizes() : sizes, -2, 2);
+    }
+    const std::string alibi = setup.options.choice("alibi", {"none", "heads", "batches"});
+    if (alibi != "none") {
+        const Sizes sizes = alibi == "heads" ? Sizes{queries_.heads} : Sizes{batches_, queries_.heads};
+        slopes_ = &input(setup, "alibi_slopes", CW_F32, sizes, 0, 0.1);
+    }
+    args_.bias = tensor_of(bias_);
+    args_.alibi_slopes = tensor_of(slopes_);
+}
+
+void Attention::add_dropout(Setup& setup) {
+    args_.dropout = static_cast<float>(setup.options.number("dropout", 0));
+    args_.seed = seed_ = random().bits();
+    args_.offset = offset_ = random().bits();
+    if (!setup.options.flag("device_seed")) return;
+    args_.seed = 0;
+    args_.offset = 3;
+    args_.device_seed = add_integers(setup, "device_seed", CW_I64, {static_cast<int64_t>(seed_)});
+    args_.device_offset = add_integers(setup, "device_offset", CW_I64, {static_cast<int64_t>(offset_ - 3)});
+}
+
+cw_tensor Attention::add_integers(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& values) {
+    if (values.empty()) return {};
+    Array array(dtype, {std::ssize(values)});
+    for (int64_t index = 0; index < array.count(); ++index) array.set_integer(index, values[index]);
+    return add(setup, name, Role::input, std::move(array)).tensor();
+}
+
+Sizes Attention::sizes_of(const Side& side) const {
+    return {side.starts.empty() ? batches_ : 1, side.heads, side.rows};
+}
+
+Sizes Attention::sizes_of(const Side& side, int64_t size) const {
+    Sizes sizes = sizes_of(side);
+    sizes.push_back(size);
+    return sizes;
+}
+
+Operand& Attention::output_of(Setup& setup, const std::string& name, const Side& side, cw_dtype dtype,
+                              const Sizes& sizes) {
+    Operand& operand = output(setup, name, dtype, sizes);
+    if (!side.starts.empty()) operand.allow_unwritten(); // rows of no sequence
+    return operand;
+}
+
+void Attention::widen_inputs() {
+    q_ = operand("q").values().floats();
+    k_ = operand("k").values().floats();
+    v_ = operand("v").values().floats();
+}
+
+const float* Attention::q_row(const Position& at) const {
+    return q_.data() + queries_.row(at.batch, at.head, at.query) * size_;
+}
+
+const float* Attention::k_row(const Position& at) const {
+    return k_.data() + keys_.row(at.batch, at.head / group_, at.key) * size_;
+}
+
+const float* Attention::v_row(const Position& at) const {
+    return v_.data() + keys_.row(at.batch, at.head / group_, at.key) * value_size_;
+}
+
+Attention::Value Attention::dot(const float* first, const float* second, int64_t size) const {
+    double sum = 0;
+    double magnitude = 0;
+    double flushable = 0;
+    for (int64_t term = 0; term < size; ++term) {
+        const double product = double{first[term]} * second[term];
+        sum += product;
+        magnitude += std::abs(product);
+        if (flushes_ && std::min(std::abs(first[term]), std::abs(second[term])) < 0x1p-14F)
+            flushable += std::abs(product);
+    }
+    return {sum, 0x1p-21 * magnitude + flushable};
+}
+
+int64_t Attention::diagonal(int64_t batch) const {
+    return args_.diagonal == CW_DIAGONAL_BOTTOM_RIGHT ? keys_.of(batch).length - queries_.of(batch).length : 0;
+}
+
+Attention::Value Attention::score(const Position& at) const {
+    const int64_t distance = at.key - at.query - diagonal(at.batch);
+    if (at.query >= queries_.of(at.batch).length || at.key >= keys_.of(at.batch).length ||
+        (args_.window_left >= 0 && -distance > args_.window_left) ||
+        (args_.window_right >= 0 && distance > args_.window_right)) {
+        return {-INFINITY, 0};
+    }
+    const Value product = dot(q_row(at), k_row(at), size_);
+    double bias = 0;
+    if (bias_ != nullptr) {
+        const Sizes& sizes = bias_->values().sizes();
+        const int64_t position[] = {at.batch, at.head, at.query, at.key};
+        int64_t index = 0;
+        for (size_t axis = 0; axis < sizes.size(); ++axis)
+            index = index * sizes[axis] + position[4 - sizes.size() + axis] % sizes[axis];
+        bias = bias_->values().at(index);
+        if (bias == -INFINITY) return {-INFINITY, 0};
+    }
+    double alibi = 0;
+    if (slopes_ != nullptr) {
+        const double slope = slopes_->values().at((at.batch * queries_.heads + at.head) % slopes_->values().count());
+        alibi = slope * static_cast<double>(std::abs(distance));
+    }
+    return {scale_ * product.value + bias - alibi,
+            std::abs(scale_) * product.error +
+                0x1p-21 * (1 + std::abs(scale_ * product.value) + std::abs(bias) + alibi)};
+}
+
+double Attention::kept(const Position& at) const {
+    if (args_.dropout == 0) return 1;
+    const auto low = [](uint64_t value) { return static_cast<uint32_t>(value); };
+    const auto draws =
+        philox_7({low(at.key / 8), low(at.query), low(at.batch * queries_.heads + at.head), low(offset_)},
+                 {low(seed_), low((seed_ >> 32) + (offset_ >> 32))});
+    const auto draw = static_cast<uint16_t>(draws[at.key % 8 / 2] >> at.key % 2 * 16);
+    return draw >= std::lround(args_.dropout * 65536.0) ? 1 / (1 - double{args_.dropout}) : 0;
+}
+
+void Attention::for_sampled_rows(const Side& side, int64_t Position::* line, double operations,
+                                 const std::function<void(Position)>& visit) {
+    for (const int64_t index : sample(batches_ * side.heads * side.longest, operations)) {
+        Position at{index / side.longest / side.heads, index / side.longest % side.heads, 0, 0};
+        at.*line = index % side.longest;
+        if (at.*line < side.of(at.batch).room) visit(at);
+    }
+}
+
+double Attention::visible_scores() const {
+    int64_t count = 0;
+    for (int64_t batch = 0; batch < batches_; ++batch) {
+        const int64_t keys = keys_.of(batch).length;
+        for (int64_t query = 0; query < queries_.of(batch).length; ++query) {
+            const int64_t middle = query + diagonal(batch);
+            const int64_t first = args_.window_left >= 0 ? std::max<int64_t>(middle - args_.window_left, 0) : 0;
+            const int64_t end =
+                args_.window_right >= 0 ? std::min(middle + 1, keys - args_.window_right) + args_.window_right : keys;
+            count += std::max<int64_t>(end - first, 0);
+        }
+    }
+    return static_cast<double>(count) * static_cast<double>(queries_.heads);
+}
+
+} // namespace problems::attention

@@ -1,0 +1,112 @@
+// What the forward and the backward problem share: the inputs, and the formula for one score. docs/attention.md lists
+// the keys.
+#pragma once
+
+#include "crosswave/attention.h"
+#include "problems/problem.hpp"
+
+namespace problems::attention {
+
+// A row or a column of the scores of one head.
+struct Position {
+    int64_t batch;
+    int64_t head;
+    int64_t query;
+    int64_t key;
+};
+
+// Sums products whose first factors are known within some error, and are then rounded to the input type.
+class WeightedSum {
+  public:
+    WeightedSum(int64_t size, cw_dtype dtype, bool flushes);
+    void add(double weight, double weight_error, const float* row);
+    void expect(Operand& output, int64_t first_index, double factor) const;
+
+  private:
+    struct Column {
+        double sum = 0;
+        double magnitude = 0;
+        double squares = 0;
+        double error = 0;
+    };
+    std::vector<Column> columns_;
+    double roundoff_;
+    double smallest_weight_;
+    double smallest_value_;
+};
+
+class Attention : public Problem {
+  protected:
+    explicit Attention(Setup& setup);
+
+    struct Span {
+        int64_t first;
+        int64_t length;
+        int64_t room;
+    };
+
+    // The queries or the keys.
+    struct Side {
+        Sizes starts;
+        Sizes lengths;
+        int64_t rows;
+        int64_t longest;
+        int64_t heads;
+
+        [[nodiscard]] Span of(int64_t batch) const;
+        // Among the rows of this side's tensors.
+        [[nodiscard]] int64_t row(int64_t batch, int64_t head, int64_t line) const;
+    };
+
+    struct Value {
+        double value;
+        double error;
+    };
+
+    // Before any of the functions below.
+    void widen_inputs();
+    [[nodiscard]] Value dot(const float* first, const float* second, int64_t size) const;
+    // -inf where the key is not visible.
+    [[nodiscard]] Value score(const Position& at) const;
+    // 0 for what dropout drops, and its gain for the rest.
+    [[nodiscard]] double kept(const Position& at) const;
+    [[nodiscard]] const float* q_row(const Position& at) const;
+    [[nodiscard]] const float* k_row(const Position& at) const;
+    [[nodiscard]] const float* v_row(const Position& at) const;
+    [[nodiscard]] WeightedSum weighted_sum(int64_t size) const { return {size, args_.q.dtype, flushes_}; }
+    // Calls `visit` for a sample of the rows that a call writes, with `line` set to each.
+    void for_sampled_rows(const Side& side, int64_t Position::* line, double operations,
+                          const std::function<void(Position)>& visit);
+    [[nodiscard]] double visible_scores() const;
+
+    Operand& output_of(Setup& setup, const std::string& name, const Side& side, cw_dtype dtype, const Sizes& sizes);
+    [[nodiscard]] Sizes sizes_of(const Side& side) const;
+    [[nodiscard]] Sizes sizes_of(const Side& side, int64_t size) const;
+
+    cw_attention_args args_;
+    int64_t batches_;
+    int64_t size_;
+    int64_t value_size_;
+    int64_t group_;
+    double scale_;
+    Side queries_;
+    Side keys_;
+    const Operand* bias_ = nullptr;
+
+  private:
+    void add_sequences(Setup& setup);
+    void add_bias(Setup& setup);
+    void add_dropout(Setup& setup);
+    cw_tensor add_integers(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& values);
+    [[nodiscard]] int64_t diagonal(int64_t batch) const;
+
+    const Operand* slopes_ = nullptr;
+    uint64_t seed_;
+    uint64_t offset_;
+    bool flushes_;
+    std::vector<float> q_;
+    std::vector<float> k_;
+    std::vector<float> v_;
+};
+
+} // namespace problems::attention

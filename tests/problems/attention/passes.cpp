@@ -1,0 +1,214 @@
+// The forward and the backward problem, each with its reference.
+#include <algorithm>
+
+#include "problems/attention/attention.hpp"
+
+namespace problems::attention {
+namespace {
+
+class Forward : public Attention {
+  public:
+    explicit Forward(Setup& setup) : Attention(setup) {
+        o_ = &output_of(setup, "o", queries_, args_.q.dtype, sizes_of(queries_, value_size_));
+        if (setup.options.flag("lse", true)) lse_ = &output_of(setup, "lse", queries_, CW_F32, sizes_of(queries_));
+        args_.o = o_->tensor();
+        args_.lse = tensor_of(lse_);
+        bind(args_);
+    }
+
+    [[nodiscard]] Work work() const override {
+        return {Problem::work().bytes, 2 * visible_scores() * static_cast<double>(size_ + value_size_)};
+    }
+
+  private:
+    void reference() override {
+        widen_inputs();
+        const auto operations = static_cast<double>(keys_.longest * (2 * size_ + 4 * value_size_ + 50));
+        for_sampled_rows(queries_, &Position::query, operations, [&](Position at) {
+            std::vector<Value> scores;
+            double top = -INFINITY;
+            for (at.key = 0; at.key < keys_.of(at.batch).length; ++at.key)
+                top = std::max(top, scores.emplace_back(score(at)).value);
+
+            double total = 0;
+            double total_error = 0;
+            for (const Value& each : scores) {
+                if (each.value == -INFINITY) continue;
+                total += std::exp(each.value - top);
+                total_error += std::exp(each.value - top) * each.error;
+            }
+            const double lse_error = total == 0 ? 0 : total_error / total + 0x1p-23 * std::sqrt(scores.size());
+
+            WeightedSum sum = weighted_sum(value_size_);
+            for (at.key = 0; at.key < std::ssize(scores); ++at.key) {
+                if (scores[at.key].value == -INFINITY) continue;
+                const double weight = std::exp(scores[at.key].value - top) * kept(at);
+                sum.add(weight, weight * (scores[at.key].error + lse_error), v_row(at));
+            }
+            const int64_t row = queries_.row(at.batch, at.head, at.query);
+            sum.expect(*o_, row * value_size_, total == 0 ? 0 : 1 / total);
+            if (lse_ != nullptr) lse_->expect(row, top + std::log(total), lse_error + 0x1p-21 * (std::abs(top) + 8));
+        });
+    }
+
+    Operand* o_;
+    Operand* lse_ = nullptr;
+};
+
+// Its inputs o and lse come from the library's forward pass, and the reference takes them as given.
+class Backward : public Attention {
+  public:
+    explicit Backward(Setup& setup) : Attention(setup) {
+        const cw_dtype dtype = args_.q.dtype;
+        auto args = forward_arguments();
+        add_forward_results(setup);
+        args.o = operand("o").tensor();
+        args.lse = operand("lse").tensor();
+        args.d_o = input(setup, "d_o", dtype, sizes_of(queries_, value_size_)).tensor();
+        args.dq = output_of(setup, "dq", queries_, dtype, sizes_of(queries_, size_)).tensor();
+        args.dk = output_of(setup, "dk", keys_, dtype, sizes_of(keys_, size_)).tensor();
+        args.dv = output_of(setup, "dv", keys_, dtype, sizes_of(keys_, value_size_)).tensor();
+        if (bias_ != nullptr && setup.options.flag("dbias", true)) {
+            dbias_ = &output(setup, "dbias", setup.options.dtype("dbias_dtype", dtype), bias_->values().sizes());
+        }
+        args.dbias = tensor_of(dbias_);
+        args.allow_atomics = setup.options.flag("atomics") ? 1 : 0;
+        bind(args);
+    }
+
+    [[nodiscard]] Work work() const override {
+        return {Problem::work().bytes, 2 * visible_scores() * static_cast<double>(3 * size_ + 2 * value_size_)};
+    }
+
+  private:
+    struct Terms {
+        Value dropped;  // P after dropout
+        Value gradient; // dS
+    };
+
+    [[nodiscard]] cw_attention_backward_args forward_arguments() const {
+        auto args = crosswave::make_args<cw_attention_backward_args>();
+        const auto shared = [](auto& of) {
+            return std::tie(of.q, of.k, of.v, of.bias, of.alibi_slopes, of.query_starts, of.key_starts,
+                            of.query_lengths, of.key_lengths, of.max_queries, of.max_keys, of.window_left,
+                            of.window_right, of.diagonal, of.scale, of.dropout, of.seed, of.offset, of.device_seed,
+                            of.device_offset);
+        };
+        shared(args) = shared(args_);
+        return args;
+    }
+
+    void add_forward_results(Setup& setup) {
+        Array o(args_.q.dtype, sizes_of(queries_, value_size_));
+        Array lse(CW_F32, sizes_of(queries_));
+        const crosswave::Buffer o_memory(handle(), o.byte_count());
+        const crosswave::Buffer lse_memory(handle(), lse.byte_count());
+        crosswave::check(cw_fill(handle(), o_memory.data(), poison, o.byte_count(), nullptr));
+        crosswave::check(cw_fill(handle(), lse_memory.data(), poison, lse.byte_count(), nullptr));
+        cw_attention_args args = args_;
+        args.o = crosswave::tensor(o_memory.data(), o.dtype(), o.sizes());
+        args.lse = crosswave::tensor(lse_memory.data(), CW_F32, lse.sizes());
+        const crosswave::Buffer workspace(handle(), crosswave::workspace_size(handle(), args));
+        crosswave::run(handle(), args, workspace);
+        crosswave::check(cw_copy(handle(), o.bytes(), o_memory.data(), o.byte_count(), nullptr));
+        crosswave::check(cw_copy(handle(), lse.bytes(), lse_memory.data(), lse.byte_count(), nullptr));
+        crosswave::check(cw_stream_synchronize(handle(), nullptr));
+        o_operand_ = &add(setup, "o", Role::input,
+                          setup.file("o") != nullptr ? values(setup, "o", o.dtype(), o.sizes()) : std::move(o));
+        lse_ = &add(setup, "lse", Role::input,
+                    setup.file("lse") != nullptr ? values(setup, "lse", CW_F32, lse.sizes()) : std::move(lse));
+    }
+
+    [[nodiscard]] const float* d_o_row(const Position& at) const {
+        return d_o_.data() + queries_.row(at.batch, at.head, at.query) * value_size_;
+    }
+
+    [[nodiscard]] std::optional<Terms> terms(const Position& at) const {
+        const Value raw = score(at);
+        if (raw.value == -INFINITY) return std::nullopt;
+        const int64_t row = queries_.row(at.batch, at.head, at.query);
+        const double lse = lse_->values().at(row);
+        const double probability = std::exp(raw.value - lse);
+        const double relative_error = raw.error + 0x1p-21 * (1 + std::abs(lse));
+        const double gain = kept(at);
+        const Value product = dot(d_o_row(at), v_row(at), value_size_);
+        const Value delta = dot(d_o_row(at), o_.data() + row * value_size_, value_size_);
+        const double gradient = probability * (gain * product.value - delta.value);
+        return Terms{
+            {probability * gain, probability * gain * relative_error},
+            {gradient, std::abs(gradient) * relative_error + probability * (gain * product.error + delta.error)}};
+    }
+
+    void reference() override {
+        widen_inputs();
+        o_ = o_operand_->values().floats();
+        d_o_ = operand("d_o").values().floats();
+        const auto operations = static_cast<double>(10 * (size_ + value_size_) + 200);
+        for_sampled_rows(queries_, &Position::query, operations * static_cast<double>(keys_.longest),
+                         [&](Position at) { expect_dq(at); });
+        for_sampled_rows(keys_, &Position::key, operations * static_cast<double>(queries_.longest * group_),
+                         [&](Position at) { expect_dk_and_dv(at); });
+        if (dbias_ == nullptr || dbias_->values().count() == 0) return;
+        const auto scores = static_cast<double>(batches_ * queries_.heads * queries_.longest * keys_.longest);
+        const int64_t count = dbias_->values().count();
+        for (const int64_t index : sample(count, 4 * operations * scores / static_cast<double>(count)))
+            expect_dbias(index);
+    }
+
+    void expect_dq(Position at) {
+        WeightedSum dq = weighted_sum(size_);
+        for (at.key = 0; at.key < keys_.longest; ++at.key) {
+            if (const auto found = terms(at)) dq.add(found->gradient.value, found->gradient.error, k_row(at));
+        }
+        dq.expect(operand("dq"), queries_.row(at.batch, at.head, at.query) * size_, scale_);
+    }
+
+    void expect_dk_and_dv(Position at) {
+        const int64_t key_head = at.head;
+        WeightedSum dk = weighted_sum(size_);
+        WeightedSum dv = weighted_sum(value_size_);
+        // The gain is applied after the sum, so P is rounded without it.
+        const double gain = args_.dropout == 1 ? 1 : 1 / (1 - double{args_.dropout});
+        for (at.head = key_head * group_; at.head < (key_head + 1) * group_; ++at.head) {
+            for (at.query = 0; at.query < queries_.longest; ++at.query) {
+                const auto found = terms(at);
+                if (!found) continue;
+                dk.add(found->gradient.value, found->gradient.error, q_row(at));
+                dv.add(found->dropped.value / gain, found->dropped.error / gain, d_o_row(at));
+            }
+        }
+        const int64_t row = keys_.row(at.batch, key_head, at.key);
+        dk.expect(operand("dk"), row * size_, scale_);
+        dv.expect(operand("dv"), row * value_size_, gain);
+    }
+
+    // Where nothing is visible the error allowed is 0.
+    void expect_dbias(int64_t index) {
+        Sizes sizes = dbias_->values().sizes();
+        sizes.insert(sizes.begin(), 4 - sizes.size(), 1);
+        const int64_t matrix = index / (sizes[2] * sizes[3]);
+        Position at{0, 0, index / sizes[3] % sizes[2], index % sizes[3]};
+        Value sum{0, 0};
+        for (at.batch = matrix / sizes[1]; at.batch < batches_; at.batch += sizes[0]) {
+            for (at.head = matrix % sizes[1]; at.head < queries_.heads; at.head += sizes[1]) {
+                const auto found = terms(at);
+                if (!found) continue;
+                sum.value += found->gradient.value;
+                sum.error += found->gradient.error + 0x1p-21 * std::abs(found->gradient.value) + 0x1p-120;
+            }
+        }
+        dbias_->expect(index, sum.value, sum.error);
+    }
+
+    const Operand* o_operand_ = nullptr;
+    const Operand* lse_ = nullptr;
+    Operand* dbias_ = nullptr;
+    std::vector<float> o_;
+    std::vector<float> d_o_;
+};
+
+const bool forward_registered = define<Forward>("attention");
+const bool backward_registered = define<Backward>("attention_backward");
+
+} // namespace
+} // namespace problems::attention
