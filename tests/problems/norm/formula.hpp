@@ -1,0 +1,140 @@
+// The norm of one group of one row in float64, its gradients, and how far f32 arithmetic may stray from each.
+#pragma once
+
+#include <vector>
+
+#include "crosswave/norm.h"
+#include "problems/bounded.hpp"
+#include "problems/silu.hpp"
+
+namespace problems::norm {
+
+struct Settings {
+    bool centred = true;
+    bool gate_before = false;
+    bool gate_after = false;
+    double epsilon = 1e-5;
+};
+
+// One element's inputs. The defaults stand for absent tensors.
+struct Element {
+    double x = 0;
+    double row_scale = 1;
+    double residual = 0;
+    double z = 0;
+    double weight = 1;
+    double bias = 0;
+    double dy = 0;
+    double dresidual_out = 0;
+};
+
+using Group = std::vector<Element>;
+
+inline Bounded sum_of(const Element& element) {
+    const double scaled = element.x * element.row_scale;
+    return {scaled + element.residual, rounding * (std::abs(scaled) + std::abs(element.residual))};
+}
+
+// What is normalised.
+inline Bounded input_of(const Settings& settings, const Element& element) {
+    if (!settings.gate_before) return sum_of(element);
+    const double gated = element.x * silu_of(element.z);
+    return {gated, gate_error * std::abs(gated)};
+}
+
+struct Statistics {
+    Bounded mean;
+    Bounded rstd;
+
+    [[nodiscard]] Bounded normalised(const Bounded& input) const {
+        const double distance = input.value - mean.value;
+        return {distance * rstd.value, (input.error + mean.error) * rstd.value + std::abs(distance) * rstd.error};
+    }
+};
+
+inline Statistics statistics_of(const Settings& settings, const Group& group) {
+    const auto count = static_cast<double>(group.size());
+    const double summed = sum_error(group.size());
+    Bounded mean;
+    for (const Element& element : group) {
+        if (settings.centred) mean.add(input_of(settings, element), summed);
+    }
+    mean = {mean.value / count, mean.error / count};
+    Bounded squares;
+    for (const Element& element : group) {
+        const Bounded input = input_of(settings, element);
+        const double distance = std::abs(input.value - mean.value);
+        squares.value += distance * distance;
+        squares.error += (input.error + mean.error) * (2 * distance + input.error + mean.error);
+    }
+    const double rstd = 1 / std::sqrt(squares.value / count + settings.epsilon);
+    const double error = rstd * (summed + 2 * rounding + squares.error / count * rstd * rstd / 2);
+    return {mean, {rstd, rstd == 0 ? 0 : error}};
+}
+
+// Before any gate after the norm.
+inline Bounded affine_of(const Element& element, const Bounded& normalised) {
+    const double scaled = normalised.value * element.weight;
+    return {scaled + element.bias,
+            normalised.error * std::abs(element.weight) + rounding * (std::abs(scaled) + std::abs(element.bias))};
+}
+
+inline Bounded result_of(const Settings& settings, const Element& element, const Statistics& statistics) {
+    const Bounded affine = affine_of(element, statistics.normalised(input_of(settings, element)));
+    const double gate = settings.gate_after ? silu_of(element.z) : 1;
+    return times(affine, gate, settings.gate_after ? gate_error * std::abs(gate) : 0);
+}
+
+// An element's terms in the sums over rows.
+struct ColumnTerms {
+    Bounded dweight;
+    Bounded dbias;
+};
+
+inline ColumnTerms column_terms_of(const Settings& settings, const Element& element, const Statistics& statistics) {
+    const double gradient = element.dy * (settings.gate_after ? silu_of(element.z) : 1);
+    const double error = settings.gate_after ? gate_error * std::abs(gradient) : 0;
+    return {times(statistics.normalised(input_of(settings, element)), gradient, error), {gradient, error}};
+}
+
+struct Gradients {
+    Bounded dx;
+    Bounded dresidual;
+    Bounded dz;
+};
+
+inline std::vector<Gradients> gradients_of(const Settings& settings, const Group& group) {
+    const Statistics statistics = statistics_of(settings, group);
+    const auto count = static_cast<double>(group.size());
+    Bounded along; // the part of the gradient that would only change the variance
+    Bounded shift; // and the mean
+    for (const Element& element : group) {
+        const ColumnTerms terms = column_terms_of(settings, element, statistics);
+        along.add(times(terms.dweight, element.weight / count, 0), sum_error(group.size()));
+        if (settings.centred) shift.add(times(terms.dbias, element.weight / count, 0), sum_error(group.size()));
+    }
+
+    std::vector<Gradients> all;
+    all.reserve(group.size());
+    for (const Element& element : group) {
+        const Bounded normalised = statistics.normalised(input_of(settings, element));
+        const Bounded direct = times(column_terms_of(settings, element, statistics).dbias, element.weight, 0);
+        const Bounded removed = times(normalised, along.value, along.error);
+        const double magnitude = std::abs(direct.value) + std::abs(removed.value) + std::abs(shift.value);
+        const Bounded dinput = times({direct.value - removed.value - shift.value,
+                                      direct.error + removed.error + shift.error + rounding * magnitude},
+                                     statistics.rstd.value, statistics.rstd.error);
+
+        Gradients& ours = all.emplace_back();
+        ours.dresidual = {dinput.value + element.dresidual_out,
+                          dinput.error + rounding * std::abs(element.dresidual_out)};
+        const double factor = settings.gate_before ? silu_of(element.z) : element.row_scale;
+        ours.dx = times(ours.dresidual, factor, (settings.gate_before ? gate_error : rounding) * std::abs(factor));
+        const Bounded dgate =
+            settings.gate_before ? times(dinput, element.x, 0) : times(affine_of(element, normalised), element.dy, 0);
+        ours.dz = times(dgate, silu_slope_at(element.z), gate_error * (1 + std::abs(element.z)));
+    }
+    return all;
+}
+
+} // namespace problems::norm
