@@ -1,0 +1,213 @@
+// cw_causal_conv, its backward pass and its update: check the arguments and state the problems.
+#include "crosswave/causal_conv.h"
+
+#include "dispatch/operation.hpp"
+#include "ops/causal_conv/problem.hpp"
+
+namespace cw::causal_conv {
+namespace {
+
+using Arguments = std::initializer_list<Argument>;
+
+constexpr std::array<cw_dtype, 2> flag_types = {CW_BOOL, CW_U8};
+
+// The batch is `batch_axis`, and the channels and tokens follow it.
+Signal signal_of(const Argument& argument, int batch_axis = -3) {
+    return {{argument.data(), argument.dtype(), argument.stride(batch_axis + 2), argument.stride(batch_axis + 1)},
+            argument.stride(batch_axis)};
+}
+
+FloatMatrix matrix_of(const Argument& argument) {
+    return {argument.data(), argument.dtype(), argument.stride(-2), argument.stride(-1)};
+}
+
+Indices indices_of(const Argument& argument) {
+    return {argument.data(), argument.dtype(), {argument.stride(0), argument.stride(1)}};
+}
+
+void check_not_both(const Argument& first, Arguments others, const char* rule) {
+    for (const Argument& other : others) {
+        if (!first.present() || !other.present()) continue;
+        fail(CW_INVALID_ARGUMENT, "%s and %s are both given: %s", first.name(), other.name(), rule);
+    }
+}
+
+void check_needs(const Argument& dependent, const Argument& needed) {
+    if (!dependent.present() || needed.present()) return;
+    fail(CW_INVALID_ARGUMENT, "%s is given but %s is absent: it needs one", dependent.name(), needed.name());
+}
+
+void check_apart(Arguments outputs, Arguments inputs) {
+    for (const Argument* output = outputs.begin(); output != outputs.end(); ++output) {
+        for (const Argument* earlier = outputs.begin(); earlier != output; ++earlier) output->apart_from(*earlier);
+        for (const Argument& input : inputs) output->apart_from(input);
+    }
+}
+
+Argument counter_of(const Checks& checks, const cw_tensor& view) {
+    return checks.optional_output("bad_indices", view).type(CW_I32).rank(0, 1).axis_size(0, 1, "as it is one counter");
+}
+
+// The arguments that all three operations have.
+struct Common {
+    Argument x;
+    Argument weight;
+    Argument bias;
+    Argument state_slots;
+    int64_t padding_slot;
+    Convolution convolution{};
+
+    template <class Args>
+    Common(const Args& args, const Checks& checks, int batch_axis)
+        : x(checks.input("x", args.x).types(floating_types).rank(2, 3)),
+          weight(checks.input("weight", args.weight).types(floating_types).rank(2)),
+          bias(checks.optional_input("bias", args.bias).types(floating_types)),
+          state_slots(checks.optional_input("state_slots", args.state_slots).types(index_types)),
+          padding_slot(args.padding_slot) {
+        const int64_t channels = x.size(batch_axis + 1);
+        weight.axis_size(0, channels, "x's channels");
+        bias.sizes({channels});
+        if (weight.size(1) < 2 || weight.size(1) > most_taps) {
+            fail(CW_UNSUPPORTED, "weight.sizes[1] is %" PRId64 ": the width must be 2 to 4", weight.size(1));
+        }
+        if (args.activation != CW_ACTIVATION_NONE && args.activation != CW_ACTIVATION_SILU) {
+            fail(CW_INVALID_ARGUMENT, "activation is %d: it must be CW_ACTIVATION_NONE or CW_ACTIVATION_SILU",
+                 args.activation);
+        }
+        convolution = {x.size(batch_axis),
+                       channels,
+                       x.size(batch_axis + 2),
+                       static_cast<int>(weight.size(1)),
+                       args.activation == CW_ACTIVATION_SILU,
+                       signal_of(x, batch_axis),
+                       matrix_of(weight),
+                       matrix_of(bias)};
+    }
+
+    [[nodiscard]] Argument like_x(const Argument& argument) const { return argument.type_of(x).sizes_of(x); }
+
+    void check_state(const Argument& state) const {
+        state.types(floating_types).rank(3).axis_size(1, convolution.channels, "x's channels");
+        if (!state.present() || state.size(2) >= convolution.width - 1) return;
+        fail(CW_INVALID_ARGUMENT, "%s.sizes[2] is %" PRId64 ": it must be at least %d, the width less 1", state.name(),
+             state.size(2), convolution.width - 1);
+    }
+
+    [[nodiscard]] Slots slots_in(const Argument& pool, int64_t sequences) const {
+        check_state(pool);
+        state_slots.sizes({sequences});
+        if (!state_slots.present()) pool.axis_size(0, sequences, "the number of sequences, as state_slots is absent");
+        check_limit("the number of sequences times channels", sequences,
+                    most_tensor_bytes / std::max<int64_t>(convolution.channels, 1));
+        return {indices_of(state_slots), pool.present() ? pool.size(0) : INT64_MAX, padding_slot};
+    }
+};
+
+// And those that the forward and backward passes have.
+struct Pass : Common {
+    Argument lengths;
+    Argument starts;
+    Argument ids;
+    Argument initial_state;
+    Argument has_initial_state;
+    int64_t sequences;
+
+    template <class Args>
+    Pass(const Args& args, const Checks& checks)
+        : Common(args, checks, -3),
+          lengths(checks.optional_input("lengths", args.lengths).types(index_types).sizes({convolution.batch})),
+          starts(checks.optional_input("sequence_starts", args.sequence_starts).types(index_types).rank(1)),
+          ids(checks.optional_input("sequence_ids", args.sequence_ids).types(index_types)),
+          initial_state(checks.optional_input("initial_state", args.initial_state)),
+          has_initial_state(checks.optional_input("has_initial_state", args.has_initial_state).types(flag_types)),
+          sequences(starts.present() ? starts.size(0) - 1 : convolution.batch) {
+        ids.sizes({convolution.batch, convolution.length});
+        check_not_both(lengths, {starts, ids}, "only one may say where sequences lie");
+        check_not_both(starts, {ids}, "only one may say where sequences lie");
+        if (starts.present()) x.axis_size(-3, 1, "as sequence_starts packs all sequences in one row");
+        if (sequences < 0) fail(CW_INVALID_ARGUMENT, "sequence_starts.sizes[0] is 0: it must be sequences + 1");
+        has_initial_state.sizes({sequences});
+        check_needs(has_initial_state, initial_state);
+    }
+
+    // `last` is the final state or its gradient.
+    [[nodiscard]] Sequences describe(const Argument& pool, const Argument& last, Arguments outputs) const {
+        check_not_both(ids, {initial_state, state_slots, last}, "states need sequence_starts instead");
+        const Slots slots = slots_in(pool, sequences);
+        check_state(last);
+        if (initial_state.present()) last.axis_size(2, initial_state.size(2), "initial_state's history");
+        check_apart(outputs, {x, weight, bias, lengths, starts, ids, has_initial_state, state_slots});
+        return {sequences,
+                indices_of(lengths),
+                indices_of(starts),
+                indices_of(ids),
+                slots,
+                indices_of(has_initial_state),
+                signal_of(initial_state),
+                (initial_state.present() ? initial_state : last).size(2)};
+    }
+};
+
+Forward describe_forward(const cw_causal_conv_args& args, const Checks& checks) {
+    const Pass pass(args, checks);
+    const Argument& initial_state = pass.initial_state;
+    const Argument y = pass.like_x(checks.output("y", args.y)).apart_from(initial_state);
+    const Argument final_state = checks.optional_output("final_state", args.final_state);
+    const Argument counter = counter_of(checks, args.bad_indices).apart_from(initial_state);
+    const Sequences sequences =
+        pass.describe(initial_state.present() ? initial_state : final_state, final_state, {y, final_state, counter});
+    if (initial_state.present()) final_state.sizes_of(initial_state).apart_from_or_exactly(initial_state);
+    return {pass.convolution, sequences, signal_of(y), signal_of(final_state), static_cast<int32_t*>(counter.data())};
+}
+
+Backward describe_backward(const cw_causal_conv_backward_args& args, const Checks& checks) {
+    const Pass pass(args, checks);
+    const int64_t channels = pass.convolution.channels;
+    const Argument dy = pass.like_x(checks.input("dy", args.dy));
+    const Argument dfinal = checks.optional_input("dfinal_state", args.dfinal_state);
+    const Argument dx = pass.like_x(checks.output("dx", args.dx));
+    const Argument dweight =
+        checks.optional_output("dweight", args.dweight).types(floating_types).sizes_of(pass.weight);
+    const Argument dbias = checks.optional_output("dbias", args.dbias).types(floating_types).sizes({channels});
+    const Argument dinitial = checks.optional_output("dinitial_state", args.dinitial_state).types(floating_types);
+    const Sequences sequences = pass.describe(pass.initial_state, dfinal, {dx, dweight, dbias, dinitial});
+    check_needs(dinitial, pass.initial_state);
+    for (const Argument& gradient : {dfinal, dinitial}) gradient.sizes({sequences.count, channels, sequences.history});
+    check_apart({dx, dweight, dbias, dinitial}, {dy, dfinal, pass.initial_state});
+    return {pass.convolution, sequences,           signal_of(dy),      signal_of(dfinal),
+            signal_of(dx),    signal_of(dinitial), matrix_of(dweight), matrix_of(dbias)};
+}
+
+Update describe_update(const cw_causal_conv_update_args& args, const Checks& checks) {
+    const Common common(args, checks, 0);
+    const int64_t batch = common.convolution.batch;
+    const Argument ring =
+        checks.optional_input("ring_positions", args.ring_positions).types(index_types).sizes({batch});
+    const Argument state = checks.output("state", args.state).apart_from(common.x);
+    const Argument y = common.like_x(checks.output("y", args.y)).apart_from_or_exactly(common.x);
+    const Slots slots = common.slots_in(state, batch);
+    const Argument counter = counter_of(checks, args.bad_indices).apart_from(common.x);
+    check_apart({y, state, counter}, {common.weight, common.bias, common.state_slots, ring});
+    return {common.convolution,
+            slots,
+            indices_of(ring),
+            signal_of(state),
+            state.size(2),
+            signal_of(y, 0),
+            static_cast<int32_t*>(counter.data())};
+}
+
+} // namespace
+
+std::string Convolution::summary() const {
+    return formatted("%s batch=%" PRId64 " channels=%" PRId64 " length=%" PRId64 " width=%d",
+                     cw_dtype_name(x.first.dtype), batch, channels, length, width);
+}
+
+} // namespace cw::causal_conv
+
+CW_DEFINE_OPERATION(causal_conv, activation, cw::causal_conv::describe_forward, cw::causal_conv::add_forward_instances)
+CW_DEFINE_OPERATION(causal_conv_backward, activation, cw::causal_conv::describe_backward,
+                    cw::causal_conv::add_backward_instances)
+CW_DEFINE_OPERATION(causal_conv_update, activation, cw::causal_conv::describe_update,
+                    cw::causal_conv::add_update_instances)

@@ -1,0 +1,47 @@
+// After the main kernel, which knows no states: redoes the few outputs that see an initial state, and writes the final
+// one. A thread takes one channel of one sequence, so it can update that state in place.
+#pragma once
+
+#include "ops/causal_conv/sequence.hpp"
+
+namespace cw::causal_conv {
+
+struct ForwardEdges : KernelDefaults {
+    using Arch = AnyChip;
+    static constexpr int threads = 128;
+    using Params = Forward;
+
+    static CW_DEVICE void run(const Forward& problem, SharedStorage& /*shared*/, int64_t block) {
+        const Sequences& all = problem.sequences;
+        const Quotient place = divide(block * threads + thread_index(), problem.channels);
+        const int64_t channel = place.rest;
+        if (place.whole >= all.count) return;
+        const Sequence sequence(problem, all, place.whole);
+        if (problem.bad_indices != nullptr && channel == 0 && (sequence.was_clamped || all.slots.is_bad(place.whole))) {
+            atomic_add(problem.bad_indices, 1);
+        }
+        if (sequence.skipped()) return;
+        const Inputs inputs(problem, all, sequence, channel);
+
+        if (sequence.has_initial_state) {
+            const FloatMatrix y = problem.y.from(sequence.batch, sequence.begin, channel);
+            const Filter filter = load_filters<1>(problem, channel)[0];
+            Window window = inputs.window_before(0);
+            CW_NO_UNROLL
+            for (int token = 0; token < within_tile(sequence.length, problem.width - 1); ++token) {
+                window.push(inputs.at(token));
+                ElementRuns::write(y, token, 0, {filter.output(window, first_taps(problem.width), problem.has_silu)});
+            }
+        }
+
+        if (!problem.final_state.present()) return;
+        // Upwards, so that an entry of the initial state is read before it is overwritten.
+        const FloatMatrix state = problem.final_state.from(sequence.slot, 0, channel);
+        CW_NO_UNROLL
+        for (int64_t entry = 0; entry < all.history; ++entry) {
+            ElementRuns::write(state, entry, 0, {inputs.at(sequence.length - all.history + entry)});
+        }
+    }
+};
+
+} // namespace cw::causal_conv

@@ -1,0 +1,89 @@
+// Turns every way to describe sequences into one: a word of tap masks for each token. The work is once a token rather
+// than once a channel, and the main kernels know nothing of ids, starts, lengths or slots.
+#pragma once
+
+#include "ops/causal_conv/sequence.hpp"
+
+namespace cw::causal_conv {
+
+// The backward pass leaves the tokens that see an initial state to its edge kernel, so that they count only once.
+template <bool HidesHeads>
+struct MasksKernel : KernelDefaults {
+    using Arch = AnyChip;
+    static constexpr int threads = 128;
+    static constexpr int words_in_a_block = threads - tokens_in_a_word;
+
+    struct Params {
+        Convolution problem;
+        Sequences sequences;
+        uint32_t* words;
+    };
+
+    struct SharedStorage {
+        TapMask masks[threads];
+    };
+
+    static CW_DEVICE TapMask mask_by_ids(const Params& params, int64_t batch, int64_t token) {
+        const Indices& ids = params.sequences.ids;
+        const int64_t id = ids.at(batch, token);
+        TapMask mask = 1;
+        CW_NO_UNROLL
+        for (int lag = 1; lag < params.problem.width && lag <= token; ++lag) {
+            if (ids.at(batch, token - lag) == id) mask |= 1U << lag;
+        }
+        return id < 0 ? 0 : mask;
+    }
+
+    // The last sequence that starts at or before the token.
+    static CW_DEVICE int64_t packed_sequence_of(const Sequences& all, int64_t token) {
+        int64_t low = 0;
+        for (int64_t high = all.count; high - low > 1;) {
+            const int64_t middle = low + (high - low) / 2;
+            if (all.starts.at(middle) <= token) {
+                low = middle;
+            } else {
+                high = middle;
+            }
+        }
+        return low;
+    }
+
+    static CW_DEVICE TapMask mask_at(const Params& params, int64_t batch, int64_t token) {
+        const Sequences& all = params.sequences;
+        const int width = params.problem.width;
+        if (token >= params.problem.length || all.count == 0) return 0;
+        if (all.ids.present()) return mask_by_ids(params, batch, token);
+
+        const Sequence sequence(params.problem, all, all.starts.present() ? packed_sequence_of(all, token) : batch);
+        const int64_t position = token - sequence.begin;
+        if (sequence.skipped() || position < 0 || position >= sequence.length) return 0;
+        if (HidesHeads && sequence.has_initial_state && position < width - 1) return 0;
+        return first_taps(within_tile(position + 1, width));
+    }
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        const int64_t length = params.problem.length;
+        const Quotient place = divide(block, divide_up(length, words_in_a_block));
+        const int64_t token = place.rest * words_in_a_block + thread_index();
+        shared.masks[thread_index()] = mask_at(params, place.whole, token);
+        shared_sync();
+        if (thread_index() >= words_in_a_block || token >= length) return;
+
+        uint32_t word = 0;
+        CW_UNROLL
+        for (int index = 0; index < tokens_in_a_word; ++index) {
+            word |= shared.masks[thread_index() + index] << most_taps * index;
+        }
+        params.words[place.whole * length + token] = word;
+    }
+
+    static size_t workspace_bytes(const Convolution& problem) {
+        return problem.batch * problem.length * sizeof(uint32_t);
+    }
+
+    static void enqueue(const Queue& queue, const Params& params) {
+        launch<MasksKernel>(queue, {params.problem.batch * divide_up(params.problem.length, words_in_a_block)}, params);
+    }
+};
+
+} // namespace cw::causal_conv

@@ -1,0 +1,138 @@
+// The three operations, after their checks.
+#pragma once
+
+#include <array>
+
+#include "dispatch/table.hpp"
+#include "tile/row_runs.hpp"
+
+namespace cw::causal_conv {
+
+// Kernels number taps by their lag: tap 0 meets the current token.
+constexpr int most_taps = 4;
+
+// A matrix of tokens by channels for each row of a batch, or for each slot of a pool of states.
+struct Signal {
+    FloatMatrix first;
+    int64_t batch_stride;
+
+    [[nodiscard]] CW_HOST_DEVICE bool present() const { return first.present(); }
+
+    // The matrix that starts at this element.
+    [[nodiscard]] CW_DEVICE FloatMatrix from(int64_t batch, int64_t token, int64_t channel) const {
+        return {(first.at(token, channel) + batch * batch_stride).data, first.dtype, first.row_stride,
+                first.column_stride};
+    }
+};
+
+// Integers or flags, with one axis or two; or absent.
+struct Indices {
+    const void* data;
+    cw_dtype dtype;
+    int64_t strides[2];
+
+    [[nodiscard]] CW_HOST_DEVICE bool present() const { return dtype != CW_NONE; }
+
+    [[nodiscard]] CW_DEVICE int64_t at(int64_t row, int64_t column = 0) const {
+        const int64_t offset = row * strides[0] + column * strides[1];
+        if (dtype == CW_I32) return static_cast<const int32_t*>(data)[offset];
+        if (dtype == CW_I64) return static_cast<const int64_t*>(data)[offset];
+        return static_cast<const uint8_t*>(data)[offset];
+    }
+};
+
+// Which state each sequence has.
+struct Slots {
+    Indices indices;
+    int64_t count;
+    int64_t padding;
+
+    // Negative if the sequence is skipped.
+    [[nodiscard]] CW_DEVICE int64_t of(int64_t sequence) const {
+        if (!indices.present()) return sequence;
+        const int64_t slot = indices.at(sequence);
+        return slot == padding || slot >= count ? -1 : slot;
+    }
+
+    [[nodiscard]] CW_DEVICE bool is_bad(int64_t sequence) const {
+        return indices.present() && indices.at(sequence) != padding && indices.at(sequence) >= count;
+    }
+};
+
+// What all three have.
+struct Convolution {
+    int64_t batch;
+    int64_t channels;
+    int64_t length;
+    int width;
+    bool has_silu;
+    Signal x;
+    FloatMatrix weight; // channels by width
+    FloatMatrix bias;   // one row
+
+    [[nodiscard]] int64_t elements() const { return batch * channels * length; }
+    [[nodiscard]] std::string summary() const;
+};
+
+// Where sequences lie in the batch, and what precedes them.
+struct Sequences {
+    int64_t count;
+    Indices lengths;
+    Indices starts;
+    Indices ids;
+    Slots slots;
+    Indices has_initial_state;
+    Signal initial_state;
+    int64_t history; // of every state
+
+    // Whether some tokens must not see their neighbours, or belong to no sequence.
+    [[nodiscard]] bool are_ragged() const {
+        return lengths.present() || starts.present() || ids.present() || slots.indices.present();
+    }
+};
+
+struct Forward : Convolution {
+    Sequences sequences;
+    Signal y;
+    Signal final_state;
+    int32_t* bad_indices;
+
+    [[nodiscard]] bool empty() const {
+        return elements() == 0 && (!final_state.present() || sequences.count == 0 || channels == 0);
+    }
+    [[nodiscard]] std::array<Signal, 2> signals() const { return {x, y}; }
+};
+
+struct Backward : Convolution {
+    Sequences sequences;
+    Signal dy;
+    Signal dfinal_state;
+    Signal dx;
+    Signal dinitial_state;
+    FloatMatrix dweight;
+    FloatMatrix dbias;
+
+    [[nodiscard]] CW_HOST_DEVICE bool sums_tokens() const { return dweight.present() || dbias.present(); }
+    [[nodiscard]] bool empty() const {
+        return channels == 0 ||
+               (elements() == 0 && !sums_tokens() && (!dinitial_state.present() || sequences.count == 0));
+    }
+    [[nodiscard]] std::array<Signal, 3> signals() const { return {x, dy, dx}; }
+};
+
+struct Update : Convolution {
+    Slots slots;
+    Indices ring_positions;
+    Signal state;
+    int64_t history;
+    Signal y;
+    int32_t* bad_indices;
+
+    [[nodiscard]] bool empty() const { return elements() == 0; }
+};
+
+void add_forward_instances(Table<Forward>& table);
+void add_backward_instances(Table<Backward>& table);
+void add_update_instances(Table<Update>& table);
+
+} // namespace cw::causal_conv

@@ -1,0 +1,77 @@
+// One channel of one sequence in float64, its gradients, and how far f32 arithmetic may stray from each.
+#pragma once
+
+#include <vector>
+
+#include "crosswave/causal_conv.h"
+#include "problems/bounded.hpp"
+#include "problems/silu.hpp"
+
+namespace problems::causal_conv {
+
+struct Line {
+    std::vector<double> weight;
+    double bias = 0;
+    cw_activation activation = CW_ACTIVATION_NONE;
+    int64_t history = 0;
+    std::vector<double> inputs; // the initial state, or as many zeros, and then x
+    std::vector<int64_t> ids;   // of each token, or empty
+    std::vector<double> dy;
+    std::vector<double> dfinal_state; // or empty
+
+    [[nodiscard]] int64_t length() const { return std::ssize(inputs) - history; }
+    [[nodiscard]] bool is_padding(int64_t token) const { return !ids.empty() && ids[token] < 0; }
+    [[nodiscard]] double final_state(int64_t entry) const { return inputs[length() + entry]; }
+
+    // Calls `visit(tap, input)` with the indices of each weight and of the input that it meets.
+    template <class Visit>
+    void for_each_tap(int64_t token, const Visit& visit) const {
+        for (int64_t tap = 0; tap < std::ssize(weight); ++tap) {
+            const int64_t source = token - (std::ssize(weight) - 1) + tap;
+            if (ids.empty() || (source >= 0 && ids[source] == ids[token])) visit(tap, history + source);
+        }
+    }
+
+    [[nodiscard]] Bounded sum(int64_t token) const {
+        Bounded sum{bias, rounding * std::abs(bias)};
+        for_each_tap(token, [&](int64_t tap, int64_t input) { sum.add({weight[tap] * inputs[input]}, rounding); });
+        return sum;
+    }
+
+    [[nodiscard]] Bounded output(int64_t token) const {
+        if (is_padding(token)) return {};
+        const Bounded linear = sum(token);
+        return {activate(activation, linear.value), activation_error(activation, linear.value, linear.error)};
+    }
+};
+
+struct Gradients {
+    std::vector<Bounded> dinputs;
+    std::vector<Bounded> dweight;
+    Bounded dbias;
+};
+
+// `terms` is how many tokens the whole of dweight is summed over.
+inline Gradients gradients_of(const Line& line, int64_t terms) {
+    Gradients gradients{std::vector<Bounded>(line.inputs.size()), std::vector<Bounded>(line.weight.size()), {}};
+    for (int64_t token = 0; token < line.length(); ++token) {
+        if (line.is_padding(token)) continue;
+        Bounded dsum{line.dy[token]};
+        if (line.activation == CW_ACTIVATION_SILU) {
+            const Bounded linear = line.sum(token); // SiLU's curvature is at most a half
+            dsum =
+                times(dsum, silu_slope_at(linear.value), linear.error / 2 + gate_error * (1 + std::abs(linear.value)));
+        }
+        gradients.dbias.add(dsum, sum_error(terms));
+        line.for_each_tap(token, [&](int64_t tap, int64_t input) {
+            gradients.dinputs[input].add(times(dsum, line.weight[tap], 0), 2 * rounding);
+            gradients.dweight[tap].add(times(dsum, line.inputs[input], 0), sum_error(terms));
+        });
+    }
+    for (size_t entry = 0; entry < line.dfinal_state.size(); ++entry) {
+        gradients.dinputs[line.length() + entry].add({line.dfinal_state[entry]}, rounding);
+    }
+    return gradients;
+}
+
+} // namespace problems::causal_conv
