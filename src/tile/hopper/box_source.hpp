@@ -15,12 +15,12 @@ inline TensorMap make_matrix_map(const void* data, int element_bytes, TensorMapA
                            {along, lines, {batches, batches == 1 ? chunk_bytes : batch_stride_bytes, 1}});
 }
 
-// Each copy brings `Outer` x one step of 16-bit elements.
-template <int Outer>
+// Each copy brings `Outer` x one step. 8-bit elements must be k-major.
+template <int Outer, int ElementBytes = 2>
 struct BoxSource {
-    static constexpr int element_bytes = 2;
+    static constexpr int element_bytes = ElementBytes;
     static constexpr int depth = step_bytes / element_bytes;
-    static_assert(Outer % panel_outer == 0);
+    static_assert(Outer % 8 == 0); // and of panel_outer, unless it is k-major
 
     TensorMap map;
     Major major;

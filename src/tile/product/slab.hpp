@@ -12,7 +12,7 @@ namespace cw {
 
 // Slabs, runs and slots hold floats. An integer sum passes through them as its bits, which its Output reads back.
 CW_DEVICE float as_run_value(float sum) { return sum; }
-CW_DEVICE float as_run_value(int32_t sum) { return bit_cast<float>(sum); }
+CW_DEVICE float as_run_value(int32_t sum) { return bit_cast<float>(opaque(sum)); } // or clang 19 miscompiles the store
 
 template <int WaveSize, int Rows, int Columns>
 struct alignas(chunk_bytes) Slab {
