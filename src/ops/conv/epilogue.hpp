@@ -1,0 +1,110 @@
+// What happens to a convolution's finished sum. As a product's Output, its rows are pixels and its batches groups.
+#pragma once
+
+#include "ops/conv/geometry.hpp"
+#include "tile/product/line_values.hpp"
+#include "tile/saturate.hpp"
+
+namespace cw::conv {
+
+struct ConvEpilogue {
+    Geometry geometry;
+    Images y;
+    cw_dtype dtype;
+    bool has_vectors; // every whole run is contiguous and aligned
+    int64_t pixels;
+    int filters; // of a group
+    int all_filters;
+
+    bool has_integer_sums;
+    LineValues<uint32_t> integer_bias; // unsigned, so that a sum beyond int32 wraps
+    AnyFloats float_bias;
+    int64_t float_bias_stride;
+    LineValues<float> scales;
+    int y_zero_point;
+    cw_activation activation;
+
+    // The matrix kernels multiply x as it is, with zeros for padding, and take its zero point off here. Entry
+    // [r][s][filter] is the zero point times the sum of that filter's taps above row r and left of column s.
+    const uint32_t* shifts;
+
+    static CW_DEVICE bool runs_along_rows(Origin /*origin*/, int /*width*/) { return true; }
+    [[nodiscard]] CW_DEVICE bool contains(Origin origin) const {
+        return origin.row < pixels && origin.column < filters;
+    }
+
+    CW_DEVICE void finish(Origin region, const Run& run, const Run::Values& values) const {
+        const Origin origin = region.moved(run.row, run.column);
+        if (!contains(origin)) return;
+        write(geometry.locate_near(static_cast<int>(origin.row)),
+              static_cast<int>(origin.batch * filters + origin.column),
+              within_tile(filters - origin.column, Run::length), values);
+    }
+
+    // `count` sums of one pixel, from filter `first` on.
+    CW_DEVICE void write(Pixel pixel, int first, int count, Run::Values values) const {
+        const int64_t offset = y.offset(pixel) + first * y.channel_stride;
+        const bool as_vector = has_vectors && count == Run::length;
+        if (has_integer_sums) {
+            const Words sums = corrected(bit_cast<Words>(values), pixel, first, count);
+            if (dtype == CW_I32) return put(offset, as_vector, count, sums);
+            const Run::Values factors =
+                scales.present ? scales.for_run(first, count) : Run::Values{1, 1, 1, 1, 1, 1, 1, 1};
+            CW_UNROLL
+            for (int index = 0; index < Run::length; ++index) {
+                values[index] = static_cast<float>(static_cast<int32_t>(sums[index])) * factors[index];
+            }
+        } else if (float_bias.dtype != CW_NONE) {
+            const auto terms = (float_bias + first * float_bias_stride).gather<Run::length>(float_bias_stride, count);
+            CW_UNROLL
+            for (int index = 0; index < Run::length; ++index) values[index] += terms[index];
+        }
+
+        if (dtype == CW_I8) return put(offset, as_vector, count, to_int8(values, requantiser()));
+        activate(activation, values);
+        const AnyFloats destination = AnyFloats{y.data, dtype} + offset;
+        as_vector ? destination.write(values) : destination.scatter(y.channel_stride, count, values);
+    }
+
+    // ReLU is only a higher floor.
+    [[nodiscard]] CW_DEVICE Int8Rounding requantiser() const {
+        return Int8Rounding::around(y_zero_point, activation == CW_ACTIVATION_RELU ? y_zero_point : -128);
+    }
+
+  private:
+    using Words = Vector<uint32_t, Run::length>;
+
+    [[nodiscard]] CW_DEVICE Words corrected(Words sums, Pixel pixel, int first, int count) const {
+        if (integer_bias.present) add(sums, 1, integer_bias.for_run(first, count));
+        if (shifts == nullptr) return sums;
+        const Axis::Range rows = geometry.height.taps_inside(pixel.row);
+        const Axis::Range columns = geometry.width.taps_inside(pixel.column);
+        CW_NO_UNROLL
+        for (int corner = 0; corner < 4; ++corner) {
+            const int row = corner / 2 == 0 ? rows.end : rows.begin;
+            const int column = corner % 2 == 0 ? columns.end : columns.begin;
+            if (row == 0 || column == 0) continue;
+            const int64_t entry = row * (geometry.width.taps.value + 1) + column;
+            const LineValues<uint32_t> line{shifts + entry * all_filters, 1, true};
+            add(sums, corner / 2 == corner % 2 ? UINT32_MAX : 1, line.for_run(first, count));
+        }
+        return sums;
+    }
+
+    static CW_DEVICE void add(Words& sums, uint32_t sign, const Words& terms) {
+        CW_UNROLL
+        for (int index = 0; index < Run::length; ++index) sums[index] += sign * terms[index];
+    }
+
+    template <class T>
+    CW_DEVICE void put(int64_t offset, bool as_vector, int count, const Vector<T, Run::length>& values) const {
+        T* const destination = static_cast<T*>(y.data) + offset;
+        if (as_vector) return store(destination, values);
+        CW_UNROLL
+        for (int index = 0; index < Run::length; ++index) {
+            if (index < count) destination[index * y.channel_stride] = values[index];
+        }
+    }
+};
+
+} // namespace cw::conv
