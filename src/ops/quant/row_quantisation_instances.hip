@@ -1,0 +1,55 @@
+#include "dispatch/rates.hpp"
+#include "ops/quant/row_quantisation_kernel.hpp"
+
+namespace cw::quant {
+
+template <class Runs, RowPasses Passes, int Threads, int Resident, int Count>
+struct RowInstance {
+    static constexpr int capacity = Threads * Count * Runs::length;
+
+    static bool has_runs(const RowQuantisation& problem) {
+        bool aligned = problem.width % Runs::length == 0 && problem.q_column_stride == 1 &&
+                       is_aligned(problem.q, Runs::length) && problem.q_row_stride % Runs::length == 0;
+        for (const FloatMatrix& matrix :
+             {problem.x, problem.residual, problem.weight, problem.bias, problem.smooth, problem.residual_out}) {
+            aligned = aligned && matrix.has_runs_of(Runs::length);
+        }
+        return aligned || Runs::length == 1;
+    }
+
+    template <int WaveSize>
+    struct Row {
+        using Kernel = QuantiseRows<WaveSize, Runs, Passes, Threads, Resident, Count>;
+        using Arch = typename Kernel::Arch;
+
+        static Offer assess(const Device& device, const RowQuantisation& problem) {
+            const bool is_fused =
+                problem.norm != CW_QUANTIZE_NO_NORM || problem.residual.present() || problem.residual_out.present();
+            if (!has_runs(problem)) return Offer::refuse("it needs contiguous, aligned rows of a multiple of 8");
+            if (Passes == RowPasses::plain && is_fused) return Offer::refuse("it has no residual or norm");
+            if (Passes != RowPasses::streamed && problem.width > capacity) {
+                return Offer::refuse("a row does not fit in its registers");
+            }
+            const double bytes = static_cast<double>(problem.rows * problem.width) * (1 + float_bytes(problem.x.dtype));
+            const double slowdown = Passes != RowPasses::streamed ? 1 + 0.5 / Resident : (Runs::length > 1 ? 2 : 4);
+            return Offer::accept(launch_cost + slowdown * bytes / rates_of(device).memory_bytes);
+        }
+
+        static void launch(const Queue& queue, const RowQuantisation& problem, void* /*workspace*/) {
+            const int shift = team_shift_for(divide_up(problem.width, Count * Runs::length), Threads);
+            cw::launch<Kernel>(queue, {divide_up(problem.rows, Threads >> shift)}, {problem, shift});
+        }
+    };
+};
+
+void add_row_quantisation_instances(Table<RowQuantisation>& table) {
+    using Aligned = AlignedRuns<>;
+    table.add_for_each_wave_size<RowInstance<Aligned, RowPasses::plain, 256, 4, 2>::Row>("plain_4096");
+    table.add_for_each_wave_size<RowInstance<Aligned, RowPasses::plain, 256, 3, 4>::Row>("plain_8192");
+    table.add_for_each_wave_size<RowInstance<Aligned, RowPasses::held, 256, 3, 2>::Row>("fused_4096");
+    table.add_for_each_wave_size<RowInstance<Aligned, RowPasses::held, 512, 1, 4>::Row>("fused_16384");
+    table.add_for_each_wave_size<RowInstance<Aligned, RowPasses::streamed, 512, 1, 2>::Row>("long");
+    table.add_for_each_wave_size<RowInstance<ElementRuns, RowPasses::streamed, 256, 2, 4>::Row>("general");
+}
+
+} // namespace cw::quant

@@ -1,0 +1,164 @@
+// d = activation(a_scale b_scale (a - a_zero_point) b^T + bias), with a [m, k] and b [n, k]; and the fp8 conversion.
+// docs/quant.md lists the keys.
+#include "crosswave/quant.h"
+#include "problems/activation.hpp"
+#include "problems/problem.hpp"
+
+namespace problems {
+namespace {
+
+class ScaledGemm : public Problem {
+  public:
+    explicit ScaledGemm(Setup& setup) : Problem(setup), args_(crosswave::make_args<cw_scaled_gemm_args>()) {
+        Options& options = setup.options;
+        m_ = setup.size("m", 128, {{"a", 0}});
+        n_ = setup.size("n", 128, {{"b", 0}});
+        k_ = setup.size("k", 128, {{"a", 1}, {"b", 1}});
+        const cw_dtype dtype = options.dtype("dtype", CW_I8);
+        const cw_dtype out = options.dtype("out_dtype", CW_BF16);
+        const std::string scales =
+            options.choice("scales", {out == CW_I32 ? "none" : "lines", "none", "lines", "tensor", "rows", "columns"});
+        const std::string zero_point = options.choice("zero_point", {"none", "tensor", "rows"});
+        const std::string bias = options.choice("bias", {"none", "columns", "rows"});
+        args_.activation = activation_from(options);
+
+        const double low = dtype == CW_I8 ? -128.49 : -2;
+        const double high = dtype == CW_I8 ? 127.49 : 2;
+        a_ = &input(setup, "a", dtype, {m_, k_}, low, high);
+        b_ = &input(setup, "b", options.dtype("b_dtype", dtype), {n_, k_}, low, high);
+        if (scales != "none") {
+            const Sizes rows = scales == "lines" || scales == "rows" ? Sizes{m_} : Sizes{};
+            const Sizes columns = scales == "lines" || scales == "columns" ? Sizes{n_} : Sizes{};
+            a_scale_ = &input(setup, "a_scale", CW_F32, rows, 0.25 / high, 1 / high);
+            b_scale_ = &input(setup, "b_scale", CW_F32, columns, 0.25 / high, 1 / high);
+        }
+        if (zero_point != "none") {
+            zero_point_ = &input(setup, "a_zero_point", CW_I32, zero_point == "rows" ? Sizes{m_} : Sizes{}, -128, 127);
+            args_.b_column_sums = add(setup, "b_column_sums", Role::input, column_sums()).tensor();
+        }
+        bias_by_rows_ = bias == "rows";
+        if (bias != "none") {
+            bias_ = &input(setup, "bias", options.dtype("bias_dtype", out), bias_by_rows_ ? Sizes{m_, 1} : Sizes{n_});
+        }
+        d_ = &output(setup, "d", out, {m_, n_});
+
+        args_.a = a_->tensor();
+        args_.b = crosswave::transposed(b_->tensor());
+        args_.a_scale = tensor_of(a_scale_);
+        args_.b_scale = tensor_of(b_scale_);
+        args_.a_zero_point = tensor_of(zero_point_);
+        args_.bias = tensor_of(bias_);
+        args_.d = d_->tensor();
+        bind(args_);
+    }
+
+    [[nodiscard]] Work work() const override {
+        return {Problem::work().bytes, 2.0 * static_cast<double>(m_ * n_) * static_cast<double>(k_)};
+    }
+
+  private:
+    struct Dot {
+        double sum = 0;
+        double error = 0;
+    };
+
+    [[nodiscard]] Array column_sums() const {
+        Array sums(CW_I32, {n_});
+        for (int64_t index = 0; index < n_ * k_; ++index) {
+            sums.set(index / k_, sums.at(index / k_) + b_->values().at(index));
+        }
+        return sums;
+    }
+
+    static double line_value(const Operand* operand, int64_t line, double fallback) {
+        return operand != nullptr ? operand->values().at(line % operand->values().count()) : fallback;
+    }
+
+    // The f32 bound is the dense product's. NVIDIA's fp8 instructions also cut each term to 13 bits below the largest
+    // value in play; those losses add up like a random walk, and the sum's own, one an instruction, along it.
+    [[nodiscard]] Dot dot(const float* a, const float* b, double zero_point, bool has_narrow_adder) const {
+        const int64_t stretch = std::string("sm_90") == cw_get_device_info(handle())->architecture ? 128 : k_;
+        double sum = 0, magnitude = 0, partial = 0, peak = 0;
+        for (int64_t term = 0; term < k_; ++term) {
+            const double product = (a[term] - zero_point) * b[term];
+            sum += product;
+            magnitude += std::abs(product);
+            if (!has_narrow_adder) continue;
+            partial = (term % stretch == 0 ? 0 : partial) + product;
+            peak = std::max({peak, std::abs(partial), std::abs(product)});
+        }
+        if (args_.a.dtype == CW_I8) return {sum, 0};
+        const auto depth = static_cast<double>(k_);
+        return {sum, 0x1p-24 * (4 * std::sqrt(depth) * magnitude + depth / 4 * std::abs(sum)) +
+                         0x1p-13 * peak * (2 * std::sqrt(depth) + depth / 32)};
+    }
+
+    void reference() override {
+        const std::vector<float> a = a_->values().floats();
+        const std::vector<float> b = b_->values().floats();
+        const std::string chip = cw_get_device_info(handle())->architecture;
+        const bool has_narrow_adder =
+            args_.a.dtype != CW_I8 && std::string("cuda") == cw_backend() && (chip == "sm_89" || chip == "sm_90");
+
+        for (const int64_t index : sample(m_ * n_, 8 * static_cast<double>(k_) + 50)) {
+            const int64_t row = index / n_;
+            const int64_t column = index % n_;
+            const Dot product =
+                dot(a.data() + row * k_, b.data() + column * k_, line_value(zero_point_, row, 0), has_narrow_adder);
+            const double scale = line_value(a_scale_, row, 1) * line_value(b_scale_, column, 1);
+            const double bias = line_value(bias_, bias_by_rows_ ? row : column, 0);
+            const double value = scale * product.sum + bias;
+            const double rounding = args_.d.dtype == CW_I32 ? 0 : 0x1p-22;
+            const double error =
+                std::abs(scale) * product.error + rounding * (std::abs(scale * product.sum) + std::abs(bias));
+            d_->expect(index, activate(args_.activation, value), activation_error(args_.activation, value, error));
+        }
+    }
+
+    cw_scaled_gemm_args args_;
+    int64_t m_;
+    int64_t n_;
+    int64_t k_;
+    bool bias_by_rows_;
+    const Operand* a_;
+    const Operand* b_;
+    const Operand* a_scale_ = nullptr;
+    const Operand* b_scale_ = nullptr;
+    const Operand* zero_point_ = nullptr;
+    const Operand* bias_ = nullptr;
+    Operand* d_;
+};
+
+class ConvertFp8 : public Problem {
+  public:
+    explicit ConvertFp8(Setup& setup) : Problem(setup), args_(crosswave::make_args<cw_convert_fp8_args>()) {
+        Options& options = setup.options;
+        const Array* file = setup.file("x");
+        const Sizes sizes = options.integers("sizes", file != nullptr ? file->sizes() : Sizes{64, 256});
+        args_.factor = static_cast<float>(options.number("factor", 1));
+        x_ = &input(setup, "x", options.dtype("dtype", file != nullptr ? file->dtype() : CW_BF16), sizes, -500, 500);
+        y_ = &output(setup, "y", options.dtype("out_dtype", CW_F8_E4M3), sizes);
+        y_->allow_unwritten(); // the poison is an ordinary FNUZ value
+        args_.x = x_->tensor();
+        args_.y = y_->tensor();
+        bind(args_);
+    }
+
+  private:
+    void reference() override {
+        const double largest = args_.y.dtype == CW_F8_E5M2 ? 57344 : INFINITY; // the others saturate as they round
+        for (const int64_t index : sample(y_->values().count(), 100)) {
+            const double value = round_to(CW_F32, x_->values().at(index) * args_.factor);
+            y_->expect(index, std::isfinite(value) ? std::clamp(value, -largest, largest) : value);
+        }
+    }
+
+    cw_convert_fp8_args args_;
+    const Operand* x_;
+    Operand* y_;
+};
+
+const bool registered = define<ScaledGemm>("scaled_gemm") && define<ConvertFp8>("convert_fp8");
+
+} // namespace
+} // namespace problems
