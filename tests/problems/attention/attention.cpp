@@ -88,15 +88,22 @@ void Attention::add_sequences(Setup& setup) {
     const int64_t length = setup.size("length", 128);
     queries_.heads = setup.size("heads", 2, {{"q", 1}, {"k", 1}});
     keys_.heads = setup.size("key_heads", queries_.heads, {{"k", 1}, {"v", 1}});
-    batches_ = -1;
+    batches_ = setup.options.has("batch") ? setup.size("batch", 1) : -1;
+    const auto settle_batches = [&](int64_t batches, const std::string& key) {
+        if (batches_ >= 0 && batches != batches_) {
+            throw BadInput(key + " describes " + std::to_string(batches) + " sequences, but the batch is " +
+                           std::to_string(batches_));
+        }
+        batches_ = batches;
+    };
     const auto read = [&](Side& side, const std::string& one, const std::string& many,
                           const std::vector<Setup::Axis>& axes) {
         side.starts = setup.options.integers(one + "_starts");
         side.lengths = setup.options.integers(one + "_lengths");
         side.longest = side.rows = setup.size(many, side.starts.empty() ? length : side.starts.back(), axes);
-        if (!side.lengths.empty()) batches_ = std::ssize(side.lengths);
+        if (!side.lengths.empty()) settle_batches(std::ssize(side.lengths), one + "_lengths");
         if (side.starts.empty()) return;
-        batches_ = std::ssize(side.starts) - 1;
+        settle_batches(std::ssize(side.starts) - 1, one + "_starts");
         int64_t longest = 1;
         for (int64_t batch = 0; batch < batches_; ++batch) longest = std::max(longest, side.of(batch).room);
         side.longest = setup.size("max_" + many, longest);
