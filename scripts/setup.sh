@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing on Debian or Ubuntu, and says what it installs.
-# usage: scripts/setup.sh emu|cuda|rocm|isa|lint...
+# usage: scripts/setup.sh emu|cuda|rocm|isa|lint|oracles...
 #
 # Root installs with apt. Anyone else gets the packages unpacked under build/tools, or, where that cannot work, the
 # one command to run. What apt does not have always goes under build/tools.
@@ -49,7 +49,8 @@ plan() {
       has clang-format-19 || installed+=(clang-format-19)
       has clang-tidy-19 || installed+=(clang-tidy-19)
       python3 -c 'import ensurepip' 2>/dev/null || installed+=(python3-venv) ;;
-    *) stop "unknown part '$1': it must be emu, cuda, rocm, isa or lint" ;;
+    oracles) ;;
+    *) stop "unknown part '$1': it must be emu, cuda, rocm, isa, lint or oracles" ;;
   esac
 }
 
@@ -99,10 +100,17 @@ install_tools() {
         python3 -m venv "$tools/python"
         "$tools/python/bin/pip" install --quiet --disable-pip-version-check 'ruff==0.14.*' 'mypy==1.18.*'
       fi ;;
+    oracles) # Other people's code that tests compare with. PyPI's torch would bring gigabytes of NVIDIA's libraries.
+      if [[ ! -d $tools/oracles/lib/python3.12/site-packages/fbgemm_gpu_cpu-1.5.0.dist-info ]]; then
+        from_conda_forge oracles python=3.12 pip numpy=2 'pytorch=2.10.0=cpu_generic*'
+        say "installing fbgemm-gpu-cpu under build/tools"
+        "$tools/oracles/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+          --no-deps fbgemm-gpu-cpu==1.5.0
+      fi ;;
   esac
 }
 
-(($#)) || stop "usage: scripts/setup.sh emu|cuda|rocm|isa|lint..."
+(($#)) || stop "usage: scripts/setup.sh emu|cuda|rocm|isa|lint|oracles..."
 for part; do plan "$part"; done
 install_packages
 for part; do install_tools "$part"; done

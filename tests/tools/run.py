@@ -1,4 +1,8 @@
-"""usage: run.py BENCH TESTS.py. Runs a file of tests against one crosswave-bench; 77 means that it has no GPU."""
+"""usage: run.py BENCH TESTS.py. Runs a file of tests against one crosswave-bench.
+
+Status 77 means a skip: there is no GPU, or a test skipped. A file that sets NEEDS_ORACLES runs under the Python that
+`scripts/setup.sh oracles` installs. It skips where that is missing, or fails if CROSSWAVE_REQUIRE_ORACLES is set.
+"""
 
 import os
 import subprocess
@@ -6,10 +10,20 @@ import sys
 import unittest
 from pathlib import Path
 
+SKIPPED = 77
+ORACLES = Path(__file__).resolve().parents[2] / "build/tools/oracles/bin/python"
+
 sys.dont_write_bytecode = True
 os.environ["CROSSWAVE_BENCH"] = sys.argv[1]
-if "found no GPU" in subprocess.run([sys.argv[1], "info"], capture_output=True, text=True, check=False).stderr:
-    sys.exit(77)
 tests = Path(sys.argv[2])
+if "found no GPU" in subprocess.run([sys.argv[1], "info"], capture_output=True, text=True, check=False).stderr:
+    sys.exit(SKIPPED)
+
+if "NEEDS_ORACLES = True" in tests.read_text().splitlines() and Path(sys.executable).resolve() != ORACLES.resolve():
+    if ORACLES.exists():
+        os.execv(ORACLES, [ORACLES, *sys.argv])
+    print(f"{tests.name} did not run: it needs scripts/setup.sh oracles")
+    sys.exit(1 if os.environ.get("CROSSWAVE_REQUIRE_ORACLES") else SKIPPED)
+
 result = unittest.TextTestRunner().run(unittest.defaultTestLoader.discover(str(tests.parent), tests.name))
-sys.exit(0 if result.wasSuccessful() and result.testsRun else 1)
+sys.exit(1 if not result.wasSuccessful() or not result.testsRun else SKIPPED if result.skipped else 0)
