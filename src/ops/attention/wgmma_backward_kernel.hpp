@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ops/attention/wgmma_parts.hpp"
+#include "platform/nvidia/bulk_instructions.hpp"
 
 namespace cw::attention {
 

@@ -1,4 +1,4 @@
-// More of Hopper: barriers among some of a block's waves, copies of four axes or of plain bytes, and wide atomics.
+// More of Hopper: barriers among some of a block's waves, copies of four axes, and wide atomics.
 #pragma once
 
 #include "platform/nvidia/hopper_instructions.hpp"
@@ -20,14 +20,6 @@ CW_DEVICE void load_box(void* shared, const TensorMap& map, int x, int y, int z,
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(platform::shared_address(shared)),
                  "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(done.address())
-                 : "memory");
-}
-
-// Whole, aligned chunks.
-CW_DEVICE void load_bytes(void* shared, const void* global, int bytes, TransactionBarrier& done) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                     platform::shared_address(shared)),
-                 "l"(global), "r"(bytes), "r"(done.address())
                  : "memory");
 }
 
