@@ -31,6 +31,11 @@ class Case:
     baseline: str
     bar: float
     arguments: list[str]
+    family: str
+
+    @property
+    def adapter(self) -> Path:
+        return ROOT / "perf/peers" / self.family / f"{self.baseline.replace('-', '_')}.py"
 
 
 def read_cases(folder: Path) -> list[Case]:
@@ -39,7 +44,8 @@ def read_cases(folder: Path) -> list[Case]:
         with path.open(newline="") as file:
             rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
             cases += [
-                Case(row["case"], row["baseline"], float(row["bar"]), shlex.split(row["arguments"])) for row in rows
+                Case(row["case"], row["baseline"], float(row["bar"]), shlex.split(row["arguments"]), path.stem)
+                for row in rows
             ]
     return cases
 
@@ -71,7 +77,7 @@ def current_commit() -> str:
 def time_python_peer(case: Case, given: Path | None) -> float | None:
     """`given` is an adapter of the user's, or a library for ours to load. None if the peer is absent."""
     is_adapter = given is not None and given.suffix == ".py"
-    adapter = given if given and is_adapter else ROOT / "perf/peers" / f"{case.baseline.replace('-', '_')}.py"
+    adapter = given if given and is_adapter else case.adapter
     if not adapter.exists():
         return None
     try:
@@ -81,7 +87,7 @@ def time_python_peer(case: Case, given: Path | None) -> float | None:
 
 
 def measure(case: Case, bench: Path, built_in: list[str], peers: dict[str, Path]) -> dict[str, Any]:
-    in_bench = case.baseline in built_in and case.baseline not in peers
+    in_bench = case.baseline in built_in and case.baseline not in peers and not case.adapter.exists()
     arguments = list(case.arguments)
     if in_bench:
         arguments += ["--baseline", case.baseline]
