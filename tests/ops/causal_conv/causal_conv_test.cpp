@@ -15,7 +15,8 @@ struct EveryWay {
 
     void check(const std::string& keys) {
         for (const std::string& layout : layouts) {
-            for (Sweep* sweep : {&forward, &backward}) sweep->check(layout + "channels=8 activation=silu " + keys);
+            const std::string defaults = layout + "channels=8 activation=silu ";
+            for (Sweep* sweep : {&forward, &backward}) sweep->check(defaults + keys);
         }
     }
 };
@@ -78,13 +79,13 @@ TEST_CASE("states, lengths, packing and slots", "[medium]") {
              "length=300 sequence_starts=0,1,3,3,130,300",
              "length=40 sequence_starts=2,9,31 final_state=1 index_dtype=i64",
              "length=40 sequence_starts=-5,9,1000 initial_state=1 final_state=1",
-             "length=40 sequence_starts=0,2,20,29,40 slots=6 state_slots=5,-1,0,2 has_initial_state=1,1,0,1 "
-             "initial_state=1 in_place=1",
              "length=12 batch=4 slots=5 state_slots=0,4,5,1 padding_slot=0 initial_state=1 final_state=1",
              "length=12 slots=3 state_slots=2,-7 final_state=1 dtype=f32",
          }) {
         every.check(keys);
     }
+    every.check("length=40 sequence_starts=0,2,20,29,40 slots=6 state_slots=5,-1,0,2 has_initial_state=1,1,0,1 "
+                "initial_state=1 in_place=1");
 }
 
 TEST_CASE("starts that do not ascend touch nothing outside the outputs", "[medium]") {
