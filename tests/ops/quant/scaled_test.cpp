@@ -57,8 +57,8 @@ TEST_CASE("int8 sums are exact", "[medium]") {
 TEST_CASE("every pair of fp8 types", "[medium]") {
     Sweep sweep("scaled_gemm");
     for (const std::string& a : fp8_types) {
-        for (const std::string& b : fp8_types)
-            sweep.check("m=24 n=40 k=112 out_dtype=f32 dtype=" + a + " b_dtype=" + b);
+        const std::string keys = "m=24 n=40 k=112 out_dtype=f32 dtype=" + a + " b_dtype=";
+        for (const std::string& b : fp8_types) sweep.check(keys + b);
     }
     sweep.check("m=136 n=264 k=272 dtype=" + native("e4m3"));
 }
