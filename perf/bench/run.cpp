@@ -6,6 +6,7 @@
 
 #include "bench/npy.hpp"
 #include "bench/timer.hpp"
+#include "problems/matrix_market.hpp"
 
 namespace bench {
 namespace {
@@ -20,7 +21,9 @@ std::map<std::string, std::string> paths_by_operand(const std::vector<std::strin
     std::map<std::string, std::string> paths;
     for (const std::string& word : words) {
         const size_t equals = word.find('=');
-        if (equals == std::string::npos) throw BadInput("'" + word + "' is not of the form NAME=FILE");
+        if (equals == std::string::npos || word.find('.') < equals) {
+            throw BadInput("'" + word + "' is not of the form NAME=FILE");
+        }
         if (!paths.emplace(word.substr(0, equals), word.substr(equals + 1)).second) {
             throw BadInput("two files are given for " + word.substr(0, equals));
         }
@@ -32,7 +35,13 @@ std::unique_ptr<Problem> make_problem(cw_handle handle, const Request& request) 
     std::string words;
     for (const std::string& key : request.keys) words += key + " ";
     problems::Setup setup{handle, problems::Options(words), {}, reference_budget};
-    for (const auto& [name, path] : paths_by_operand(request.inputs)) setup.files[name] = read_npy(path);
+    for (const auto& [name, path] : paths_by_operand(request.inputs)) {
+        if (problems::is_matrix_market(path)) {
+            setup.files.merge(problems::read_matrix_market(path, name));
+        } else {
+            setup.files[name] = read_npy(path);
+        }
+    }
     return Problem::make(request.operation, std::move(setup));
 }
 

@@ -53,6 +53,9 @@ std::unique_ptr<Problem> Problem::make(const std::string& operation, Setup setup
     auto problem = factory->second(setup);
     setup.options.require_all_used();
     for (const auto& [name, array] : setup.files) {
+        if (name.ends_with(".columns")) { // see matrix_market.hpp; a problem that takes a sparse file removes it
+            throw BadInput("the file for " + name.substr(0, name.rfind('.')) + " is sparse: it must be an array here");
+        }
         if (problem->operand(name).role() == Role::output) throw BadInput(name + " is an output, not an input");
     }
     return problem;

@@ -1,0 +1,35 @@
+// The argument checks that the family's operations share.
+#pragma once
+
+#include "crosswave/sparse.h"
+#include "dispatch/arguments.hpp"
+#include "ops/sparse/problem.hpp"
+
+namespace cw::sparse {
+
+constexpr std::array<cw_dtype, 6> value_types = {CW_F16, CW_BF16, CW_F32, CW_F64, CW_C64, CW_C128};
+
+struct MatrixArgument {
+    Argument values;
+    Argument rows;
+    Argument columns;
+    Matrix matrix;
+
+    // Fails if an output begins where one of the three arrays does.
+    void keep_apart(const Argument& output) const { output.apart_from(values).apart_from(rows).apart_from(columns); }
+};
+
+// The argument `a`. If `batches` is given, each array may have a batch axis of that size or of 1.
+MatrixArgument input_matrix(const cw_sparse_matrix& a, const Checks& checks, const int64_t* batches = nullptr);
+// The argument `b`.
+MatrixArgument output_matrix(const cw_sparse_matrix& b, const Checks& checks);
+
+Indices indices_of(const Argument& argument);
+// Fails if indices up to `largest` do not fit in the argument's type. `what` names that number.
+void check_index_width(const Argument& indices, int64_t largest, const char* what);
+Dense dense_of(const Argument& argument);
+
+bool flag(const char* name, int32_t value);
+bool admits_vendor(int32_t trusted, const char* forced_instance);
+
+} // namespace cw::sparse

@@ -1,0 +1,54 @@
+// Brings a caller's matrix into the form that a kernel needs, in the workspace, with only the steps that it takes:
+// find where COO's padding begins, expand CSR's offsets, sort.
+#pragma once
+
+#include "dispatch/workspace.hpp"
+#include "ops/sparse/problem.hpp"
+
+namespace cw::sparse {
+
+enum class Form : uint8_t {
+    coordinates,         // COO in any order
+    rows,                // CSR, or COO in row order
+    ordered_coordinates, // COO in row order
+    sorted_coordinates   // COO in row order, and each row in column order
+};
+
+struct Prepared {
+    Matrix matrix;     // op(A)
+    Indices positions; // of its entries in A; the data is null if they have not moved
+};
+
+class Preparation {
+  public:
+    Preparation(const Matrix& a, bool transposed, Form form, WorkspaceLayout& layout);
+
+    // op(A) as it will be, but for its pointers.
+    [[nodiscard]] const Matrix& outline() const { return outline_; }
+    [[nodiscard]] double cost(const Device& device) const;
+    [[nodiscard]] Prepared run(const Queue& queue, void* workspace) const;
+
+  private:
+    [[nodiscard]] Prepared sort(const Queue& queue, const Matrix& unsorted, void* workspace) const;
+
+    Matrix a_;
+    Matrix outline_;
+    bool transposed_;
+    bool expands_;
+    bool sorts_;
+    bool sorts_columns_;
+    bool wide_; // the indices that it writes
+    size_t ends_ = 0;
+    size_t expanded_rows_ = 0;
+    size_t sort_arrays_[4] = {};
+    size_t sorted_values_ = 0;
+    size_t scratch_ = 0;
+};
+
+// Of COO in row order: for each row and one more, where it begins, less `*first` if that is given.
+void write_offsets(const Queue& queue, const Matrix& a, const int64_t* first, const Indices& offsets);
+
+// dense = factor dense. At 0 it is not read.
+void scale(const Queue& queue, const Dense& dense, Complex<double> factor);
+
+} // namespace cw::sparse

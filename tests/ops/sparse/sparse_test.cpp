@@ -1,0 +1,586 @@
+#include <cstring>
+#include <numeric>
+
+#include "crosswave/sparse.h"
+#include "problems/matrix_market.hpp"
+#include "support/testing.hpp"
+
+namespace {
+
+using problems::Array;
+using problems::Files;
+using problems::Problem;
+using testing::Sweep;
+using Numbers = std::vector<double>;
+
+// Several tiles, with a row that crosses some and a stretch of empty rows that fills one.
+const std::string skewed = "pattern=skewed m=4000 k=300 longest=4500 ";
+const std::string modest = "pattern=skewed m=300 k=90 longest=1200 ";
+const std::vector<std::string> value_types = {"f16", "bf16", "f32", "f64", "c64", "c128"};
+const std::vector<std::string> formats = {"format=csr ", "format=coo ", "format=coo sorted=0 "};
+
+Array array(cw_dtype dtype, const Numbers& numbers, problems::Sizes sizes = {}) {
+    Array made(dtype, sizes.empty() ? problems::Sizes{std::ssize(numbers)} : std::move(sizes));
+    for (int64_t index = 0; index < made.count(); ++index) made.set(index, numbers[index]);
+    return made;
+}
+
+Files coordinates(const Numbers& shape, const Numbers& rows, const Numbers& columns, const Numbers& values) {
+    return {{"a.shape", array(CW_I64, shape)},
+            {"a.rows", array(CW_I64, rows)},
+            {"a.columns", array(CW_I64, columns)},
+            {"a.values", array(CW_F32, values)}};
+}
+
+Files with(Files files, const std::string& name, Array more) {
+    files[name] = std::move(more);
+    return files;
+}
+
+Numbers numbers_of(Problem& problem, const std::string& operand) {
+    const Array found = problem.operand(operand).download();
+    Numbers numbers(found.count());
+    for (int64_t index = 0; index < found.count(); ++index) numbers[index] = found.at(index);
+    return numbers;
+}
+
+// Calls `after` when each instance that takes the problem has run.
+void for_each_instance(Problem& problem, const std::function<void()>& after) {
+    int ran = 0;
+    for (const cw_candidate& candidate : problem.candidates()) {
+        if (candidate.refusal != nullptr) continue;
+        INFO(candidate.instance);
+        problem.run(candidate.instance);
+        after();
+        ++ran;
+    }
+    CHECK(ran > 0);
+}
+
+void check_exactly(const std::string& operation, const std::string& keys, const Files& files,
+                   const std::string& operand, const Numbers& expected) {
+    INFO(operation << " " << keys);
+    const auto problem = testing::make(operation, keys, files);
+    for_each_instance(*problem, [&] { CHECK(numbers_of(*problem, operand) == expected); });
+}
+
+void upload(const cw_tensor& to, const void* from, size_t bytes, size_t offset = 0) {
+    crosswave::check(cw_copy(testing::handle(), static_cast<char*>(to.data) + offset, from, bytes, nullptr));
+    crosswave::check(cw_stream_synchronize(testing::handle(), nullptr));
+}
+
+TEST_CASE("every instance runs", "[small]") {
+    Sweep vectors("spmv");
+    vectors.check_repeatable("pattern=skewed m=60 k=50 longest=2100");
+    vectors.check("m=40 k=50 dtype=f64 atomics=1 trusted=1 beta=0.5");
+    vectors.check("m=40 k=50 format=coo transpose=1 padding=3");
+    vectors.check("pattern=skewed m=20 k=50 longest=1100 format=coo dtype=f64 beta=2");
+    vectors.require_every_instance_ran();
+
+    Sweep matrices("spmm");
+    matrices.check("m=20 k=30 n=4 atomics=1 trusted=1");
+    for (const char* keys : {"n=8 dtype=f16", "n=8 dtype=bf16", "n=2 dtype=f64", "n=2 b.order=1,0", "n=1 dtype=f64"}) {
+        matrices.check(std::string("m=20 k=30 ") + keys);
+    }
+    matrices.require_every_instance_ran();
+
+    for (const auto& [operation, keys] : {std::pair{"sparse_to_dense", "m=6 k=40 trusted=1"},
+                                          {"sparse_from_dense", "m=9 k=70 density=0.2"},
+                                          {"sparse_convert", "m=20 k=30 transpose=1"}}) {
+        Sweep sweep(operation);
+        sweep.check(keys);
+        sweep.require_every_instance_ran();
+    }
+}
+
+TEST_CASE("empty and unit sizes", "[small]") {
+    for (const std::string& format : formats) {
+        for (const char* sizes : {"m=0 k=5", "m=5 k=0", "m=5 k=5 density=0", "m=1 k=1", "m=5 k=0 padding=2",
+                                  "m=3 k=3 density=0 padding=4"}) {
+            const std::string keys = format + sizes;
+            Sweep("spmv").check(keys + " beta=2 atomics=1");
+            Sweep("spmv").check(keys + " transpose=1 plan=1");
+            Sweep("sparse_to_dense").check(keys);
+            Sweep("sparse_convert").check(keys + " transpose=1");
+        }
+    }
+    for (const char* keys : {"n=0", "batch=0", "n=1", "n=4 alpha=0 beta=3", "n=3 density=0 c.pad=1"}) {
+        Sweep("spmm").check(std::string("m=5 k=4 ") + keys);
+    }
+    for (const char* keys : {"m=0 k=5 capacity=3", "m=5 k=0", "m=1 k=1 density=1", "m=4 k=4 density=0.5 capacity=0"}) {
+        Sweep("sparse_from_dense").check(keys);
+        Sweep("sparse_from_dense").check(std::string("format=coo ") + keys);
+    }
+}
+
+TEST_CASE("a matrix with no entries may have null arrays", "[small]") {
+    const auto problem = testing::make("spmv", "m=3 k=4 density=0 beta=2", {{"y", array(CW_F32, {1, 2, 3})}});
+    auto args = problem->args<cw_spmv_args>();
+    args.a.rows.data = args.a.columns.data = args.a.values.data = nullptr;
+    crosswave::run(testing::handle(), args);
+    CHECK(numbers_of(*problem, "y") == Numbers{2, 4, 6});
+}
+
+TEST_CASE("a triangle stored by column", "[small]") {
+    const Files files = coordinates({3, 3}, {0, 1, 2, 1, 2, 2}, {0, 0, 0, 1, 1, 2}, Numbers(6, 1));
+    check_exactly("spmv", "format=coo sorted=0 atomics=1", with(files, "x", array(CW_F32, {1, 1, 1})), "y", {1, 2, 3});
+}
+
+TEST_CASE("both kinds of padding are harmless", "[small]") {
+    const Files diagonal = coordinates({2, 2}, {0, 1}, {0, 1}, {5, 7});
+    const Files corner = with(coordinates({2, 2}, {0, 1}, {1, 1}, {5, 7}), "x", array(CW_F32, {INFINITY, 2}));
+    for (const std::string& format : formats) {
+        for (const char* padding : {"padding=1 pad_with=zeros", "padding=1 pad_with=out_of_range"}) {
+            check_exactly("sparse_to_dense", format + padding, diagonal, "dense", {5, 0, 0, 7});
+            check_exactly("spmv", format + padding + " atomics=1", corner, "y", {10, 14});
+        }
+    }
+    // Zeros at (0, 0) that are not padding, where a search for the padding would look first.
+    const Files leading = coordinates({2, 1}, {0, 0, 0, 0, 0, 1}, Numbers(6, 0), {0, 0, 0, 0, 0, 3});
+    check_exactly("spmv", "format=coo padding=2", with(leading, "x", array(CW_F32, {2})), "y", {0, 6});
+}
+
+TEST_CASE("from dense keeps NaN and subnormals, and drops negative zero", "[small]") {
+    for (const std::string& dtype : value_types) {
+        const double tiny = dtype == "f16" ? 0x1p-24 : dtype == "f64" || dtype == "c128" ? 0x1p-1074 : 0x1p-133;
+        const Files files = {{"dense", array(CW_F64, {-0.0, NAN, 0, tiny, -0.0, -1}, {2, 3})}};
+        check_exactly("sparse_from_dense", "capacity=4 dtype=" + dtype, files, "b_columns", {1, 0, 2, 0});
+        check_exactly("sparse_from_dense", "capacity=2 dtype=" + dtype, files, "b_rows", {0, 1, 2});
+        check_exactly("sparse_from_dense", "capacity=2 dtype=" + dtype, files, "count", {3});
+    }
+}
+
+TEST_CASE("uneven rows in every format, transposed or not", "[medium]") {
+    for (const std::string& format : formats) {
+        for (const char* keys : {"", "transpose=1 padding=40"}) {
+            Sweep("spmv").check_repeatable(skewed + format + keys);
+            Sweep("spmm").check_repeatable(modest + format + keys + " n=12 dtype=bf16 out_dtype=f32");
+        }
+        Sweep("spmm").check_repeatable(skewed + format + "n=4");
+    }
+    Sweep("spmv").check_repeatable(
+        "pattern=skewed m=8 k=500 longest=150000 format=coo"); // more tiles than a wave has lanes
+    Sweep("spmm").check_repeatable("pattern=skewed m=8 k=50 longest=20000 n=12 dtype=f64");
+    Sweep("spmv").check("pattern=skewed m=50 k=50 longest=9 format=coo padding=70000");
+}
+
+TEST_CASE("rows of every length", "[medium]") {
+    for (const char* density : {"0.002", "0.01", "0.03", "0.08", "0.2", "0.5", "1"}) {
+        Sweep("spmv").check(std::string("m=70 k=512 hint=1 trusted=1 density=") + density);
+    }
+    Sweep("spmv").check("pattern=stencil7 side=9 trusted=1 format=coo");
+    Sweep("spmv").check("pattern=rmat levels=9 trusted=1 transpose=1");
+    for (const char* n : {"8", "36", "64", "132"}) Sweep("spmm").check(std::string("m=9 k=200 density=0.48 n=") + n);
+}
+
+TEST_CASE("every type and mix of types", "[medium]") {
+    std::vector<std::string> mixes = {"dtype=f32 dense_dtype=f64",
+                                      "dtype=f32 dense_dtype=c64 alpha_imaginary=2 beta_imaginary=-1",
+                                      "dtype=f64 dense_dtype=c128",
+                                      "dtype=c64 dense_dtype=f64 out_dtype=c128",
+                                      "dtype=f32 compute=f64",
+                                      "dtype=f32 compute=c128",
+                                      "dtype=f16 dense_dtype=bf16 out_dtype=f32",
+                                      "index=i64",
+                                      "row_index=i64",
+                                      "format=coo index=i64 row_index=i32"};
+    for (const std::string& dtype : value_types) mixes.push_back("dtype=" + dtype);
+    for (const std::string& mix : mixes) {
+        Sweep("spmv").check(modest + mix + " alpha=-0.5 beta=1.5 atomics=1 trusted=1");
+        Sweep("spmm").check("m=30 k=20 n=8 transpose=1 alpha=2 beta=-1 atomics=1 trusted=1 " + mix);
+    }
+}
+
+TEST_CASE("batches", "[medium]") {
+    for (const std::string& format : formats) {
+        for (const char* keys :
+             {"batched=all padding=3", "batched=all transpose=1 b.order=0,2,1", "batched=values share_b=1",
+              "batched=none beta=1 c.order=1,0,2", "batched=none transpose=1 plan=1"}) {
+            Sweep("spmm").check("pattern=skewed m=40 k=30 longest=1100 n=4 batch=3 atomics=1 " + format + keys);
+        }
+    }
+}
+
+TEST_CASE("any alignment and any strides", "[medium]") {
+    for (const char* keys :
+         {"a_values.offset=1 a_columns.offset=3 a_rows.offset=1", "a_values.step=3", "a_values.strides=0",
+          "format=coo a_rows.step=2 a_columns.step=2", "format=coo sorted=0 a_rows.step=2 a_values.step=2"}) {
+        Sweep("spmv").check(modest + keys + " atomics=1");
+        Sweep("sparse_to_dense").check(std::string("m=20 k=30 ") + keys);
+        Sweep("sparse_convert")
+            .check(modest + keys + " b_values.step=2 b_rows.step=3 b_columns.offset=1 positions.step=2");
+    }
+    for (const char* keys : {"x.step=3 y.step=2 beta=1", "x.strides=0", "x.offset=1 y.offset=1 y.step=5"}) {
+        Sweep("spmv").check(modest + keys + " atomics=1 trusted=1");
+    }
+    for (const char* keys :
+         {"b.order=1,0 c.order=1,0", "b.order=1,0", "c.order=1,0 beta=2", "b.pad=4 c.pad=8", "b.pad=1", "c.offset=1",
+          "b.strides=0,1", "b.strides=1,0", "n=7", "n=1 b.pad=2", "c.step=2"}) {
+        Sweep("spmm").check(std::string("m=40 k=30 n=8 atomics=1 trusted=1 ") + keys);
+    }
+    for (const char* keys : {"dense.order=1,0", "dense.offset=1", "dense.pad=3", "dense.step=2"}) {
+        Sweep("sparse_to_dense").check(std::string("m=20 k=32 trusted=1 ") + keys);
+        Sweep("sparse_from_dense").check(std::string("m=20 k=32 b_values.step=2 b_columns.step=3 ") + keys);
+    }
+    Sweep("sparse_from_dense").check("m=20 k=32 density=0.4 dense.strides=0,1");
+}
+
+TEST_CASE("offsets and indices beyond 32 bits", "[medium]") {
+    Sweep("spmv").check("m=2 k=2 atomics=1 x.strides=4294967296");
+    Sweep("spmv").check("m=2 k=2 atomics=1 y.strides=4294967296");
+    Sweep("spmv").check("m=1 k=2 format=coo transpose=1 a_values.strides=4294967296");
+    Sweep("spmm").check("m=2 k=2 n=4 b.strides=4294967296,1");
+    Sweep("spmm").check("m=2 k=8 n=4 b.strides=268435456,1");
+    Sweep("spmm").check("m=2 k=2 n=4 c.strides=4294967296,1");
+    Sweep("sparse_to_dense").check("m=2 k=4 dense.strides=4294967296,1");
+    Sweep("sparse_from_dense").check("m=2 k=4 density=0.7 dense.strides=4294967296,1");
+    for (const char* keys : {"m=17179869184 k=100000", "m=100000 k=17179869184 transpose=1"}) {
+        Sweep("sparse_convert")
+            .check(std::string(keys) + " density=2e-12 format=coo sorted=0 index=i64 out_index=i64 "
+                                       "out_format=coo sort_columns=1 padding=2 bad=5");
+    }
+}
+
+TEST_CASE("indices out of range are skipped", "[medium]") {
+    for (const std::string& format : formats) {
+        for (const char* keys : {"bad=60 ", "bad=60 index=i64 transpose=1 "}) {
+            Sweep("spmv").check(modest + format + keys + "atomics=1");
+            Sweep("spmm").check(modest + format + keys + "n=4 plan=1");
+            Sweep("sparse_convert").check(modest + format + keys);
+            Sweep("sparse_convert").check(modest + format + keys + "sort_columns=1 out_format=coo");
+        }
+        Sweep("sparse_to_dense").check("m=20 k=30 bad=30 index=i64 " + format);
+    }
+}
+
+TEST_CASE("nonsense in the row array stays inside the buffers", "[medium]") {
+    problems::Random random(7);
+    for (const auto& [operation, keys] : {std::pair{"spmv", "atomics=1"},
+                                          {"spmm", "n=4"},
+                                          {"spmv", "transpose=1"},
+                                          {"sparse_to_dense", "dtype=f32"},
+                                          {"sparse_convert", "out_format=csr"}}) {
+        for (const char* format : {" format=csr", " format=coo"}) {
+            INFO(operation << " " << keys << format);
+            const auto problem = testing::make(operation, std::string("m=60 k=90 density=0.9 ") + keys + format);
+            std::vector<int32_t> nonsense(problem->operand("a_rows").values().count());
+            for (int32_t& index : nonsense) {
+                index = random.pick<int32_t>({INT32_MIN, INT32_MAX, -1, static_cast<int32_t>(random.integer(0, 60)),
+                                              static_cast<int32_t>(random.integer(0, 6000))});
+            }
+            upload(problem->operand("a_rows").tensor(), nonsense.data(), 4 * nonsense.size());
+            for_each_instance(*problem, [&] {
+                std::string damage;
+                for (const problems::Operand& operand : problem->operands()) operand.download(&damage);
+                CHECK(damage == "");
+            });
+        }
+    }
+}
+
+TEST_CASE("entries before CSR's first offset are not part of it", "[medium]") {
+    const Files files = coordinates({2, 2}, {0, 0, 1}, {0, 1, 0}, {3, 5, 7});
+    const int32_t second = 1;
+    const auto check = [&](const char* operation, const char* keys, const Files& inputs, const char* operand,
+                           const Numbers& expected) {
+        const auto problem = testing::make(operation, keys, inputs);
+        upload(problem->operand("a_rows").tensor(), &second, sizeof second);
+        for_each_instance(*problem, [&] { CHECK(numbers_of(*problem, operand) == expected); });
+    };
+    check("spmv", "atomics=1", with(files, "x", array(CW_F32, {1, 1})), "y", {5, 7});
+    check("sparse_to_dense", "", files, "dense", {0, 5, 7, 0});
+    check("sparse_convert", "", files, "b_rows", {0, 1, 2});
+    check("sparse_convert", "", files, "b_values", {5, 7, 0});
+}
+
+TEST_CASE("NaN and infinity stay in their own rows", "[medium]") {
+    Numbers x(90, 1);
+    x[0] = INFINITY;
+    x[41] = NAN;
+    for (const std::string& format : formats) {
+        const std::string keys = format + "m=700 padding=50 atomics=1 ";
+        Sweep("spmv").check(*testing::make("spmv", keys, {{"x", array(CW_F32, x)}}));
+        Sweep("spmv").check(*testing::make("spmv", keys + "alpha=0", {{"x", array(CW_F32, x)}}));
+        x.resize(88);
+        Sweep("spmm").check(*testing::make("spmm", keys + "density=0.2 bad=40", {{"b", array(CW_F32, x, {22, 4})}}));
+    }
+    // A stored zero takes part.
+    const auto problem =
+        testing::make("spmv", "", with(coordinates({1, 1}, {0}, {0}, {0}), "x", array(CW_F32, {INFINITY})));
+    for_each_instance(*problem, [&] { CHECK(std::isnan(numbers_of(*problem, "y")[0])); });
+}
+
+TEST_CASE("a plan keeps its own copy", "[medium]") {
+    for (const std::string& format : formats) {
+        const auto problem = testing::make("spmv", modest + format + "plan=1 transpose=1 padding=9 index=i64");
+        for (const char* name : {"a_values", "a_rows", "a_columns"}) {
+            const problems::Operand& operand = problem->operand(name);
+            crosswave::check(
+                cw_fill(testing::handle(), operand.tensor().data, 0x7F, operand.values().byte_count(), nullptr));
+        }
+        Sweep("spmv").check(*problem);
+    }
+}
+
+TEST_CASE("conversions of every type", "[medium]") {
+    for (const std::string& dtype : value_types) {
+        const std::string type = "dtype=" + dtype + " ";
+        Sweep("sparse_to_dense").check_repeatable(type + "pattern=skewed m=12 k=40 longest=1500");
+        Sweep("sparse_to_dense").check(type + "m=2 k=8200 density=0.2 format=coo trusted=1");
+        Sweep("sparse_from_dense").check(type + "m=3 k=4200 density=0.1 format=coo out_index=i64");
+        Sweep("sparse_convert").check(type + modest + "transpose=1 padding=5");
+    }
+    for (const char* keys : {"capacity=40", "capacity=3000", "capacity=3000 format=coo out_pad_with=out_of_range"}) {
+        Sweep("sparse_from_dense").check(std::string("m=30 k=200 density=0.3 ") + keys);
+    }
+    for (const std::string& format : formats) {
+        for (const char* keys : {"", "sort_columns=1", "transpose=1 sort_columns=1", "out_format=coo out_index=i64",
+                                 "out_format=coo out_pad_with=out_of_range pad_with=out_of_range sort_columns=1"}) {
+            Sweep("sparse_convert").check_repeatable(skewed + format + keys + " padding=7");
+        }
+    }
+}
+
+// The COO matrix that a problem has written, as the file of another.
+Files result_of(Problem& problem, const Numbers& shape) {
+    problem.run(nullptr);
+    return coordinates(shape, numbers_of(problem, "b_rows"), numbers_of(problem, "b_columns"),
+                       numbers_of(problem, "b_values"));
+}
+
+TEST_CASE("seeded round trips", "[medium]") {
+    problems::Random random(2026);
+    for (int round = 0; round < (testing::on_emulator() ? 4 : 40); ++round) {
+        INFO("round " << round);
+        const int64_t m = random.integer(1, 40);
+        const int64_t k = random.integer(1, 150);
+        const double density = random.uniform(0.05, 1);
+        Numbers dense(m * k); // small whole numbers, so that every order of summation gives the same result
+        Numbers x(k);
+        Numbers y(m);
+        for (double& number : x) number = static_cast<double>(random.integer(-9, 9));
+        for (int64_t index = 0; index < m * k; ++index) {
+            dense[index] = index == 0 || random.chance(density) ? static_cast<double>(random.integer(1, 9)) : 0;
+            y[index / k] += dense[index] * x[index % k];
+        }
+        const Numbers shape = {static_cast<double>(m), static_cast<double>(k)};
+        const Files a = result_of(
+            *testing::make("sparse_from_dense", "format=coo", {{"dense", array(CW_F32, dense, {m, k})}}), shape);
+        const Files turned =
+            result_of(*testing::make("sparse_convert", "transpose=1 out_format=coo", a), {shape[1], shape[0]});
+        const std::string shuffled = "format=coo sorted=0 shuffle=1 seed=" + std::to_string(round);
+
+        check_exactly("sparse_to_dense", shuffled, a, "dense", dense);
+        check_exactly("spmv", shuffled + " atomics=1", with(a, "x", array(CW_F32, x)), "y", y);
+        check_exactly("spmv", "transpose=1", with(turned, "x", array(CW_F32, x)), "y", y);
+        const Files back = result_of(
+            *testing::make("sparse_convert", shuffled + " transpose=1 sort_columns=1 out_format=coo", turned), shape);
+        for (const auto& [name, original] : a) CHECK(back.at(name).floats() == original.floats());
+    }
+}
+
+TEST_CASE("seeded random products", "[medium]") {
+    problems::Random random(2027);
+    const auto number = [&](int64_t least, int64_t most) { return std::to_string(random.integer(least, most)); };
+    for (int round = 0; round < (testing::on_emulator() ? 12 : 150); ++round) {
+        std::string keys = "pattern=skewed atomics=1 seed=" + number(0, 999);
+        keys += " m=" + number(1, 500);
+        keys += " k=" + number(1, 500);
+        keys += " longest=" + number(0, 3000);
+        keys += " " + formats[random.integer(0, 2)];
+        keys += random.pick({"", "", "dtype=f64", "dtype=c64", "dtype=f16"});
+        for (const char* option : {" transpose=1", " beta=0.5", " padding=33", " bad=9", " plan=1", " index=i64"}) {
+            if (random.chance(0.3)) keys += option;
+        }
+        round % 2 == 0 ? Sweep("spmv").check(keys) : Sweep("spmm").check(keys + random.pick({" n=3", " n=8"}));
+    }
+}
+
+TEST_CASE("graphs and threads", "[medium]") {
+    for (const auto& [operation, keys] : {std::pair{"spmv", modest + "format=coo sorted=0 padding=5"},
+                                          {"spmm", modest + "n=8 transpose=1 plan=1"},
+                                          {"sparse_to_dense", "m=20 k=50 format=coo sorted=0"},
+                                          {"sparse_from_dense", "m=20 k=50 capacity=90"},
+                                          {"sparse_convert", skewed + "sort_columns=1"}}) {
+        testing::check_in_graph(operation, keys);
+        testing::check_in_threads(operation, keys);
+    }
+    testing::check_in_threads("spmv",
+                              "m=600 k=600 density=0.1 transpose=1 trusted=1"); // the vendor's, where there is one
+}
+
+TEST_CASE("bad arguments of products are refused", "[small]") {
+    const auto problem = testing::make("spmv", "m=6 k=5");
+    using Args = cw_spmv_args;
+    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words,
+                             cw_status status = CW_INVALID_ARGUMENT) {
+        testing::check_refused(*problem, spoil, words, status);
+    };
+    refused([](Args& args) { args.a.format = 2; }, "a.format is 2");
+    refused([](Args& args) { args.a.row_count = -1; }, "a.row_count is -1");
+    refused([](Args& args) { args.a.column_count = INT64_MAX; }, "the limit is", CW_UNSUPPORTED);
+    refused([](Args& args) { args.a.rows.data = nullptr; }, "a.rows.data is null");
+    refused([](Args& args) { args.a.rows.sizes[0] = 6; }, "a.rows.sizes[0] is 6: it must be 7");
+    refused([](Args& args) { args.a.format = CW_SPARSE_COO; }, "it must be 30, the number of values");
+    refused([](Args& args) { args.a.columns.dtype = CW_F32; }, "a.columns.dtype is f32");
+    refused([](Args& args) { args.a.values.dtype = CW_I32; }, "a.values.dtype is i32");
+    refused([](Args& args) { args.a.values.sizes[0] = args.a.columns.sizes[0] = int64_t{1} << 31; },
+            "a.rows.dtype is i32 but the number of entries is 2147483648");
+    refused([](Args& args) { args.transpose = 1; }, "x.sizes[0] is 5: it must be 6");
+    refused([](Args& args) { args.transpose = 2; }, "transpose is 2");
+    refused([](Args& args) { args.y.sizes[0] = 5; }, "y.sizes[0] is 5: it must be 6");
+    refused([](Args& args) { args.y.strides[0] = 0; }, "must not overlap");
+    refused([](Args& args) { args.x.data = args.y.data; }, "must not share memory");
+    refused([](Args& args) { args.x.dtype = CW_C64; }, "y.dtype is f32 but x is complex");
+    refused([](Args& args) { args.alpha[1] = 1; }, "alpha is complex");
+    refused([](Args& args) { args.compute_type = CW_F16; }, "compute_type is 1");
+    refused([](Args& args) { args.compute_type = CW_F32, args.x.dtype = CW_F64; }, "it must hold every operand");
+    refused([](Args& args) { args.compute_type = CW_F64, args.x.dtype = CW_F16; }, "in f32 only", CW_UNSUPPORTED);
+    refused([](Args& args) { args.instance = "atomic"; }, "allow_atomics is 0", CW_UNSUPPORTED);
+
+    const auto batched = testing::make("spmm", "m=6 k=5 n=4 batch=3");
+    testing::check_refused<cw_spmm_args>(*batched, [](auto& args) { args.a.values.sizes[0] = 2; }, "c's batches, or 1");
+    testing::check_refused<cw_spmm_args>(*batched, [](auto& args) { args.c.sizes[2] = 3; }, "b's columns (n)");
+
+    cw_sparse_plan plan = nullptr;
+    testing::check_failure(
+        cw_sparse_plan_create(testing::handle(), &batched->args<cw_spmm_args>().a, 0, &plan, nullptr),
+        CW_INVALID_ARGUMENT, "a.values.rank is 2");
+    testing::check_failure(cw_sparse_plan_create(testing::handle(), nullptr, 0, &plan, nullptr), CW_INVALID_ARGUMENT,
+                           "a is null");
+    CHECK(plan == nullptr);
+}
+
+TEST_CASE("bad arguments of conversions are refused", "[small]") {
+    const auto to_dense = testing::make("sparse_to_dense", "m=6 k=5");
+    testing::check_refused<cw_sparse_to_dense_args>(
+        *to_dense, [](auto& args) { args.dense.sizes[0] = 5; }, "they must be [6, 5]");
+    testing::check_refused<cw_sparse_to_dense_args>(
+        *to_dense, [](auto& args) { args.dense.dtype = CW_F16; }, "it must be f32");
+
+    const auto from_dense = testing::make("sparse_from_dense", "m=1 k=5 capacity=4");
+    const auto refused = [&](const std::function<void(cw_sparse_from_dense_args&)>& spoil, const char* words) {
+        testing::check_refused(*from_dense, spoil, words);
+    };
+    refused([](auto& args) { args.padding = 2; }, "padding is 2");
+    refused([](auto& args) { args.count.dtype = CW_I32; }, "count.dtype is i32");
+    refused([](auto& args) { args.b.columns.data = args.b.values.data; }, "must not share memory");
+    refused([](auto& args) { args.dense.sizes[1] = args.b.column_count = int64_t{1} << 31; }, "it must be i64");
+
+    const auto convert = testing::make("sparse_convert", "m=6 k=5");
+    testing::check_refused<cw_sparse_convert_args>(
+        *convert, [](auto& args) { args.transpose = 1; }, "it must be 5 x 6");
+    testing::check_refused<cw_sparse_convert_args>(
+        *convert, [](auto& args) { args.a.values = args.b.values; }, "must not share memory");
+}
+
+TEST_CASE("the choice of instance, and workspace that is linear in the entries", "[host]") {
+    int devices = 0;
+    for (const auto& [name, units, kibibytes] :
+         {std::tuple{"gfx942:sramecc+:xnack-", 304, 64}, {"gfx1100", 48, 64}, {"sm_90", 132, 227}}) {
+        const auto device = testing::described(name, units, kibibytes);
+        if (!device) continue;
+        ++devices;
+        constexpr int64_t size = 1 << 21;
+        constexpr int64_t entries = 27 * size;
+        auto args = crosswave::make_args<cw_spmv_args>();
+        args.a = {CW_SPARSE_CSR,
+                  0,
+                  size,
+                  size,
+                  0,
+                  crosswave::tensor(nullptr, CW_F32, {entries}),
+                  crosswave::tensor(nullptr, CW_I32, {size + 1}),
+                  crosswave::tensor(nullptr, CW_I32, {entries})};
+        args.x = args.y = crosswave::tensor(nullptr, CW_F32, {size});
+        const auto chosen = [&](size_t workspace_bytes = SIZE_MAX) {
+            const std::vector<cw_candidate> candidates = crosswave::explain(*device, args, workspace_bytes);
+            const auto found = std::ranges::find(candidates, 1, &cw_candidate::selected);
+            return std::string(found != candidates.end() ? found->instance : "");
+        };
+        CHECK(chosen() == "balanced_f32");
+        CHECK(chosen(0) == "rows_f32");
+        CHECK(crosswave::workspace_size(*device, args) < entries / 16);
+        args.transpose = 1;
+        CHECK(chosen() == "segments_f32");
+        CHECK(chosen(0) == ""); // neither atomics nor the vendor's library, unless the caller asks
+        CHECK(crosswave::workspace_size(*device, args) < 28 * entries);
+        args.allow_atomics = 1;
+        CHECK(chosen() == "atomic");
+    }
+    if (testing::on_emulator()) CHECK(devices > 0);
+}
+
+TEST_CASE("real matrices", "[data]") {
+    for (const auto& [name, entries] : {std::pair{"west0479", 1910},
+                                        {"bcsstk13", 83883},
+                                        {"zenios", 27191},
+                                        {"adder_dcop_05", 11097},
+                                        {"Erdos971", 2628},
+                                        {"lp_e226", 2768},
+                                        {"young1c", 4089},
+                                        {"Ragusa16", 81}}) {
+        INFO(name);
+        const Files files =
+            problems::read_matrix_market(testing::data_path(std::string("matrices/") + name + ".mtx"), "a");
+        REQUIRE(files.at("a.values").count() == entries);
+        const bool complex = problems::is_complex(files.at("a.values").dtype());
+        const auto check = [&](const char* operation, const std::string& keys) {
+            INFO(operation << " " << keys);
+            Sweep(operation).check(*testing::make(operation, keys, files));
+        };
+        for (const std::string& format : formats) {
+            for (const char* transpose : {"transpose=0", "transpose=1"}) {
+                const std::string keys = format + transpose + " atomics=1 trusted=1";
+                check("spmv", keys);
+                check("spmv", keys + (complex ? " dtype=c64" : " dtype=f32"));
+                check("spmm", keys + " n=2");
+                check("sparse_convert", format + transpose + " sort_columns=1");
+            }
+            if (files.at("a.shape").integer_at(0) < 500 || !testing::on_emulator())
+                check("sparse_to_dense", format + "trusted=1");
+        }
+    }
+}
+
+TEST_CASE("more than 2^31 entries", "[large]") {
+    // Every byte of the columns is 0, and of the values 0x3C, but for a tail that is a small problem of its own.
+    const auto alone = testing::make("spmv", "m=50 k=60 dtype=f16 out_dtype=f32 row_index=i64");
+    const cw_spmv_args small = alone->args<cw_spmv_args>();
+    const int64_t tail = small.a.values.sizes[0];
+    constexpr int64_t head = (int64_t{1} << 32) + 77;
+    cw_handle handle = testing::handle();
+    const crosswave::Buffer values(handle, 2 * (head + tail));
+    const crosswave::Buffer columns(handle, 4 * (head + tail));
+    crosswave::check(cw_fill(handle, values.data(), 0x3C, values.bytes(), nullptr));
+    crosswave::check(cw_fill(handle, columns.data(), 0, columns.bytes(), nullptr));
+    std::vector<int64_t> offsets = {0};
+    for (const double offset : numbers_of(*alone, "a_rows")) offsets.push_back(head + static_cast<int64_t>(offset));
+    const crosswave::Buffer rows(handle, offsets);
+    const crosswave::Buffer y(handle, 51 * sizeof(float));
+
+    cw_spmv_args args = small;
+    args.a.row_count = 51;
+    args.a.rows = crosswave::tensor(rows.data(), CW_I64, {52});
+    args.a.columns = crosswave::tensor(columns.data(), CW_I32, {head + tail});
+    args.a.values = crosswave::tensor(values.data(), CW_F16, {head + tail});
+    args.y = crosswave::tensor(y.data(), CW_F32, {51});
+    upload(args.a.columns, small.a.columns.data, 4 * tail, 4 * head);
+    upload(args.a.values, small.a.values.data, 2 * tail, 2 * head);
+    crosswave::run(handle, args, crosswave::Buffer(handle, crosswave::workspace_size(handle, args)));
+
+    upload(small.y, static_cast<float*>(y.data()) + 1, 50 * sizeof(float));
+    CHECK(alone->verify() == "");
+    const double first = static_cast<double>(head) * (1 + 0x3C / 1024.0) * alone->operand("x").values().at(0);
+    CHECK(std::abs(y.download<float>()[0] / first - 1) < 0x1p-24 * (1 << 17)); // the terms that one lane adds
+}
+
+TEST_CASE("sorts and scans of many blocks", "[large]") {
+    Sweep("sparse_convert").check("pattern=rmat levels=17 format=coo sorted=0 sort_columns=1");
+    Sweep("sparse_convert")
+        .check("m=17179869184 k=100000 density=1e-9 format=coo sorted=0 index=i64 out_index=i64 out_format=coo");
+    Sweep("sparse_from_dense").check("m=1000000 k=3 density=0.3");
+    Sweep("spmm").check("m=3 k=3 n=4 batch=70000 batched=values transpose=1");
+}
+
+} // namespace

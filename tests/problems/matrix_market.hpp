@@ -1,0 +1,22 @@
+// Matrix Market files: coordinate and array; real, integer, pattern and complex; general, symmetric, skew-symmetric and
+// Hermitian. Failures are BadInput, and name the line.
+#pragma once
+
+#include <map>
+#include <string_view>
+
+#include "problems/array.hpp"
+
+namespace problems {
+
+using Files = std::map<std::string, Array>;
+
+// By its first bytes, or else by its name.
+bool is_matrix_market(const std::string& path);
+
+// An array file gives the dense matrix NAME. A coordinate file gives NAME.shape, NAME.rows, NAME.columns and
+// NAME.values: zero-based, in the file's order, each mirrored entry after its original. Values are f64 or c128.
+Files parse_matrix_market(std::string_view text, const std::string& name);
+Files read_matrix_market(const std::string& path, const std::string& name);
+
+} // namespace problems

@@ -1,0 +1,34 @@
+// The base of problems that read a sparse matrix `a`, from a file or generated. On the device it is the operands
+// a_values, a_rows and a_columns.
+#pragma once
+
+#include "crosswave/sparse.h"
+#include "problems/sparse/patterns.hpp"
+
+namespace problems::sparse {
+
+// The type for values that come from these files: double unless one of them is narrower, complex if one of them is.
+// f32 if there is none.
+cw_dtype type_of_files(const Setup& setup, const std::vector<std::string>& operands);
+
+cw_sparse_format format_from(Options& options, const std::string& key);
+
+class SparseInput : public Problem {
+  protected:
+    using Problem::Problem;
+
+    // `rows` and `columns` are the sizes if no file or key gives them. With more than one batch, the key `batched` says
+    // which arrays have a batch axis.
+    cw_sparse_matrix add_matrix(Setup& setup, cw_dtype dtype, int64_t rows, int64_t columns, int64_t batches = 1);
+
+    // The entries before the padding, as they are stored. Some may be out of range.
+    [[nodiscard]] const Pattern& pattern(int64_t batch = 0) const { return patterns_[batch % std::ssize(patterns_)]; }
+    [[nodiscard]] std::complex<double> value(int64_t entry, int64_t batch = 0) const;
+    [[nodiscard]] bool in_range(int64_t entry, int64_t batch = 0) const;
+
+  private:
+    std::vector<Pattern> patterns_;
+    const Operand* values_ = nullptr;
+};
+
+} // namespace problems::sparse
