@@ -17,10 +17,10 @@ void launch_balanced(const Queue& queue, const Product& product, const Matrix& a
     tiled.finish(queue, tiling);
 }
 
-template <int WaveSize, class T, int Threads, int SlotsPerThread, int ResidentBlocks>
+template <class Chip, class T, int Threads, int SlotsPerThread, int ResidentBlocks>
 struct FixedBalancedMethod {
-    using Arch = Wave<WaveSize>;
-    using Kernel = BalancedKernel<WaveSize, FixedTypes<T>, Threads, SlotsPerThread, ResidentBlocks>;
+    using Arch = Chip;
+    using Kernel = BalancedKernel<Arch, FixedTypes<T>, Threads, SlotsPerThread, ResidentBlocks>;
     static constexpr Form form = Form::rows;
 
     static Offer assess(const Device& device, const Product& product, const Matrix& a) {
@@ -37,7 +37,7 @@ template <int WaveSize>
 struct GeneralBalancedMethod {
     using Arch = Wave<WaveSize>;
     template <class Scalar>
-    using Kernel = BalancedKernel<WaveSize, AnyTypes<Scalar>, 256, 4, 2>;
+    using Kernel = BalancedKernel<Arch, AnyTypes<Scalar>, 256, 4, 2>;
     static constexpr Form form = Form::rows;
 
     static Offer assess(const Device& device, const Product& product, const Matrix& a) {
@@ -49,17 +49,17 @@ struct GeneralBalancedMethod {
     }
 };
 
-template <int WaveSize>
-void add_balanced_for(Table<Product>& table) {
-    table.add<ProductRow<FixedBalancedMethod<WaveSize, float, 128, 16, 8>>>("balanced_f32");
-
-    table.add<ProductRow<FixedBalancedMethod<WaveSize, double, 128, 12, 6>>>("balanced_f64");
-    table.add<ProductRow<GeneralBalancedMethod<WaveSize>>>("balanced");
-}
+struct Wave32ButHopper : Architecture<target::wave32 & ~target::sm90a, 64> {};
 
 void add_balanced_instances(Table<Product>& table) {
-    add_balanced_for<32>(table);
-    add_balanced_for<64>(table);
+    table.add<ProductRow<FixedBalancedMethod<Hopper, float, 128, 16, 8>>>("balanced_f32");
+    // On sm_80, eight resident blocks would spill.
+    table.add<ProductRow<FixedBalancedMethod<Wave32ButHopper, float, 128, 16, 7>>>("balanced_f32");
+    table.add<ProductRow<FixedBalancedMethod<Wave<64>, float, 128, 16, 8>>>("balanced_f32");
+    table.add<ProductRow<FixedBalancedMethod<Wave<32>, double, 128, 12, 6>>>("balanced_f64");
+    table.add<ProductRow<FixedBalancedMethod<Wave<64>, double, 128, 12, 6>>>("balanced_f64");
+    table.add<ProductRow<GeneralBalancedMethod<32>>>("balanced");
+    table.add<ProductRow<GeneralBalancedMethod<64>>>("balanced");
 }
 
 } // namespace cw::sparse

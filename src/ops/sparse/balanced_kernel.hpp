@@ -8,14 +8,15 @@
 
 namespace cw::sparse {
 
-template <int WaveSize, class Types, int Threads, int SlotsPerThread, int ResidentBlocks>
+template <class Chip, class Types, int Threads, int SlotsPerThread, int ResidentBlocks>
 struct BalancedKernel : KernelDefaults {
-    using Arch = Wave<WaveSize>;
+    using Arch = Chip;
     using Scalar = typename Types::Scalar;
     using Index = typename Types::Index;
     using Params = TiledParams<Scalar>;
     using SharedStorage = StagedTile<Types, Scalar, Threads, SlotsPerThread>;
     using Entries = SlotEntries<Types, Threads, SlotsPerThread>;
+    static constexpr int wave_size = Arch::wave_size;
     static constexpr int threads = Threads;
     static constexpr int resident_blocks = ResidentBlocks;
     // A row that gives each lane of its team more terms is left to the whole wave.
@@ -58,7 +59,7 @@ struct BalancedKernel : KernelDefaults {
 
     // For the whole wave. The first member of each team gets its row's sum.
     static CW_DEVICE Scalar add_row(const SharedStorage& shared, Span span, int shift) {
-        const int lane = lane_index<WaveSize>();
+        const int lane = lane_index<wave_size>();
         const int members = 1 << shift;
         const int member = lane & (members - 1);
         const int length = span.end - span.begin;
@@ -69,12 +70,12 @@ struct BalancedKernel : KernelDefaults {
         CW_NO_UNROLL
         for (int distance = 1; distance < members; distance *= 2) sum += shuffle(sum, lane ^ distance);
 
-        for (auto votes = static_cast<Votes<WaveSize>>(ballot(is_long && member == 0)); votes != 0;
+        for (auto votes = static_cast<Votes<wave_size>>(ballot(is_long && member == 0)); votes != 0;
              votes &= votes - 1) {
             const int owner = first_voter(votes);
             const Span whole = shuffle(span, owner);
-            const Scalar total = lane_sum<WaveSize>(
-                add_products<WaveSize>(shared.entries + whole.begin + lane, whole.end - whole.begin - lane));
+            const Scalar total = lane_sum<wave_size>(
+                add_products<wave_size>(shared.entries + whole.begin + lane, whole.end - whole.begin - lane));
             if (lane == owner) sum = total;
         }
         return sum;
@@ -93,12 +94,12 @@ struct BalancedKernel : KernelDefaults {
 
         // The fewer the rows, the larger the teams.
         int shift = 0;
-        while ((1 << shift) < WaveSize && tile.open_row < Threads >> (shift + 1)) ++shift;
+        while ((1 << shift) < wave_size && tile.open_row < Threads >> (shift + 1)) ++shift;
         const TileOutput<Types, 1> output(params, tile, batch, tile_index, column);
-        const int team = lane_index<WaveSize>() >> shift;
-        const bool leads = lane_index<WaveSize>() == team << shift;
+        const int team = lane_index<wave_size>() >> shift;
+        const bool leads = lane_index<wave_size>() == team << shift;
         CW_NO_UNROLL
-        for (int first = wave_index<WaveSize>() * WaveSize >> shift; first <= tile.open_row;
+        for (int first = wave_index<wave_size>() * wave_size >> shift; first <= tile.open_row;
              first += Threads >> shift) {
             const int row = first + team;
             const Scalar sum = add_row(shared, row <= tile.open_row ? load<Span>(&shared.span(row)) : Span{}, shift);

@@ -31,10 +31,9 @@ struct ScatterRuns : ItemKernel {
     }
 };
 
-namespace {
-
+template <class Chip>
 struct WindowRow {
-    using Arch = AnyChip;
+    using Arch = Chip;
 
     struct Plan {
         WorkspaceLayout layout;
@@ -45,7 +44,8 @@ struct WindowRow {
         explicit Plan(const ToDense& problem)
             : preparation(problem.a, false, Form::rows, layout),
               offsets(layout.add(problem.a.compressed ? 0 : (problem.a.row_count + 1) * sizeof(int64_t))),
-              windows(divide_up(problem.a.column_count, window_sum_bytes / std::max(problem.a.values.bytes, 4))) {}
+              windows(divide_up(problem.a.column_count, window_sum_bytes<Arch> / std::max(problem.a.values.bytes, 4))) {
+        }
     };
 
     static Offer assess(const Device& device, const ToDense& problem) {
@@ -69,11 +69,13 @@ struct WindowRow {
             a.rows = offsets;
         }
         with_value_type(a.values.dtype, [&]<class T>(T) {
-            cw::launch<WindowKernel<T>>(queue, {a.row_count * plan.windows},
-                                        {a, problem.dense, plan.windows, problem.dense.has_aligned_rows()});
+            cw::launch<WindowKernel<Arch, T>>(queue, {a.row_count * plan.windows},
+                                              {a, problem.dense, plan.windows, problem.dense.has_aligned_rows()});
         });
     }
 };
+
+namespace {
 
 struct ScatterRow {
     using Arch = AnyChip;
@@ -98,7 +100,8 @@ struct ScatterRow {
 } // namespace
 
 void add_to_dense_instances(Table<ToDense>& table) {
-    table.add<WindowRow>("windows");
+    table.add<WindowRow<Ampere>>("windows");
+    table.add<WindowRow<AnyAmdChip>>("windows");
     table.add<ScatterRow>("scatter");
 }
 

@@ -23,11 +23,10 @@ void launch_wide(const Queue& queue, const Product& product, const Matrix& a, vo
     tiled.finish(queue, tiling);
 }
 
-template <int WaveSize, class T, int Depth, int SlotsPerThread, int ResidentBlocks, int Threads = 256>
+template <int WaveSize, class T, int Depth, int SlotsPerThread, int ResidentBlocks>
 struct FixedWideMethod {
     using Arch = Wave<WaveSize>;
-    using Kernel =
-        WideKernel<WaveSize, FixedTypes<T>, chunk_bytes / sizeof(T), Depth, SlotsPerThread, ResidentBlocks, Threads>;
+    using Kernel = WideKernel<WaveSize, FixedTypes<T>, chunk_bytes / sizeof(T), Depth, SlotsPerThread, ResidentBlocks>;
     static constexpr Form form = Form::rows;
 
     static Offer assess(const Device& device, const Product& product, const Matrix& a) {
@@ -47,7 +46,7 @@ template <int WaveSize>
 struct GeneralWideMethod {
     using Arch = Wave<WaveSize>;
     template <class Scalar>
-    using Kernel = WideKernel<WaveSize, AnyTypes<Scalar>, 1, 4, 4, 2>;
+    using Kernel = WideKernel<WaveSize, AnyTypes<Scalar>, 1, 4, 4, sizeof(Scalar) < 16 ? 2 : 1>;
     static constexpr Form form = Form::rows;
 
     static Offer assess(const Device& device, const Product& product, const Matrix& a) {
@@ -61,11 +60,13 @@ struct GeneralWideMethod {
 
 template <int WaveSize>
 void add_wide_for(Table<Product>& table) {
-    table.add<ProductRow<FixedWideMethod<WaveSize, float, 4, 8, 4>>>("wide_f32");
+    constexpr int slots = WaveSize == 64 ? 4 : 8; // on CDNA, shared memory limits the resident blocks
+
+    table.add<ProductRow<FixedWideMethod<WaveSize, float, 4, slots, 4>>>("wide_f32");
 
     table.add<ProductRow<FixedWideMethod<WaveSize, double, 4, 4, 3>>>("wide_f64");
-    table.add<ProductRow<FixedWideMethod<WaveSize, Half, 4, 8, 3>>>("wide_f16");
-    table.add<ProductRow<FixedWideMethod<WaveSize, BFloat16, 4, 8, 3>>>("wide_bf16");
+    table.add<ProductRow<FixedWideMethod<WaveSize, Half, 4, slots, 3>>>("wide_f16");
+    table.add<ProductRow<FixedWideMethod<WaveSize, BFloat16, 4, slots, 3>>>("wide_bf16");
     table.add<ProductRow<GeneralWideMethod<WaveSize>>>("wide");
 }
 

@@ -11,14 +11,14 @@ namespace cw::sparse {
 constexpr int most_team_members = 32;
 
 // A lane has `Width` neighbouring columns, and `Depth` rows of b in flight.
-template <int WaveSize, class Types, int Width, int Depth, int SlotsPerThread, int ResidentBlocks, int Threads = 256>
+template <int WaveSize, class Types, int Width, int Depth, int SlotsPerThread, int ResidentBlocks>
 struct WideKernel : KernelDefaults {
     using Arch = Wave<WaveSize>;
     using Scalar = typename Types::Scalar;
     using Index = typename Types::Index;
     using Sums = Vector<Scalar, Width>;
     using Params = TiledParams<Scalar>;
-    static constexpr int threads = Threads;
+    static constexpr int threads = 256;
     static constexpr int resident_blocks = ResidentBlocks;
     static constexpr int width = Width;
     static constexpr int waves = threads / WaveSize;
@@ -29,7 +29,7 @@ struct WideKernel : KernelDefaults {
         Index column; // -1 if it is skipped, and the value is then 0
         Scalar value;
     };
-    using Staged = StagedTile<Types, Entry, Threads, SlotsPerThread>;
+    using Staged = StagedTile<Types, Entry, threads, SlotsPerThread>;
 
     struct SharedStorage {
         Staged tile;

@@ -5,15 +5,21 @@
 
 namespace cw::sparse {
 
-constexpr int window_sum_bytes = 32 * 1024;
+struct AnyAmdChip : AnyChip {
+    static constexpr TargetSet targets = target::all & ~target::nvidia;
+};
 
-template <class T>
+// Four blocks must fit on a compute unit, and CDNA's has 64 KiB.
+template <class Arch>
+constexpr int window_sum_bytes = (std::is_same_v<Arch, AnyAmdChip> ? 14 : 32) * 1024;
+
+template <class Chip, class T>
 struct WindowKernel : KernelDefaults {
-    using Arch = AnyChip;
+    using Arch = Chip;
     using Sum = SumOf<T>;
     static constexpr int threads = 256;
     static constexpr int resident_blocks = sizeof(T) <= 8 ? 4 : 3;
-    static constexpr int window = window_sum_bytes / sizeof(Sum);
+    static constexpr int window = window_sum_bytes<Arch> / sizeof(Sum);
     static constexpr int per_chunk = chunk_bytes / sizeof(T);
 
     struct Params {
