@@ -52,7 +52,9 @@ struct GeneralBalancedMethod {
 struct Wave32ButHopper : Architecture<target::wave32 & ~target::sm90a, 64> {};
 
 void add_balanced_instances(Table<Product>& table) {
-    table.add<ProductRow<FixedBalancedMethod<Hopper, float, 128, 16, 8>>>("balanced_f32");
+    if constexpr (built_for<Hopper>) {
+        table.add<ProductRow<FixedBalancedMethod<Hopper, float, 128, 16, 8>>>("balanced_f32");
+    }
     // On sm_80, eight resident blocks would spill.
     table.add<ProductRow<FixedBalancedMethod<Wave32ButHopper, float, 128, 16, 7>>>("balanced_f32");
     table.add<ProductRow<FixedBalancedMethod<Wave<64>, float, 128, 16, 8>>>("balanced_f32");

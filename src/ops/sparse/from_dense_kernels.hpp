@@ -60,18 +60,18 @@ struct SegmentKernel : KernelDefaults {
         int done = 0;
         const auto take = [&]<int Count>(const Bits(&values)[Count]) CW_INLINE_LAMBDA {
             CW_UNROLL
-            for (const Bits& value : values) {
-                const bool found = !is_zero(value, dense.dtype);
+            for (int step = 0; step < Count; ++step) {
+                const bool found = !is_zero(values[step], dense.dtype);
                 const auto votes = static_cast<Votes<WaveSize>>(ballot(found));
                 const int rank = count + count_votes_below(votes, lane);
-                if (found && rank < most) visit(rank, Nonzero<Bits>{value, static_cast<uint32_t>(done + lane)});
+                const auto column = static_cast<uint32_t>(done + step * WaveSize + lane);
+                if (found && rank < most) visit(rank, Nonzero<Bits>{values[step], column});
                 count += count_votes(votes);
-                done += WaveSize;
             }
         };
 
         CW_NO_UNROLL
-        while (dense.column_stride == 1 && done + Together * WaveSize <= width) {
+        for (; dense.column_stride == 1 && done + Together * WaveSize <= width; done += Together * WaveSize) {
             Bits values[Together];
             CW_UNROLL
             for (int step = 0; step < Together; ++step)
@@ -79,7 +79,7 @@ struct SegmentKernel : KernelDefaults {
             take(values);
         }
         CW_NO_UNROLL
-        while (done < width) {
+        for (; done < width; done += 2 * WaveSize) {
             Bits values[2];
             CW_UNROLL
             for (int step = 0; step < 2; ++step) {

@@ -182,8 +182,8 @@ class Convert : public SparseOutput<SparseInput> {
             const bool has_a_row = rows[entry] >= 0 && rows[entry] < args_.b.row_count;
             if (args_.transpose != 0 ? in_range(entry) : has_a_row) order.push_back(entry);
         }
-        std::ranges::stable_sort(order, {}, [&](int64_t entry) {
-            return std::pair(rows[entry], args_.sort_columns != 0 ? column_of(entry) : 0);
+        std::ranges::sort(order, {}, [&](int64_t entry) {
+            return std::tuple(rows[entry], args_.sort_columns != 0 ? column_of(entry) : 0, entry);
         });
 
         Pattern listed;

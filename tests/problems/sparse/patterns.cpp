@@ -78,11 +78,14 @@ Pattern recursive_graph(int64_t levels, int64_t row_entries, Random& random) {
         });
         std::sort(part_begin(part), part_begin(part + 1));
     });
+    std::vector<uint64_t> merged(count);
     for (int width = 1; width < parts; width *= 2) {
         in_parts([&](int part) {
-            if (part % (2 * width) == 0)
-                std::inplace_merge(part_begin(part), part_begin(part + width), part_begin(part + 2 * width));
+            if (part % (2 * width) != 0) return;
+            std::merge(part_begin(part), part_begin(part + width), part_begin(part + width),
+                       part_begin(part + 2 * width), merged.begin() + (part_begin(part) - edges.begin()));
         });
+        edges.swap(merged);
     }
     for (const uint64_t edge : edges)
         pattern.add(static_cast<int64_t>(edge >> 32), static_cast<int64_t>(edge & UINT32_MAX));

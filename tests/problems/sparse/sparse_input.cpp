@@ -56,7 +56,10 @@ void arrange(Pattern& pattern, Array* values, bool by_rows, bool shuffled, Rando
     std::iota(order.begin(), order.end(), 0);
     for (int64_t last = pattern.entries() - 1; shuffled && last > 0; --last)
         std::swap(order[last], order[random.integer(0, last)]);
-    if (by_rows) std::ranges::stable_sort(order, {}, [&](int64_t entry) { return pattern.rows[entry]; });
+    if (by_rows) {
+        const std::vector<int64_t> ranks = order; // which decide the order within a row
+        std::ranges::sort(order, {}, [&](int64_t entry) { return std::pair(pattern.rows[entry], ranks[entry]); });
+    }
     reorder(pattern, values, order);
 }
 
