@@ -1,0 +1,38 @@
+// Argument checks that the scan and the decode step share.
+#pragma once
+
+#include "dispatch/arguments.hpp"
+#include "ops/ssm/field.hpp"
+
+namespace cw::ssm {
+
+inline Indices indices_of(const Argument& argument) { return {argument.data(), argument.dtype(), argument.stride(0)}; }
+
+inline Argument check_counter(const Checks& checks, const cw_tensor& view) {
+    return checks.optional_output("bad_indices", view).type(CW_I32).rank(0, 1).axis_size(-1, 1, "as it is one counter");
+}
+
+inline void check_groups(const char* name, int64_t groups, int64_t divided, const char* what) {
+    if (groups >= 1 && divided % groups == 0) return;
+    fail(CW_INVALID_ARGUMENT, "%s has %" PRId64 " groups: they must divide the %" PRId64 " %s", name, groups, divided,
+         what);
+}
+
+template <class Args>
+void check_options(const Args& args) {
+    check_range("softplus", args.softplus, 0, 1);
+    check_range("normalize_b_c", args.normalize_b_c, 0, 1);
+    if (!std::isfinite(args.epsilon) || args.epsilon < 0) {
+        fail(CW_INVALID_ARGUMENT, "epsilon is %g: it must be finite and not negative", args.epsilon);
+    }
+}
+
+inline void check_apart(const Argument& output, std::span<const Argument> others) {
+    for (const Argument& other : others) output.apart_from(other);
+}
+
+inline void check_all_apart(std::span<const Argument> outputs) {
+    for (size_t index = 1; index < outputs.size(); ++index) check_apart(outputs[index], outputs.first(index));
+}
+
+} // namespace cw::ssm

@@ -1,0 +1,101 @@
+// What the family's definitions share: optional operands, index lists and switches.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "crosswave/ssm.h"
+#include "problems/problem.hpp"
+#include "problems/ssm/reference.hpp"
+
+namespace problems::ssm {
+
+class SsmProblem : public Problem {
+  public:
+    [[nodiscard]] const Switches& switches() const { return switches_; }
+
+  protected:
+    explicit SsmProblem(Setup& setup)
+        : Problem(setup), switches_{setup.options.flag("softplus"), setup.options.flag("normalize"),
+                                    static_cast<float>(setup.options.number("epsilon", 1e-6)),
+                                    setup.options.integer("padding_slot", -1)},
+          full_(setup.options.flag("full")) {}
+
+    // An optional operand is there if it has a file, or its name is a key set to 1. `full=1` sets D, z and delta_bias.
+    bool wants(Setup& setup, const std::string& name) const {
+        const bool usual = full_ && (name == "D" || name == "z" || name == "delta_bias");
+        return setup.options.flag(name, usual || setup.file(name) != nullptr);
+    }
+
+    // Past a prime number of elements the values repeat, as drawing a hundred million takes seconds.
+    Array many_values(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes, double low = -1,
+                      double high = 1) {
+        constexpr int64_t period = 1000003;
+        if (setup.file(name) != nullptr || element_count(sizes) <= period)
+            return values(setup, name, dtype, sizes, low, high);
+        const Array drawn = values(setup, name, dtype, {period}, low, high);
+        Array array(dtype, sizes);
+        for (size_t done = 0; done < array.byte_count(); done += drawn.byte_count()) {
+            std::memcpy(array.bytes() + done, drawn.bytes(), std::min(drawn.byte_count(), array.byte_count() - done));
+        }
+        return array;
+    }
+
+    // Rates of decay, negative as in a model.
+    Operand& add_rates(Setup& setup, cw_dtype dtype, const Sizes& sizes) {
+        const double fastest = setup.options.number("decay", 1);
+        return input(setup, "A", dtype, sizes, -fastest, -fastest / 64);
+    }
+
+    // delta and its bias: either way dt is positive.
+    [[nodiscard]] double least_delta() const { return switches_.softplus ? -2 : 0; }
+
+    // From a file, or from a key such as state_slots=3,-1,0.
+    void add_list(Setup& setup, const std::string& name, cw_dtype dtype) {
+        if (const Array* file = setup.file(name)) {
+            add(setup, name, Role::input, file->converted(dtype));
+        } else if (setup.options.has(name)) {
+            const Sizes entries = setup.options.integers(name);
+            Array array(dtype, {std::ssize(entries)});
+            for (int64_t index = 0; index < array.count(); ++index) array.set_integer(index, entries[index]);
+            add(setup, name, Role::input, std::move(array));
+        }
+    }
+
+    // Null if there is none.
+    Operand* find(const std::string& name) {
+        const auto found = std::ranges::find(operands(), name, &Operand::name);
+        return found != operands().end() ? &*found : nullptr;
+    }
+
+    cw_tensor tensor(const std::string& name) { return tensor_of(find(name)); }
+
+    // Adds the counter if the key asks for it, and fills the fields that all three operations have.
+    template <class Args>
+    Args common_args(Setup& setup) {
+        if (setup.options.flag("bad_indices")) add(setup, "bad_indices", Role::updated, Array(CW_I32, {1}));
+        auto args = crosswave::make_args<Args>();
+        args.u = tensor("u");
+        args.delta = tensor("delta");
+        args.a = tensor("A");
+        args.b = tensor("B");
+        args.c = tensor("C");
+        args.d = tensor("D");
+        args.z = tensor("z");
+        args.delta_bias = tensor("delta_bias");
+        args.state_slots = tensor("state_slots");
+        args.out = tensor("out");
+        args.bad_indices = tensor("bad_indices");
+        args.padding_slot = switches_.padding_slot;
+        args.softplus = switches_.softplus ? 1 : 0;
+        args.normalize_b_c = switches_.normalize ? 1 : 0;
+        args.epsilon = static_cast<float>(switches_.epsilon);
+        return args;
+    }
+
+  private:
+    Switches switches_;
+    bool full_;
+};
+
+} // namespace problems::ssm
