@@ -5,12 +5,13 @@
 
 namespace cw::ssm {
 
-template <int WaveSize, bool Chunked>
+template <class Chips, bool Chunked>
 struct TiledBackward {
-    using Arch = Wave<WaveSize>;
-    using Summarizer = Broad<WaveSize>;
+    using Arch = Chips;
+    using Summarizer = Broad<Arch>;
     static_assert(Summarizer::channels == gradient_slab_channels);
-    static constexpr Pace pace = WaveSize == 32 ? Pace{220, 330, 2} : Pace{600, 600, 1};
+    static constexpr Pace pace =
+        Arch::wave_size == 64 ? Pace{600, 600, 1} : Pace{250, 560, GradientKernel<Arch, BFloat16>::resident_blocks};
 
     static Schedule schedule(const Device& device, const Scan& scan) {
         if (Chunked) return chunked_schedule(device, scan, gradient_slab_channels, pace, Summarizer::pace);
@@ -63,18 +64,22 @@ struct TiledBackward {
                                                                    nullptr,
                                                                    params.summaries});
         }
-        dispatch_float_type(problem.u.first.dtype, [&]<class T>(T) {
-            cw::launch<GradientKernel<WaveSize, T>>(queue, {plan.blocks()}, params);
-        });
+        dispatch_float_type(problem.u.first.dtype,
+                            [&]<class T>(T) { cw::launch<GradientKernel<Arch, T>>(queue, {plan.blocks()}, params); });
         plan.finish(queue, workspace);
     }
 };
 
+template <class Arch>
+void add_backward_instances(Table<BackwardProblem>& table) {
+    table.add<TiledBackward<Arch, false>>("tiled");
+    table.add<TiledBackward<Arch, true>>("tiled_chunked");
+}
+
 void add_tiled_instances(Table<BackwardProblem>& table) {
-    table.add<TiledBackward<32, false>>("tiled");
-    table.add<TiledBackward<64, false>>("tiled");
-    table.add<TiledBackward<32, true>>("tiled_chunked");
-    table.add<TiledBackward<64, true>>("tiled_chunked");
+    add_backward_instances<Wave<64>>(table);
+    add_backward_instances<Rdna>(table);
+    add_backward_instances<Ampere>(table);
 }
 
 } // namespace cw::ssm

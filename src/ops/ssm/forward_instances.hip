@@ -46,12 +46,17 @@ struct TiledForward {
     }
 };
 
+template <class Arch>
+void add_broad_instances(Table<ForwardProblem>& table) {
+    table.add<TiledForward<Broad<Arch>, false>>("tiled");
+    table.add<TiledForward<Broad<Arch>, true>>("tiled_chunked");
+}
+
 void add_tiled_instances(Table<ForwardProblem>& table) {
-    table.add<TiledForward<Broad<32>, false>>("tiled");
-    table.add<TiledForward<Broad<64>, false>>("tiled");
+    add_broad_instances<Wave<64>>(table);
+    add_broad_instances<Rdna>(table);
+    add_broad_instances<Ampere>(table);
     table.add<TiledForward<Narrow, false>>("tiled_narrow");
-    table.add<TiledForward<Broad<32>, true>>("tiled_chunked");
-    table.add<TiledForward<Broad<64>, true>>("tiled_chunked");
 }
 
 } // namespace cw::ssm

@@ -78,8 +78,8 @@ class GeneralBlock {
         shared_.c_scales[thread_index()] = scale_of(scan_.c, thread_index());
     }
 
-    [[nodiscard]] CW_DEVICE Tokens b() const { return coefficients(scan_.b, shared_.b_scales); }
-    [[nodiscard]] CW_DEVICE Tokens c() const { return coefficients(scan_.c, shared_.c_scales); }
+    [[nodiscard]] CW_DEVICE Tokens b() const { return coefficients(scan_.b, scan_.b_per_token, shared_.b_scales); }
+    [[nodiscard]] CW_DEVICE Tokens c() const { return coefficients(scan_.c, scan_.c_per_token, shared_.c_scales); }
 
     // `sums` may then be read by for_each_element without a barrier.
     template <class Term>
@@ -133,21 +133,45 @@ class GeneralBlock {
         return rms_scale(squares, scan_.states, scan_.epsilon);
     }
 
-    [[nodiscard]] CW_DEVICE Tokens coefficients(const Field& field, const float* scales) const {
-        Tokens values{};
-        if (!active()) return values;
-        const AnyFloats first = field.at(cell(row_));
-        const auto real = first.gather<checkpoint_interval>(field.token_stride, tokens_);
-        if constexpr (is_complex<Number>) {
-            const auto imaginary =
-                (first + field.imaginary_stride).gather<checkpoint_interval>(field.token_stride, tokens_);
+    // The block reads a per-token tensor once for all its channels, neighbouring threads taking neighbouring tokens.
+    [[nodiscard]] CW_DEVICE Tokens coefficients(const Field& field, bool per_token, const float* scales) const {
+        Tokens values;
+        if (!per_token) {
+            const auto constant = field.read_or_zero<Number>(cell(0), active());
             CW_UNROLL
-            for (int token = 0; token < checkpoint_interval; ++token) values[token] = {real[token], imaginary[token]};
-        } else {
+            for (Number& value : values.values) value = constant;
+            return values;
+        }
+        CW_UNROLL
+        for (int part = 0; part < (is_complex<Number> ? 2 : 1); ++part) {
+            shared_sync();
+            stage(field, part, scales);
+            shared_sync();
             CW_UNROLL
-            for (int token = 0; token < checkpoint_interval; ++token) values[token] = real[token] * scales[token];
+            for (int token = 0; token < checkpoint_interval; ++token) {
+                const float staged = shared_.terms[token][own_state()];
+                if constexpr (is_complex<Number>) {
+                    values[token] = part == 0 ? Number{staged, 0} : Number{values[token].real, staged};
+                } else {
+                    values[token] = staged;
+                }
+            }
         }
         return values;
+    }
+
+    CW_DEVICE void stage(const Field& field, int part, const float* scales) const {
+        const int token = thread_index() % checkpoint_interval;
+        CW_NO_UNROLL
+        for (int state = thread_index() / checkpoint_interval * 4; state < scan_.states && token < tokens_;
+             state += general_threads / checkpoint_interval * 4) {
+            const AnyFloats first =
+                field.at({.row = row_, .group = group_, .state = state, .token = first_token_ + token});
+            auto quad = (first + part * field.imaginary_stride).gather<4>(field.state_stride, scan_.states - state);
+            CW_UNROLL
+            for (float& value : quad.values) value *= scales[token];
+            store(&shared_.terms[token][state], quad);
+        }
     }
 
     const Scan& scan_;

@@ -19,12 +19,9 @@ int64_t sequence_tiles(const Scan& scan) {
 // The fullest compute unit sets the time.
 double time_of(const Device& device, int64_t blocks, int64_t tiles, Pace pace) {
     const int64_t on_a_unit = divide_up(blocks, device.compute_units);
-    const int64_t rounds = on_a_unit / pace.resident_blocks;
-    const auto round = [&](int64_t together) {
-        return together == 0 ? 0 : pace.alone + static_cast<double>(together - 1) * pace.crowded;
-    };
-    const double cycles =
-        static_cast<double>(rounds) * round(pace.resident_blocks) + round(on_a_unit % pace.resident_blocks);
+    const int64_t together = std::clamp<int64_t>(on_a_unit, 1, pace.resident_blocks);
+    const double round = pace.alone + static_cast<double>(together - 1) * pace.crowded;
+    const double cycles = round * static_cast<double>(on_a_unit) / static_cast<double>(together);
     return launch_cost + cycles * (static_cast<double>(tiles) * tile_tokens + starting_tokens) / cycles_per_microsecond;
 }
 

@@ -11,7 +11,7 @@ const char* tiled_refusal(const Scan& scan, std::initializer_list<const Field*> 
 
 // Cycles of a compute unit for one token of a block.
 struct Pace {
-    double crowded; // when enough blocks share the unit to hide every latency
+    double crowded; // for each block after the first, whose waits the others fill
     double alone;
     int resident_blocks;
 };

@@ -27,11 +27,11 @@ struct WalkParams {
     Summaries summaries;
 };
 
-template <int WaveSize, int Channels, int Parts, int ResidentBlocks, bool HoldsNextTile,
+template <class Chips, int Channels, int Parts, int ResidentBlocks, bool HoldsNextTile,
           int PreparedTokens = tile_tokens>
 struct WalkShape {
-    using Arch = Wave<WaveSize>;
-    using Lanes = StateLanes<WaveSize, Parts>;
+    using Arch = Chips;
+    using Lanes = StateLanes<Arch::wave_size, Parts>;
     static constexpr int channels = Channels;
     static constexpr int parts = Parts;
     static constexpr int resident_blocks = ResidentBlocks;

@@ -6,27 +6,26 @@
 
 namespace cw::ssm {
 
-// For a full chip.
-template <int WaveSize>
-struct Broad;
+// AMD's chips of wave 32 have too little shared memory for the blocks that NVIDIA's keep resident.
+struct Rdna : Architecture<target::wave32 & ~target::nvidia, 64> {};
 
-// Two lanes a channel spend the fewest instructions.
-template <>
-struct Broad<32> : WalkShape<32, 64, 2, 5, false> {
-    static constexpr Pace pace = {85, 125, 5};
-    static constexpr Pace summary_pace = {72, 100, 5};
-};
-
-// A wave for each SIMD, and shared memory for two blocks on a compute unit.
-template <>
-struct Broad<64> : WalkShape<64, 64, 4, 2, true, 16> {
+// For a full chip. On AMD's, 32 KiB of shared memory let two blocks share a compute unit.
+template <class Arch>
+struct Broad : WalkShape<Arch, 64, 4, 2, true, 16> {
     static constexpr Pace pace = {170, 240, 2};
     static constexpr Pace summary_pace = {130, 190, 2};
 };
 
+// Two lanes a channel spend the fewest instructions.
+template <>
+struct Broad<Ampere> : WalkShape<Ampere, 64, 2, 5, false> {
+    static constexpr Pace pace = {85, 190, 5};
+    static constexpr Pace summary_pace = {65, 140, 5};
+};
+
 // Twice the waves for the same channels, where those are too few to give each scheduler two.
-struct Narrow : WalkShape<32, 32, 4, 3, true> {
-    static constexpr Pace pace = {47, 70, 5};
+struct Narrow : WalkShape<Ampere, 32, 4, 3, true> {
+    static constexpr Pace pace = {42, 90, 3};
 };
 
 template <class Shape, Walk Kind>
