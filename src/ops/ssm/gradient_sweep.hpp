@@ -162,6 +162,12 @@ struct GradientSweep {
                     accumulate(grad_b_c[state], adjoint, drive, index == 0);
                     accumulate(grad_b_c[4 + state], pull, after, index == 0);
                 }
+                // Or AMD's compiler puts these sums off until after the sweep, and holds all their terms.
+                sums.y[sum] = opaque(sums.y[sum]);
+                sums.adjoint_b[sum] = opaque(sums.adjoint_b[sum]);
+                sums.decay_slope[sum] = opaque(sums.decay_slope[sum]);
+                CW_UNROLL
+                for (float& value : lane.grad_a[index].values) value = opaque(value);
             }
             const Quad halves = split_sum<2>(grad_b_c);
             CW_UNROLL
