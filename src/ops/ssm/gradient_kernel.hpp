@@ -160,7 +160,7 @@ struct GradientKernel : KernelDefaults {
             const bool wanted = exists(lane, params.scan, place, index);
             if (token >= sequence.tokens.first) {
                 const int offset = lane.channel(index) * params.scan.states + 4 * lane.quad;
-                states[index] = wanted ? load_streaming<Quad>(saved + offset) : Quad{};
+                states[index] = wanted ? load_constant<Quad>(saved + offset) : Quad{};
             } else {
                 states[index] = read_initial_state(params.scan, sequence, place.first_channel + lane.channel(index),
                                                    lane.quad, wanted);
@@ -263,10 +263,12 @@ struct GradientKernel : KernelDefaults {
                 CW_UNROLL
                 for (int token = 0; token < Sweep::sweep_tokens; ++token)
                     Sweep::advance(states, lane, shared, first, 0, token);
-            } else if (window.token + first > shared.slab.range.first) {
-                entering = state_before(lane, params, shared.slab, window.token + first - checkpoint_interval);
             }
             const auto sums = Sweep::sweep(lane, shared, first, half, states);
+            // Asked for only now, and so twice, as the sweep has no registers to hold it.
+            const int64_t token = window.token + first - (half == 0 ? checkpoint_interval : 0);
+            const bool needed = token + checkpoint_interval > shared.slab.range.first;
+            entering = needed ? state_before(lane, params, shared.slab, token) : Cells{};
             Sweep::emit(lane, shared, params.scan, window, first, half, sums);
         }
     }

@@ -149,9 +149,9 @@ TEST_CASE("long memories, across many chunks", "[medium]") {
 
 TEST_CASE("backward repeats, from any instance's checkpoints or none", "[medium]") {
     // Every chip runs this against one reference, so wave 64 agrees with wave 32 at a length of three waves.
-    const std::string keys = mamba + "channels=10 length=192 dtype=f32 ";
+    const std::string keys = mamba + "channels=10 length=192 dtype=f32 forward=";
     for (const std::string& instance : crosswave::instances(testing::handle(), forward)) {
-        Sweep(backward).check(keys + "forward=" + instance);
+        Sweep(backward).check(keys + instance);
     }
     Sweep(backward).check_repeatable(mamba + "batch=2 channels=130 length=20 states=8 checkpoints=0");
 }
