@@ -24,6 +24,8 @@ sources | xargs -0 clang-format-19 --dry-run --Werror
 scripts/results-table.py --check
 
 [[ -f build/emu/compile_commands.json ]] || scripts/build.sh emu
-run-clang-tidy-19 -p build/emu -quiet -j "$(nproc)" >build/clang-tidy.log 2>&1 ||
+mkdir -p build/tidy
+sed 's/ -fno-ipa-icf//' build/emu/compile_commands.json >build/tidy/compile_commands.json # clang lacks the option
+run-clang-tidy-19 -p build/tidy -quiet -j "$(nproc)" >build/clang-tidy.log 2>&1 ||
   { grep -A4 -E 'error:|warning:' build/clang-tidy.log; stop "clang-tidy failed; see build/clang-tidy.log"; }
 say "the linters found nothing"

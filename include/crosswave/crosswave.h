@@ -2,8 +2,17 @@
 #ifndef CROSSWAVE_CROSSWAVE_H
 #define CROSSWAVE_CROSSWAVE_H
 
+#include "attention.h"
+#include "causal_conv.h"
+#include "conv.h"
 #include "core.h"
+#include "embedding.h"
 #include "gemm.h"
+#include "norm.h"
+#include "quant.h"
 #include "runtime.h"
+#include "sparse.h"
+#include "ssm.h"
+#include "tridiagonal.h"
 
 #endif

@@ -43,6 +43,7 @@ cw_dtype Setup::float_type(cw_dtype fallback, const std::vector<std::string>& op
     return options.dtype("dtype", fallback);
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the factory changes its setup
 std::unique_ptr<Problem> Problem::make(const std::string& operation, Setup setup) {
     const auto factory = factories().find(operation);
     if (factory == factories().end()) {

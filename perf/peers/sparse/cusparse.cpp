@@ -144,20 +144,17 @@ std::vector<Enqueue> from_dense(problems::Problem& problem) {
     check(cusparseSpMatGetSize(b.get(), &found[0], &found[1], &found[2]));
     if (found[2] != args.b.values.sizes[0]) throw BadInput("cuSPARSE needs the capacity to be the exact count");
 
-    // It leaves the count on the host, so that output is not its to write.
-    const auto count = std::make_shared<crosswave::Buffer>(problem.handle(), Sizes{found[2]});
-    return {[=, device = problem.handle()](cw_stream stream) {
+    // It does not keep a row's entries in order, so its result cannot be held against our reference.
+    return {[=](cw_stream stream) {
         check(cusparseSetStream(library.get(), static_cast<cudaStream_t>(stream)));
         if (Counts) check(cusparseDenseToSparse_analysis(library.get(), dense.get(), b.get(), choice, buffer->data()));
         check(cusparseDenseToSparse_convert(library.get(), dense.get(), b.get(), choice, buffer->data()));
-        if (stream == nullptr)
-            crosswave::check(cw_copy(device, args.count.data, count->data(), count->bytes(), stream));
     }};
 }
 
 const bool registered = add_peer("cusparse", "spmv", true, spmv) && add_peer("cusparse", "spmm", true, spmm) &&
                         add_peer("cusparse", "sparse_to_dense", true, to_dense) &&
-                        add_peer("cusparse", "sparse_from_dense", true, from_dense<true>) &&
+                        add_peer("cusparse", "sparse_from_dense", false, from_dense<true>) &&
                         add_peer("cusparse-counted", "sparse_from_dense", false, from_dense<false>);
 
 } // namespace

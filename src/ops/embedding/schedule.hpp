@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ops/embedding/bags.hpp"
-#include "platform/ones.hpp"
+#include "platform/lane_votes.hpp"
 #include "tile/wave.hpp"
 
 namespace cw::embedding {
@@ -52,10 +52,10 @@ struct Schedule {
             const auto length =
                 static_cast<uint64_t>(bags.offsets[smaller(bag + bags.batch, bags.count)]) - bags.offsets[bag];
             heavy_lanes = ballot(length > static_cast<uint64_t>(heavy_indices));
-            if (count_ones(heavy_lanes) > most_heavy) heavy_lanes = 0;
+            if (count_votes(heavy_lanes) > most_heavy) heavy_lanes = 0;
         }
 
-        const int64_t heavy_blocks = count_ones(heavy_lanes) * heavy.count;
+        const int64_t heavy_blocks = count_votes(heavy_lanes) * heavy.count;
         const bool is_heavy = block < heavy_blocks;
         const Tiling tiling = is_heavy ? heavy : light;
         if (!is_heavy) block -= heavy_blocks;
@@ -65,7 +65,7 @@ struct Schedule {
             // Among its kind, the feature is the lane with that many before it.
             const uint64_t kind = is_heavy ? heavy_lanes : ~heavy_lanes;
             const int before = static_cast<int>(is_heavy ? feature : feature - first_seen);
-            feature = first_seen + count_ones(ballot(count_ones(kind << (63 - lane)) <= before));
+            feature = first_seen + count_votes(ballot(count_votes(kind << (63 - lane)) <= before));
         }
         if (feature >= bags.features) return {};
         return {feature, first_sample, static_cast<int>(smaller<int64_t>(bags.batch - first_sample, tiling.bags)),

@@ -2,13 +2,6 @@
 
 #include "platform/emulator/matrix_layouts.hpp"
 
-// GCC 12 merges the functions of tiles that differ only in size, and then miscompiles the larger tile by the bounds of
-// the smaller. Every such function comes after this header.
-#if __has_attribute(no_icf)
-#undef CW_DEVICE
-#define CW_DEVICE inline __attribute__((no_icf))
-#endif
-
 namespace cw {
 namespace emulator {
 
