@@ -1,25 +1,10 @@
 // cuBLASLt on a plain product: each of the algorithms that its heuristic proposes, with ample workspace.
-#include <cublasLt.h>
-
-#include "bench/peer.hpp"
+#include "peers/cublaslt.hpp"
 
 namespace bench {
 namespace {
 
 using problems::BadInput;
-
-void check(cublasStatus_t status) {
-    if (status != CUBLAS_STATUS_SUCCESS) throw BadInput(std::string("cuBLASLt: ") + cublasLtGetStatusString(status));
-}
-
-// Takes a cuBLASLt object from its create function.
-template <class Object, class... Parameters, class... Values>
-std::shared_ptr<Object> make(cublasStatus_t (*create)(Object**, Parameters...), cublasStatus_t (*destroy)(Object*),
-                             Values... values) {
-    Object* object = nullptr;
-    check(create(&object, values...));
-    return {object, destroy};
-}
 
 cudaDataType type_of(cw_dtype dtype) {
     if (dtype == CW_F32) return CUDA_R_32F;

@@ -1,26 +1,11 @@
 // cuBLASLt on 8-bit inputs: int8 to int32, or fp8 with a scale for each tensor and its accurate accumulation.
-#include <cublasLt.h>
-
-#include "bench/peer.hpp"
+#include "peers/cublaslt.hpp"
 #include "crosswave/quant.h"
 
 namespace bench {
 namespace {
 
 using problems::BadInput;
-
-void check(cublasStatus_t status) {
-    if (status != CUBLAS_STATUS_SUCCESS) throw BadInput(std::string("cuBLASLt: ") + cublasLtGetStatusString(status));
-}
-
-// Takes a cuBLASLt object from its create function.
-template <class Object, class... Parameters, class... Values>
-std::shared_ptr<Object> make(cublasStatus_t (*create)(Object**, Parameters...), cublasStatus_t (*destroy)(Object*),
-                             Values... values) {
-    Object* object = nullptr;
-    check(create(&object, values...));
-    return {object, destroy};
-}
 
 cudaDataType type_of(cw_dtype dtype) {
     static const std::map<cw_dtype, cudaDataType> types = {
