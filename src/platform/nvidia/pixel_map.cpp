@@ -3,29 +3,14 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
-#include "platform/hip.hpp"
+#include "platform/nvidia/driver_function.hpp"
 #include "platform/vector.hpp"
 
 namespace cw {
-namespace {
-
-PFN_cuTensorMapEncodeIm2col_v12000 find_im2col_encoder() {
-    constexpr const char* name = "cuTensorMapEncodeIm2col";
-    void* function = nullptr;
-#if CUDART_VERSION >= 12050
-    platform::check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault), name);
-#else
-    platform::check(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault), name);
-#endif
-    if (function == nullptr) fail(CW_DEVICE_ERROR, "the driver has no %s: it must support CUDA 12", name);
-    return reinterpret_cast<PFN_cuTensorMapEncodeIm2col_v12000>(function);
-}
-
-} // namespace
 
 TensorMap make_pixel_map(const void* data, int element_bytes, const std::array<TensorMapAxis, 4>& axes,
                          const std::array<PixelAxis, 2>& walk, int pixels) {
-    static const auto encode = find_im2col_encoder();
+    static const auto encode = platform::driver_function<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
     cuuint64_t sizes[4];
     cuuint64_t strides[4];
     for (int axis = 0; axis < 4; ++axis) {

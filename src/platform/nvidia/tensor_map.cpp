@@ -5,24 +5,10 @@
 
 #include <cstring>
 
-#include "platform/hip.hpp"
+#include "platform/nvidia/driver_function.hpp"
 
 namespace cw {
 namespace {
-
-// From the runtime's entry-point query, so that the library loads on a machine with no driver.
-PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
-    void* function = nullptr;
-#if CUDART_VERSION >= 12050
-    const cudaError_t error =
-        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
-#else
-    const cudaError_t error = cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault);
-#endif
-    platform::check(error, "finding cuTensorMapEncodeTiled");
-    if (function == nullptr) fail(CW_DEVICE_ERROR, "the driver has no cuTensorMapEncodeTiled: it must support CUDA 12");
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-}
 
 CUtensorMapDataType type_of_size(int bytes) {
     if (bytes == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
@@ -32,7 +18,7 @@ CUtensorMapDataType type_of_size(int bytes) {
 } // namespace
 
 TensorMap make_tensor_map(const void* data, int element_bytes, std::initializer_list<TensorMapAxis> axes) {
-    static const auto encode = find_encoder();
+    static const auto encode = platform::driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
     constexpr int most_axes = 5;
     cuuint64_t sizes[most_axes];
     cuuint64_t strides[most_axes];
