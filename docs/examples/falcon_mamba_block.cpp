@@ -196,7 +196,7 @@ class Block {
             add(args);
         } else {
             auto args = with_weights(make_args<cw_causal_conv_args>());
-            args.final_state = cache.conv;
+            args.last_state = cache.conv;
             add(args);
         }
     }

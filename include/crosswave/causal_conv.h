@@ -32,9 +32,9 @@ typedef struct cw_causal_conv_args {
     cw_tensor has_initial_state; /* optional, [sequences], bool or u8: where it is 0, start from zeros */
     cw_tensor state_slots;       /* optional, [sequences]; without it, sequence i has slot i */
 
-    cw_tensor y;           /* output, x's sizes */
-    cw_tensor final_state; /* optional output, [slots, channels, history]; may be exactly initial_state */
-    cw_tensor bad_indices; /* optional, one i32: gains 1 for each sequence with a bound or a slot out of range */
+    cw_tensor y;          /* output, x's sizes */
+    cw_tensor last_state; /* optional output, [slots, channels, history]; may be exactly initial_state */
+    cw_tensor bad_count;  /* optional, one i64: gains 1 for each sequence with a bound or a slot out of range */
 
     int64_t padding_slot;     /* default -1. A sequence with this slot, or one outside the pool, is skipped */
     cw_activation activation; /* none (the default) or SiLU */
@@ -69,8 +69,8 @@ typedef struct cw_causal_conv_backward_args {
     cw_tensor has_initial_state;
     cw_tensor state_slots;
 
-    cw_tensor dy;           /* x's sizes */
-    cw_tensor dfinal_state; /* optional, [sequences, channels, history] */
+    cw_tensor dy;          /* x's sizes */
+    cw_tensor dlast_state; /* optional, [sequences, channels, history] */
 
     cw_tensor dx;             /* output, x's sizes */
     cw_tensor dweight;        /* optional output, [channels, width] */
@@ -109,9 +109,9 @@ typedef struct cw_causal_conv_update_args {
      * The caller advances it. */
     cw_tensor ring_positions;
 
-    cw_tensor state;       /* updated, [slots, channels, history] */
-    cw_tensor y;           /* output, x's sizes; may be exactly x */
-    cw_tensor bad_indices; /* optional, one i32: gains 1 for each row whose slot is past the pool */
+    cw_tensor state;     /* updated, [slots, channels, history] */
+    cw_tensor y;         /* output, x's sizes; may be exactly x */
+    cw_tensor bad_count; /* optional, one i64: gains 1 for each row whose slot is past the pool */
 
     int64_t padding_slot;
     cw_activation activation;

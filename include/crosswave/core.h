@@ -98,6 +98,9 @@ CW_API const char* cw_built_architectures(void);
 CW_API const char* cw_last_error(void);
 /* The instance that this thread's latest successful operation ran; "" if it had nothing to do. */
 CW_API const char* cw_last_instance(void);
+/* The problem of this thread's latest successful cw_OP_explain, as the log and a tuning file name it. Valid until its
+ * next one. */
+CW_API const char* cw_explained_problem(void);
 
 /* A hipStream_t or cudaStream_t; null is the default stream. */
 typedef void* cw_stream;
@@ -118,6 +121,7 @@ typedef struct cw_device_info {
 } cw_device_info;
 
 CW_API cw_status cw_device_count(int32_t* count);
+/* Both kinds of handle read the file that CROSSWAVE_TUNING_FILE names, and fail if it is damaged or for other cards. */
 CW_API cw_status cw_create(cw_handle* handle, int32_t device_index);
 /* A handle for a device that is only described. It answers every query, needs no GPU, and runs nothing. */
 CW_API cw_status cw_create_offline(cw_handle* handle, const char* architecture, int32_t compute_units,

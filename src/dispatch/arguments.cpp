@@ -54,9 +54,7 @@ void check_no_self_overlap(const char* name, const cw_tensor& view) {
     }
 }
 
-} // namespace
-
-Argument Checks::input(const char* name, const cw_tensor& view) const {
+Argument checked_input(const char* name, const cw_tensor& view, Checks::Purpose purpose) {
     if (view.dtype == CW_NONE) fail(CW_INVALID_ARGUMENT, "%s is absent (its dtype is CW_NONE): it is required", name);
     const size_t element_bytes = cw_dtype_size(view.dtype);
     if (element_bytes == 0) fail(CW_INVALID_ARGUMENT, "%s.dtype is %d: it is not a cw_dtype", name, view.dtype);
@@ -66,7 +64,7 @@ Argument Checks::input(const char* name, const cw_tensor& view) const {
     check_extent(name, view);
 
     const Argument argument(name, view);
-    if (view.data == nullptr && purpose_ == Purpose::run && argument.elements() != 0) {
+    if (view.data == nullptr && purpose == Checks::Purpose::run && argument.elements() != 0) {
         fail(CW_INVALID_ARGUMENT, "%s.data is null but its sizes are %s", name, sizes_text(view).c_str());
     }
     if (reinterpret_cast<uintptr_t>(view.data) % element_bytes != 0) {
@@ -76,18 +74,40 @@ Argument Checks::input(const char* name, const cw_tensor& view) const {
     return argument;
 }
 
-Argument Checks::output(const char* name, const cw_tensor& view) const {
-    const Argument argument = input(name, view);
+Argument checked_output(const char* name, const cw_tensor& view, Checks::Purpose purpose) {
+    const Argument argument = checked_input(name, view, purpose);
     if (argument.elements() != 0) check_no_self_overlap(name, view);
     return argument;
 }
 
+// Counted from the end, so that a leading batch axis of 1 changes nothing.
+Argument with_layout_noted(const Argument& argument, std::string* layouts) {
+    if (layouts == nullptr || argument.axes() < 2) return argument;
+    int fastest = -1;
+    for (int axis = -2; axis >= -argument.axes(); --axis) {
+        const int64_t stride = argument.stride(axis);
+        if (stride != 0 && (argument.stride(fastest) == 0 || stride < argument.stride(fastest))) fastest = axis;
+    }
+    if (fastest != -1) layouts->append(" ").append(argument.name()).append(".fastest=" + std::to_string(fastest));
+    return argument;
+}
+
+} // namespace
+
+Argument Checks::input(const char* name, const cw_tensor& view) const {
+    return with_layout_noted(checked_input(name, view, purpose_), layouts_);
+}
+
+Argument Checks::output(const char* name, const cw_tensor& view) const {
+    return with_layout_noted(checked_output(name, view, purpose_), layouts_);
+}
+
 Argument Checks::optional_input(const char* name, const cw_tensor& view) const {
-    return view.dtype == CW_NONE ? Argument(name, view) : input(name, view);
+    return view.dtype == CW_NONE ? Argument(name, view) : checked_input(name, view, purpose_);
 }
 
 Argument Checks::optional_output(const char* name, const cw_tensor& view) const {
-    return view.dtype == CW_NONE ? Argument(name, view) : output(name, view);
+    return view.dtype == CW_NONE ? Argument(name, view) : checked_output(name, view, purpose_);
 }
 
 int64_t Argument::elements() const {

@@ -10,6 +10,7 @@
 #include <array>
 #include <initializer_list>
 #include <span>
+#include <string>
 
 #include "dispatch/boundary.hpp"
 
@@ -76,7 +77,8 @@ class Checks {
   public:
     // Queries accept null data pointers, and take them to be well aligned.
     enum class Purpose : uint8_t { query, run };
-    explicit Checks(Purpose purpose) : purpose_(purpose) {}
+    // `layouts`, if given, gains the name and the fastest axis of each required tensor whose last axis is not that.
+    explicit Checks(Purpose purpose, std::string* layouts = nullptr) : purpose_(purpose), layouts_(layouts) {}
 
     Argument input(const char* name, const cw_tensor& view) const;
     Argument output(const char* name, const cw_tensor& view) const;
@@ -85,6 +87,7 @@ class Checks {
 
   private:
     Purpose purpose_;
+    std::string* layouts_;
 };
 
 // For enumerations and counts.

@@ -2,20 +2,27 @@
 #pragma once
 
 #include <cinttypes>
+#include <memory>
 #include <new>
 
 #include "platform/device.hpp"
 #include "platform/error.hpp"
 
+namespace cw {
+class Tuning;
+}
+
 struct cw_handle_state {
     cw::Device device;
     cw_device_info info;
+    std::shared_ptr<const cw::Tuning> tuning; // null with no tuning file
 };
 
 namespace cw {
 
 cw_status record_error(cw_status status, const char* function, const char* message) noexcept;
 void record_instance(const char* name) noexcept;
+void record_explained_problem(std::string problem);
 
 template <class Body>
 cw_status guarded(const char* function, const Body& body) noexcept {

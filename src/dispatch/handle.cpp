@@ -1,11 +1,34 @@
+#include <algorithm>
+#include <cstdlib>
+
 #include "dispatch/boundary.hpp"
+#include "dispatch/tuning.hpp"
 #include "platform/runtime.hpp"
 
 namespace cw {
 namespace {
 
+std::shared_ptr<const Tuning> tuning_for(const Device& device) {
+    const char* path = std::getenv("CROSSWAVE_TUNING_FILE");
+    if (path == nullptr || *path == '\0') return nullptr;
+    auto tuning = std::make_shared<const Tuning>(Tuning::read(path));
+    const auto& entries = tuning->entries();
+    const bool has_card = std::ranges::any_of(entries, [&](const auto& entry) {
+        return entry.first.architecture == device.architecture && entry.first.compute_units == device.compute_units;
+    });
+    if (!has_card && !entries.empty()) {
+        const Tuning::Key& other = entries.begin()->first;
+        fail(CW_INVALID_ARGUMENT,
+             "tuning file %.200s is for other cards, such as %.32s with %d compute units, and this is %s with %d: "
+             "tune on this card too, or unset CROSSWAVE_TUNING_FILE",
+             path, other.architecture.c_str(), other.compute_units, device.architecture.c_str(), device.compute_units);
+    }
+    return tuning;
+}
+
 cw_handle make_handle(Device described) {
-    auto* handle = new cw_handle_state{std::move(described), {}};
+    std::shared_ptr<const Tuning> tuning = tuning_for(described);
+    auto* handle = new cw_handle_state{std::move(described), {}, std::move(tuning)};
     const Device& device = handle->device;
     handle->info = {device.name.c_str(), device.architecture.c_str(), device.index,       device.compute_units,
                     device.wave_size(),  device.shared_bytes,         device.cache_bytes, device.memory_bytes};

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "dispatch/tuning.hpp"
+
 namespace cw {
 namespace {
 
@@ -38,6 +40,12 @@ void check_workspace(const void* workspace, size_t bytes) {
     if (reinterpret_cast<uintptr_t>(workspace) % CW_WORKSPACE_ALIGNMENT != 0) {
         fail(CW_INVALID_ARGUMENT, "workspace is %p: it must be aligned to %d bytes", workspace, CW_WORKSPACE_ALIGNMENT);
     }
+}
+
+const char* tuned_instance(cw_handle handle, const char* operation, const std::string& problem) {
+    if (handle->tuning == nullptr) return nullptr;
+    const Device& device = handle->device;
+    return handle->tuning->instance_for({device.architecture, device.compute_units, operation, problem});
 }
 
 } // namespace cw

@@ -30,6 +30,8 @@ class ListedOperation {
 // Copies a caller's struct, which may be from an older or a newer release, over a zeroed one of ours.
 void read_args(void* ours, size_t our_size, size_t first_size, const void* theirs);
 void check_workspace(const void* workspace, size_t bytes);
+// What the handle's tuning file names for the problem, or null.
+const char* tuned_instance(cw_handle handle, const char* operation, const std::string& problem);
 
 template <class Args, class Problem>
 class Operation final : public ListedOperation {
@@ -43,18 +45,18 @@ class Operation final : public ListedOperation {
     void workspace_size(cw_handle handle, const Args* args, size_t* bytes) const {
         const Device& device = device_of(handle);
         not_null(bytes, "bytes");
-        const auto [problem, forced] = read(device, args, Checks::Purpose::query);
-        *bytes = problem.empty() ? 0 : table_.select(device, problem, forced, SIZE_MAX).offer.workspace_bytes;
+        const auto [problem, forced, tuned, text] = read(handle, args, Checks::Purpose::query, false);
+        *bytes = problem.empty() ? 0 : table_.select(device, problem, forced, tuned, SIZE_MAX).offer.workspace_bytes;
     }
 
     void run(cw_handle handle, const Args* args, void* workspace, size_t workspace_bytes, cw_stream stream) const {
         const Device& device = live_device_of(handle);
-        const auto [problem, forced] = read(device, args, Checks::Purpose::run);
+        const auto [problem, forced, tuned, text] = read(handle, args, Checks::Purpose::run, logs_dispatch());
         check_workspace(workspace, workspace_bytes);
         if (problem.empty()) return record_instance("");
 
-        const auto [instance, offer] = table_.select(device, problem, forced, workspace_bytes);
-        if (logs_dispatch()) log_dispatch(name(), problem.summary(), device, instance->name, offer.workspace_bytes);
+        const auto [instance, offer] = table_.select(device, problem, forced, tuned, workspace_bytes);
+        if (logs_dispatch()) log_dispatch(name(), text, device, instance->name, offer.workspace_bytes);
         const TraceRange range(name(), instance->name);
         const platform::DeviceScope scope(device);
         instance->launch({device, stream}, problem, workspace);
@@ -64,12 +66,14 @@ class Operation final : public ListedOperation {
     void explain(cw_handle handle, const Args* args, size_t workspace_bytes, cw_candidate* entries, size_t capacity,
                  size_t* count) const {
         const Device& device = device_of(handle);
-        const auto [problem, forced] = read(device, args, Checks::Purpose::query);
+        const auto [problem, forced, tuned, text] = read(handle, args, Checks::Purpose::query, true);
         Listing<cw_candidate> candidates(entries, capacity, count);
+        record_explained_problem(text);
         if (problem.empty()) return;
 
-        const Instance<Problem>* chosen =
-            forced != nullptr ? &table_.named(device, forced) : table_.best(device, problem, workspace_bytes).instance;
+        const Instance<Problem>* chosen = forced != nullptr
+                                              ? &table_.named(device, forced)
+                                              : table_.best(device, problem, tuned, workspace_bytes).instance;
         for (const Instance<Problem>& instance : table_.instances()) {
             if (!instance.exists_on(device)) continue;
             Offer offer = instance.assess(device, problem);
@@ -91,13 +95,22 @@ class Operation final : public ListedOperation {
     struct Request {
         Problem problem;
         const char* forced;
+        const char* tuned;
+        std::string text; // the problem in words, if they were needed
     };
 
-    Request read(const Device& device, const Args* given, Checks::Purpose purpose) const {
+    Request read(cw_handle handle, const Args* given, Checks::Purpose purpose, bool needs_text) const {
         Args args{};
         read_args(&args, sizeof args, first_args_size_, given);
-        if (args.instance != nullptr) (void)table_.named(device, args.instance); // also when there is nothing to do
-        return {describe_(args, Checks(purpose)), args.instance};
+        if (args.instance != nullptr) (void)table_.named(handle->device, args.instance); // also with nothing to do
+        if (!needs_text && handle->tuning == nullptr) return {describe_(args, Checks(purpose)), args.instance};
+
+        std::string layouts;
+        Request request{describe_(args, Checks(purpose, &layouts)), args.instance};
+        if (request.problem.empty()) return request;
+        request.text = request.problem.summary() + layouts;
+        request.tuned = tuned_instance(handle, name(), request.text);
+        return request;
     }
 
     size_t first_args_size_;

@@ -10,6 +10,7 @@ namespace {
 
 thread_local char last_error[Error::capacity + 64] = "";
 thread_local const char* last_instance = "";
+thread_local std::string explained_problem;
 
 } // namespace
 
@@ -20,11 +21,15 @@ cw_status record_error(cw_status status, const char* function, const char* messa
 
 void record_instance(const char* name) noexcept { last_instance = name; }
 
+void record_explained_problem(std::string problem) { explained_problem = std::move(problem); }
+
 } // namespace cw
 
 const char* cw_last_error(void) { return cw::last_error; }
 
 const char* cw_last_instance(void) { return cw::last_instance; }
+
+const char* cw_explained_problem(void) { return cw::explained_problem.c_str(); }
 
 const char* cw_status_name(cw_status status) {
     static constexpr std::array names = {"success",       "invalid argument",   "unsupported",  "workspace too small",

@@ -18,6 +18,8 @@ struct Offer {
 
     static Offer refuse(const char* reason) { return {reason}; }
     static Offer accept(double cost, size_t workspace_bytes = 0) { return {nullptr, workspace_bytes, cost}; }
+    // For an instance that has not yet run on its hardware: it is chosen only by name, or by a tuning file.
+    static Offer on_request(size_t workspace_bytes = 0) { return {nullptr, workspace_bytes, 1e30}; }
 };
 
 template <class Problem>
@@ -62,13 +64,16 @@ class Table {
 
     [[nodiscard]] const std::vector<Instance<Problem>>& instances() const { return instances_; }
 
-    // The cheapest instance that accepts the problem and fits; of equals, the first. Null if there is none.
-    [[nodiscard]] Choice best(const Device& device, const Problem& problem, size_t workspace_bytes) const {
+    // Of the instances that accept the problem and fit: the tuned one, else the cheapest, and of equals the first.
+    // Null if there is none. `tuned` may be null, or name an instance that this release no longer has.
+    [[nodiscard]] Choice best(const Device& device, const Problem& problem, const char* tuned,
+                              size_t workspace_bytes) const {
         Choice choice;
         for (const Instance<Problem>& instance : instances_) {
             if (!instance.exists_on(device)) continue;
             const Offer offer = instance.assess(device, problem);
             if (offer.refusal != nullptr || offer.workspace_bytes > workspace_bytes) continue;
+            if (tuned != nullptr && instance.name == tuned) return {&instance, offer};
             if (choice.instance == nullptr || offer.cost < choice.offer.cost) choice = {&instance, offer};
         }
         return choice;
@@ -83,7 +88,7 @@ class Table {
     }
 
     // What a call runs, or the reason that it cannot.
-    [[nodiscard]] Choice select(const Device& device, const Problem& problem, const char* forced,
+    [[nodiscard]] Choice select(const Device& device, const Problem& problem, const char* forced, const char* tuned,
                                 size_t workspace_bytes) const {
         Choice choice;
         if (forced != nullptr) {
@@ -93,8 +98,8 @@ class Table {
                 fail(CW_UNSUPPORTED, "instance %s refuses the problem: %s", forced, choice.offer.refusal);
             }
         } else {
-            choice = best(device, problem, workspace_bytes);
-            if (choice.instance == nullptr) choice = best(device, problem, SIZE_MAX);
+            choice = best(device, problem, tuned, workspace_bytes);
+            if (choice.instance == nullptr) choice = best(device, problem, tuned, SIZE_MAX);
             if (choice.instance == nullptr) fail(CW_UNSUPPORTED, "no instance takes the problem");
         }
         if (choice.offer.workspace_bytes > workspace_bytes) {

@@ -16,8 +16,6 @@ CW_DEVICE void block_sync();
 CW_DEVICE void shared_sync();
 // Orders shared-memory accesses among the lanes of one wave.
 CW_DEVICE void wave_sync();
-// Earlier writes become visible to the whole device before later ones.
-CW_DEVICE void device_fence();
 
 // Every lane of the wave that has not returned must make the same wave call together.
 CW_DEVICE uint32_t shuffle_word(uint32_t value, int source_lane);
@@ -34,8 +32,6 @@ template <class T>
 CW_DEVICE T atomic_max(T* address, T value);
 template <class T>
 CW_DEVICE T atomic_or(T* address, T value);
-template <class T>
-CW_DEVICE T atomic_compare_and_swap(T* address, T expected, T value);
 
 // One hardware instruction each, good to about one part in 2^22. Subnormals may read and come out as zero.
 CW_DEVICE float fast_exp2(float value);

@@ -21,7 +21,7 @@ int main() try {
     prefill.sequence_starts = tensor(starts.data(), CW_I32, {3});
     prefill.state_slots = tensor(slots.data(), CW_I32, {2});
     prefill.y = tensor(y.data(), CW_F32, {1, 4});
-    prefill.final_state = tensor(pool.data(), CW_F32, {3, 1, 2});
+    prefill.last_state = tensor(pool.data(), CW_F32, {3, 1, 2});
     const Buffer workspace(handle, crosswave::workspace_size(handle, prefill));
     crosswave::run(handle, prefill, workspace);
 
@@ -30,7 +30,7 @@ int main() try {
     step.x = step.y = tensor(tokens.data(), CW_F32, {2, 1});
     step.weight = prefill.weight;
     step.state_slots = prefill.state_slots;
-    step.state = prefill.final_state;
+    step.state = prefill.last_state;
     crosswave::run(handle, step);
 
     const std::vector<float> first = y.download<float>();

@@ -38,8 +38,8 @@ struct BackwardEdges : KernelDefaults {
             if (done < first) continue;
             const int64_t entry = done - (sequence.length - history);
             const float total =
-                dinputs.at[most_taps - 1] + ElementRuns::read(problem.dfinal_state.from(index, 0, channel), entry, 0,
-                                                              problem.dfinal_state.present() && entry >= 0);
+                dinputs.at[most_taps - 1] + ElementRuns::read(problem.dlast_state.from(index, 0, channel), entry, 0,
+                                                              problem.dlast_state.present() && entry >= 0);
             if (done >= 0) {
                 ElementRuns::write(problem.dx.from(sequence.batch, sequence.begin, channel), done, 0, {total});
             } else if (problem.dinitial_state.present()) {
@@ -68,7 +68,7 @@ struct BackwardEdges : KernelDefaults {
                     ElementRuns::write(problem.dinitial_state.from(index, 0, channel), entry, 0, {0});
                 }
             }
-            if (problem.dfinal_state.present() && !sequence.skipped()) {
+            if (problem.dlast_state.present() && !sequence.skipped()) {
                 const int64_t tail = larger(head, sequence.length - all.history);
                 walk(problem, sequence, index, channel, filter, tail, sequence.length, gradient);
             }

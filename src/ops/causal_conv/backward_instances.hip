@@ -78,7 +78,7 @@ struct Row {
         Plan(const Device& device, const Backward& problem)
             : has_masks(problem.sequences.are_ragged() || problem.sequences.initial_state.present()),
               main_parts(problem.elements() != 0 ? Layout::parts(device, problem) : 0) {
-            if (problem.sequences.initial_state.present() || problem.dfinal_state.present()) {
+            if (problem.sequences.initial_state.present() || problem.dlast_state.present()) {
                 edge_parts = smaller(problem.sequences.count, divide_up(2 * threads_to_fill(device), problem.channels));
             }
             if (has_masks) masks_offset = workspace.add(Masks::workspace_bytes(problem));

@@ -45,7 +45,7 @@ void check_apart(Arguments outputs, Arguments inputs) {
 }
 
 Argument counter_of(const Checks& checks, const cw_tensor& view) {
-    return checks.optional_output("bad_indices", view).type(CW_I32).rank(0, 1).axis_size(0, 1, "as it is one counter");
+    return checks.optional_output("bad_count", view).type(CW_I64).rank(0, 1).axis_size(0, 1, "as it is one counter");
 }
 
 // The arguments that all three operations have.
@@ -152,29 +152,29 @@ Forward describe_forward(const cw_causal_conv_args& args, const Checks& checks) 
     const Pass pass(args, checks);
     const Argument& initial_state = pass.initial_state;
     const Argument y = pass.like_x(checks.output("y", args.y)).apart_from(initial_state);
-    const Argument final_state = checks.optional_output("final_state", args.final_state);
-    const Argument counter = counter_of(checks, args.bad_indices).apart_from(initial_state);
+    const Argument last_state = checks.optional_output("last_state", args.last_state);
+    const Argument counter = counter_of(checks, args.bad_count).apart_from(initial_state);
     const Sequences sequences =
-        pass.describe(initial_state.present() ? initial_state : final_state, final_state, {y, final_state, counter});
-    if (initial_state.present()) final_state.sizes_of(initial_state).apart_from_or_exactly(initial_state);
-    return {pass.convolution, sequences, signal_of(y), signal_of(final_state), static_cast<int32_t*>(counter.data())};
+        pass.describe(initial_state.present() ? initial_state : last_state, last_state, {y, last_state, counter});
+    if (initial_state.present()) last_state.sizes_of(initial_state).apart_from_or_exactly(initial_state);
+    return {pass.convolution, sequences, signal_of(y), signal_of(last_state), static_cast<int64_t*>(counter.data())};
 }
 
 Backward describe_backward(const cw_causal_conv_backward_args& args, const Checks& checks) {
     const Pass pass(args, checks);
     const int64_t channels = pass.convolution.channels;
     const Argument dy = pass.like_x(checks.input("dy", args.dy));
-    const Argument dfinal = checks.optional_input("dfinal_state", args.dfinal_state);
+    const Argument dlast = checks.optional_input("dlast_state", args.dlast_state);
     const Argument dx = pass.like_x(checks.output("dx", args.dx));
     const Argument dweight =
         checks.optional_output("dweight", args.dweight).types(floating_types).sizes_of(pass.weight);
     const Argument dbias = checks.optional_output("dbias", args.dbias).types(floating_types).sizes({channels});
     const Argument dinitial = checks.optional_output("dinitial_state", args.dinitial_state).types(floating_types);
-    const Sequences sequences = pass.describe(pass.initial_state, dfinal, {dx, dweight, dbias, dinitial});
+    const Sequences sequences = pass.describe(pass.initial_state, dlast, {dx, dweight, dbias, dinitial});
     check_needs(dinitial, pass.initial_state);
-    for (const Argument& gradient : {dfinal, dinitial}) gradient.sizes({sequences.count, channels, sequences.history});
-    check_apart({dx, dweight, dbias, dinitial}, {dy, dfinal, pass.initial_state});
-    return {pass.convolution, sequences,           signal_of(dy),      signal_of(dfinal),
+    for (const Argument& gradient : {dlast, dinitial}) gradient.sizes({sequences.count, channels, sequences.history});
+    check_apart({dx, dweight, dbias, dinitial}, {dy, dlast, pass.initial_state});
+    return {pass.convolution, sequences,           signal_of(dy),      signal_of(dlast),
             signal_of(dx),    signal_of(dinitial), matrix_of(dweight), matrix_of(dbias)};
 }
 
@@ -186,7 +186,7 @@ Update describe_update(const cw_causal_conv_update_args& args, const Checks& che
     const Argument state = checks.output("state", args.state).apart_from(common.x);
     const Argument y = common.like_x(checks.output("y", args.y)).apart_from_or_exactly(common.x);
     const Slots slots = common.slots_in(state, batch);
-    const Argument counter = counter_of(checks, args.bad_indices).apart_from(common.x);
+    const Argument counter = counter_of(checks, args.bad_count).apart_from(common.x);
     check_apart({y, state, counter}, {common.weight, common.bias, common.state_slots, ring});
     return {common.convolution,
             slots,
@@ -194,7 +194,7 @@ Update describe_update(const cw_causal_conv_update_args& args, const Checks& che
             signal_of(state),
             state.size(2),
             signal_of(y, 0),
-            static_cast<int32_t*>(counter.data())};
+            static_cast<int64_t*>(counter.data())};
 }
 
 } // namespace

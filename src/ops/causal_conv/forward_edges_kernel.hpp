@@ -17,8 +17,8 @@ struct ForwardEdges : KernelDefaults {
         const int64_t channel = place.rest;
         if (place.whole >= all.count) return;
         const Sequence sequence(problem, all, place.whole);
-        if (problem.bad_indices != nullptr && channel == 0 && (sequence.was_clamped || all.slots.is_bad(place.whole))) {
-            atomic_add(problem.bad_indices, 1);
+        if (problem.bad_count != nullptr && channel == 0 && (sequence.was_clamped || all.slots.is_bad(place.whole))) {
+            atomic_add<int64_t>(problem.bad_count, 1);
         }
         if (sequence.skipped()) return;
         const Inputs inputs(problem, all, sequence, channel);
@@ -34,9 +34,9 @@ struct ForwardEdges : KernelDefaults {
             }
         }
 
-        if (!problem.final_state.present()) return;
+        if (!problem.last_state.present()) return;
         // Upwards, so that an entry of the initial state is read before it is overwritten.
-        const FloatMatrix state = problem.final_state.from(sequence.slot, 0, channel);
+        const FloatMatrix state = problem.last_state.from(sequence.slot, 0, channel);
         CW_NO_UNROLL
         for (int64_t entry = 0; entry < all.history; ++entry) {
             ElementRuns::write(state, entry, 0, {inputs.at(sequence.length - all.history + entry)});

@@ -52,8 +52,7 @@ struct Row {
             if (masks != nullptr) Masks::enqueue(queue, {problem, sequences, masks});
             Layout::enqueue(queue, problem, masks);
         }
-        if (!sequences.initial_state.present() && !problem.final_state.present() && problem.bad_indices == nullptr)
-            return;
+        if (!sequences.initial_state.present() && !problem.last_state.present() && problem.bad_count == nullptr) return;
         cw::launch<ForwardEdges>(queue, {divide_up(sequences.count * problem.channels, ForwardEdges::threads)},
                                  problem);
     }

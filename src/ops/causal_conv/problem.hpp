@@ -94,11 +94,11 @@ struct Sequences {
 struct Forward : Convolution {
     Sequences sequences;
     Signal y;
-    Signal final_state;
-    int32_t* bad_indices;
+    Signal last_state;
+    int64_t* bad_count;
 
     [[nodiscard]] bool empty() const {
-        return elements() == 0 && (!final_state.present() || sequences.count == 0 || channels == 0);
+        return elements() == 0 && (!last_state.present() || sequences.count == 0 || channels == 0);
     }
     [[nodiscard]] std::array<Signal, 2> signals() const { return {x, y}; }
 };
@@ -106,7 +106,7 @@ struct Forward : Convolution {
 struct Backward : Convolution {
     Sequences sequences;
     Signal dy;
-    Signal dfinal_state;
+    Signal dlast_state;
     Signal dx;
     Signal dinitial_state;
     FloatMatrix dweight;
@@ -126,7 +126,7 @@ struct Update : Convolution {
     Signal state;
     int64_t history;
     Signal y;
-    int32_t* bad_indices;
+    int64_t* bad_count;
 
     [[nodiscard]] bool empty() const { return elements() == 0; }
 };

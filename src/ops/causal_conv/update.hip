@@ -33,8 +33,8 @@ struct UpdateKernel : KernelDefaults {
 
         const int64_t slot = problem.slots.of(batch);
         if (slot < 0) {
-            if (problem.bad_indices != nullptr && channel == 0 && problem.slots.is_bad(batch)) {
-                atomic_add(problem.bad_indices, 1);
+            if (problem.bad_count != nullptr && channel == 0 && problem.slots.is_bad(batch)) {
+                atomic_add<int64_t>(problem.bad_count, 1);
             }
             CW_NO_UNROLL
             for (int64_t token = 0; token < problem.length; ++token) ElementRuns::write(y, token, 0, {0});

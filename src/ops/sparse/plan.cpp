@@ -58,7 +58,7 @@ cw_sparse_plan create_plan(const Queue& queue, const Matrix& a, bool transposed)
     Table<Conversion> table;
     add_conversion_instances(table);
     const Conversion conversion{a, transposed, false, {b, false, false, nullptr}, {}};
-    const auto [instance, offer] = table.select(queue.device, conversion, nullptr, SIZE_MAX);
+    const auto [instance, offer] = table.select(queue.device, conversion, nullptr, nullptr, SIZE_MAX);
     const Memory workspace = allocate(offer.workspace_bytes);
     instance->launch(queue, conversion, workspace.get());
     b.rows.wide ? measure_rows<int64_t>(queue, b) : measure_rows<int32_t>(queue, b);

@@ -28,7 +28,7 @@ BackwardPlan::BackwardPlan(const Device& device, const BackwardProblem& problem,
                              Partials::channel_floats(problem))) {
     const int64_t saved_states = problem.checkpoint_offset(problem.batch, 0, 0);
     if (problem.has_checkpoints || saved_states == 0) return;
-    const auto [instance, offer] = forward_table().best(device, states_alone(problem, nullptr), SIZE_MAX);
+    const auto [instance, offer] = forward_table().best(device, states_alone(problem, nullptr), nullptr, SIZE_MAX);
     recomputation_ = instance;
     checkpoints_ = layout.add(sizeof(float) * problem.parts * saved_states);
     forward_workspace_ = layout.add(offer.workspace_bytes);

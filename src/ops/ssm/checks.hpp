@@ -9,7 +9,7 @@ namespace cw::ssm {
 inline Indices indices_of(const Argument& argument) { return {argument.data(), argument.dtype(), argument.stride(0)}; }
 
 inline Argument check_counter(const Checks& checks, const cw_tensor& view) {
-    return checks.optional_output("bad_indices", view).type(CW_I32).rank(0, 1).axis_size(-1, 1, "as it is one counter");
+    return checks.optional_output("bad_count", view).type(CW_I64).rank(0, 1).axis_size(-1, 1, "as it is one counter");
 }
 
 inline void check_groups(const char* name, int64_t groups, int64_t divided, const char* what) {

@@ -16,7 +16,7 @@ struct ClearIdleKernel : KernelDefaults {
         Field field;
         int64_t lines;
         int states; // 0 if the lines are channels
-        int32_t* bad_indices;
+        int64_t* bad_count;
 
         [[nodiscard]] CW_HOST_DEVICE int64_t line_blocks() const { return divide_up(lines, block_lines); }
     };
@@ -34,9 +34,9 @@ struct ClearIdleKernel : KernelDefaults {
         clear(params, sequence.row, first_line,
               {sequence.slot.live ? sequence.tokens.end : sequence.tokens.first,
                sequences.starts.present() ? sequence.tokens.end : sequences.length});
-        if (params.bad_indices != nullptr && first_line == 0 && thread_index() == 0 &&
+        if (params.bad_count != nullptr && first_line == 0 && thread_index() == 0 &&
             (sequence.clamped || sequence.slot.bad)) {
-            atomic_add(params.bad_indices, 1);
+            atomic_add<int64_t>(params.bad_count, 1);
         }
     }
 
@@ -60,15 +60,15 @@ struct ClearIdleKernel : KernelDefaults {
 
 namespace {
 
-void clear(const Queue& queue, const Scan& scan, const Field& field, int64_t lines, int states, int32_t* bad_indices) {
+void clear(const Queue& queue, const Scan& scan, const Field& field, int64_t lines, int states, int64_t* bad_count) {
     if (!field.present() || !scan.sequences.may_leave_tokens_idle()) return;
-    const ClearIdleKernel::Params params{scan.sequences, field, lines, states, bad_indices};
+    const ClearIdleKernel::Params params{scan.sequences, field, lines, states, bad_count};
     const int64_t items = scan.sequences.count + (scan.sequences.starts.present() ? 1 : 0);
     launch<ClearIdleKernel>(queue, {items * params.line_blocks()}, params);
 }
 
-void clear_signal(const Queue& queue, const Scan& scan, const Field& field, int32_t* bad_indices = nullptr) {
-    clear(queue, scan, field, scan.channels, 0, bad_indices);
+void clear_signal(const Queue& queue, const Scan& scan, const Field& field, int64_t* bad_count = nullptr) {
+    clear(queue, scan, field, scan.channels, 0, bad_count);
 }
 
 void clear_coefficients(const Queue& queue, const Scan& scan, const Field& field) {
@@ -78,12 +78,12 @@ void clear_coefficients(const Queue& queue, const Scan& scan, const Field& field
 } // namespace
 
 void clear_idle_tokens(const Queue& queue, const ForwardProblem& problem) {
-    clear_signal(queue, problem, problem.out, problem.bad_indices);
+    clear_signal(queue, problem, problem.out, problem.bad_count);
     clear_signal(queue, problem, problem.y);
 }
 
 void clear_idle_tokens(const Queue& queue, const BackwardProblem& problem) {
-    clear_signal(queue, problem, problem.grad_u, problem.bad_indices);
+    clear_signal(queue, problem, problem.grad_u, problem.bad_count);
     for (const Field* field : {&problem.grad_delta, &problem.grad_z, &problem.out})
         clear_signal(queue, problem, *field);
     if (problem.b_per_token) clear_coefficients(queue, problem, problem.grad_b);

@@ -42,7 +42,7 @@ struct Scan {
 struct ForwardProblem : Scan {
     Field out, y, last_state; // the backward pass runs a problem with none of them
     void* checkpoints;
-    int32_t* bad_indices;
+    int64_t* bad_count;
 
     [[nodiscard]] bool empty() const { return channels == 0 || batch == 0; }
 };
@@ -52,7 +52,7 @@ struct BackwardProblem : Scan {
     const void* checkpoints;
     Field grad_out, grad_last_state;
     Field grad_u, grad_delta, grad_a, grad_b, grad_c, grad_d, grad_z, grad_delta_bias, grad_initial_state, out;
-    int32_t* bad_indices;
+    int64_t* bad_count;
 
     // Sums over nothing must still be written.
     [[nodiscard]] bool empty() const { return channels == 0 && (batch == 0 || length() == 0 || states == 0); }

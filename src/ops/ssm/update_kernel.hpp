@@ -128,8 +128,8 @@ struct UpdateKernel : KernelDefaults {
             const float out = row.slot.live ? step(params, shared, role, weights, row) : 0;
             if (role.owns_channel())
                 (role.out + (first_row + done) * problem.out.row_stride).write(Vector<float, 1>{out});
-            if (row.slot.bad && problem.bad_indices != nullptr && head == 0 && own.channel == 0)
-                atomic_add(problem.bad_indices, 1);
+            if (row.slot.bad && problem.bad_count != nullptr && head == 0 && own.channel == 0)
+                atomic_add<int64_t>(problem.bad_count, 1);
         }
     }
 

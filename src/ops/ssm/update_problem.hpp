@@ -17,7 +17,7 @@ struct UpdateProblem {
     int states;
     Field state, u, delta, a, b, c, d, z, delta_bias, out;
     Slots slots;
-    int32_t* bad_indices;
+    int64_t* bad_count;
     bool softplus;
     bool normalizes;
     float epsilon;

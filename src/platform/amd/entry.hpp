@@ -4,9 +4,12 @@
 
 namespace cw::platform {
 
-// AMD counts occupancy in waves on each of a compute unit's four SIMDs.
+// AMD counts occupancy in waves on each of a compute unit's four SIMDs. Another target's empty body asks for nothing,
+// since what the kernel asks may be more than that target has.
 template <class Kernel>
-constexpr int waves_per_simd = (Kernel::resident_blocks * Kernel::threads / Kernel::Arch::wave_size + 3) / 4;
+constexpr int waves_per_simd =
+    compiling_for<Kernel::Arch::targets> ? (Kernel::resident_blocks * Kernel::threads / Kernel::Arch::wave_size + 3) / 4
+                                         : 1;
 
 // Every source is compiled for every target; a kernel has a body only in those that its trait names.
 template <TargetSet Targets, unsigned Promises, int SharedBytes, class Kernel>

@@ -39,8 +39,6 @@ CW_DEVICE void wave_sync() {
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 
-CW_DEVICE void device_fence() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent"); }
-
 CW_DEVICE uint32_t shuffle_word(uint32_t value, int source_lane) {
     return __builtin_amdgcn_ds_bpermute(source_lane << 2, static_cast<int>(value));
 }
@@ -79,13 +77,6 @@ CW_DEVICE T atomic_max(T* address, T value) {
 template <class T>
 CW_DEVICE T atomic_or(T* address, T value) {
     return __hip_atomic_fetch_or(address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
-}
-
-template <class T>
-CW_DEVICE T atomic_compare_and_swap(T* address, T expected, T value) {
-    __hip_atomic_compare_exchange_strong(address, &expected, value, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
-                                         __HIP_MEMORY_SCOPE_AGENT);
-    return expected;
 }
 
 CW_DEVICE float fast_exp2(float value) { return __builtin_amdgcn_exp2f(value); }

@@ -12,7 +12,6 @@ inline int thread_index() { return emulator::running_thread; }
 
 inline void block_sync() { emulator::barrier(); }
 inline void shared_sync() { emulator::barrier(); }
-inline void device_fence() { std::atomic_thread_fence(std::memory_order_seq_cst); }
 
 namespace emulator {
 
@@ -48,12 +47,6 @@ T atomic_add(T* address, T value) {
 template <class T>
 T atomic_or(T* address, T value) {
     return std::atomic_ref<T>(*address).fetch_or(value);
-}
-
-template <class T>
-T atomic_compare_and_swap(T* address, T expected, T value) {
-    std::atomic_ref<T>(*address).compare_exchange_strong(expected, value);
-    return expected;
 }
 
 template <class T>

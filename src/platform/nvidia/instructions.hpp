@@ -23,7 +23,6 @@ CW_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 CW_DEVICE void block_sync() { __syncthreads(); }
 CW_DEVICE void shared_sync() { __syncthreads(); }
 CW_DEVICE void wave_sync() { __syncwarp(); }
-CW_DEVICE void device_fence() { __threadfence(); }
 
 CW_DEVICE uint32_t shuffle_word(uint32_t value, int source_lane) {
     return __shfl_sync(platform::all_lanes, value, source_lane);
@@ -55,11 +54,6 @@ CW_DEVICE T atomic_max(T* address, T value) {
 template <class T>
 CW_DEVICE T atomic_or(T* address, T value) {
     return atomicOr(reinterpret_cast<platform::Atomic<std::make_unsigned_t<T>>*>(address), value);
-}
-
-template <class T>
-CW_DEVICE T atomic_compare_and_swap(T* address, T expected, T value) {
-    return atomicCAS(reinterpret_cast<platform::Atomic<std::make_unsigned_t<T>>*>(address), expected, value);
 }
 
 #define CW_APPROXIMATION(name, instruction)                                                                            \

@@ -22,11 +22,12 @@ TensorMap make_pixel_map(const void* data, int element_bytes, const std::array<T
     const cuuint32_t steps[] = {1, static_cast<cuuint32_t>(walk[0].step), static_cast<cuuint32_t>(walk[1].step), 1};
 
     CUtensorMap encoded;
-    const CUresult result =
-        encode(&encoded, element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 4,
-               const_cast<void*>(data), sizes, strides + 1, lower, upper, axes[0].box, pixels, steps,
-               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    const CUresult result = platform::in_context([&] {
+        return encode(&encoded, element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 4,
+                      const_cast<void*>(data), sizes, strides + 1, lower, upper, axes[0].box, pixels, steps,
+                      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    });
     if (result != CUDA_SUCCESS) fail(CW_DEVICE_ERROR, "encoding an im2col map failed with driver error %d", result);
     return bit_cast<TensorMap>(encoded);
 }

@@ -32,19 +32,11 @@ TensorMap make_tensor_map(const void* data, int element_bytes, std::initializer_
     }
 
     CUtensorMap encoded;
-    const auto try_encode = [&] {
+    const CUresult result = platform::in_context([&] {
         return encode(&encoded, type_of_size(element_bytes), rank, const_cast<void*>(data), sizes, strides + 1, box,
                       steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                       CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    };
-    CUresult result = try_encode();
-    if (result == CUDA_ERROR_INVALID_CONTEXT) {
-        // A thread's first runtime call binds its context; this driver call may have come before any.
-        int device = 0;
-        platform::check(cudaGetDevice(&device), "reading the current device");
-        platform::check(cudaSetDevice(device), "binding the device to this thread");
-        result = try_encode();
-    }
+    });
     if (result != CUDA_SUCCESS) fail(CW_DEVICE_ERROR, "encoding a tensor map failed with driver error %d", result);
 
     TensorMap map;

@@ -31,13 +31,13 @@ TEST_CASE("every instance runs", "[small]") {
         }
         sweep.require_every_instance_ran();
     }
-    EveryWay().check("length=19 sequence_starts=0,2,19 initial_state=1 final_state=1");
+    EveryWay().check("length=19 sequence_starts=0,2,19 initial_state=1 last_state=1");
 }
 
 TEST_CASE("empty and unit sizes", "[small]") {
     EveryWay every;
     for (const char* keys : {"batch=0", "channels=0", "length=0", "batch=1 channels=1 length=1", "length=2 width=2",
-                             "length=0 initial_state=1 final_state=1", "batch=0 initial_state=1 final_state=1",
+                             "length=0 initial_state=1 last_state=1", "batch=0 initial_state=1 last_state=1",
                              "length=5 sequence_starts=0"}) {
         every.check(keys);
     }
@@ -69,18 +69,18 @@ TEST_CASE("states, lengths, packing and slots", "[medium]") {
     EveryWay every;
     for (const char* keys : {
              "length=40 initial_state=1",
-             "length=40 final_state=1 width=3",
-             "length=40 initial_state=1 final_state=1 width=2 state_dtype=f32",
-             "length=1 initial_state=1 final_state=1",
+             "length=40 last_state=1 width=3",
+             "length=40 initial_state=1 last_state=1 width=2 state_dtype=f32",
+             "length=1 initial_state=1 last_state=1",
              "length=2 initial_state=1 in_place=1 history=8",
-             "length=5 initial_state=1 final_state=1 history=4 has_initial_state=0,1",
-             "length=8 lengths=8,3 final_state=1",
-             "length=40 batch=5 lengths=0,1,33,-4,99 initial_state=1 final_state=1",
+             "length=5 initial_state=1 last_state=1 history=4 has_initial_state=0,1",
+             "length=8 lengths=8,3 last_state=1",
+             "length=40 batch=5 lengths=0,1,33,-4,99 initial_state=1 last_state=1",
              "length=300 sequence_starts=0,1,3,3,130,300",
-             "length=40 sequence_starts=2,9,31 final_state=1 index_dtype=i64",
-             "length=40 sequence_starts=-5,9,1000 initial_state=1 final_state=1",
-             "length=12 batch=4 slots=5 state_slots=0,4,5,1 padding_slot=0 initial_state=1 final_state=1",
-             "length=12 slots=3 state_slots=2,-7 final_state=1 dtype=f32",
+             "length=40 sequence_starts=2,9,31 last_state=1 index_dtype=i64",
+             "length=40 sequence_starts=-5,9,1000 initial_state=1 last_state=1",
+             "length=12 batch=4 slots=5 state_slots=0,4,5,1 padding_slot=0 initial_state=1 last_state=1",
+             "length=12 slots=3 state_slots=2,-7 last_state=1 dtype=f32",
          }) {
         every.check(keys);
     }
@@ -91,7 +91,7 @@ TEST_CASE("states, lengths, packing and slots", "[medium]") {
 TEST_CASE("starts that do not ascend touch nothing outside the outputs", "[medium]") {
     for (const char* operation : {"causal_conv", "causal_conv_backward"}) {
         const auto problem = testing::make(operation, "length=40 sequence_starts=30,2147483647,-9,35,4 channels=8 "
-                                                      "initial_state=1 final_state=1");
+                                                      "initial_state=1 last_state=1");
         problem->run(nullptr);
         for (const problems::Operand& operand : problem->operands()) {
             std::string damage;
@@ -103,22 +103,22 @@ TEST_CASE("starts that do not ascend touch nothing outside the outputs", "[mediu
 }
 
 template <class Args>
-int32_t counted(const char* operation, const std::string& keys) {
+int64_t counted(const char* operation, const std::string& keys) {
     const auto problem = testing::make(operation, "channels=8 length=9 " + keys);
-    const crosswave::Buffer counter(testing::handle(), std::vector<int32_t>{100});
+    const crosswave::Buffer counter(testing::handle(), std::vector<int64_t>{100});
     const crosswave::Buffer workspace(testing::handle(), problem->workspace_size(nullptr));
     Args args = problem->args<Args>();
-    args.bad_indices = crosswave::tensor(counter.data(), CW_I32, {1});
+    args.bad_count = crosswave::tensor(counter.data(), CW_I64, {1});
     crosswave::run(testing::handle(), args, workspace);
     CHECK(problem->verify() == "");
-    return counter.download<int32_t>()[0] - 100;
+    return counter.download<int64_t>()[0] - 100;
 }
 
 TEST_CASE("bad bounds and slots are counted, and padding is not", "[medium]") {
     using Forward = cw_causal_conv_args;
     CHECK(counted<Forward>("causal_conv", "batch=4 lengths=0,9,10,-1") == 2);
     CHECK(counted<Forward>("causal_conv", "sequence_starts=0,4,9,7") == 1);
-    CHECK(counted<Forward>("causal_conv", "batch=4 slots=2 state_slots=1,2,-1,7 padding_slot=7 final_state=1") == 1);
+    CHECK(counted<Forward>("causal_conv", "batch=4 slots=2 state_slots=1,2,-1,7 padding_slot=7 last_state=1") == 1);
     CHECK(counted<cw_causal_conv_update_args>("causal_conv_update", "batch=3 slots=2 state_slots=1,2,-1") == 1);
 }
 
@@ -145,7 +145,7 @@ TEST_CASE("8 tokens run as 5 and 3 through the states", "[medium]") {
             files.insert(filter.begin(), filter.end());
             const auto problem =
                 testing::make(operation,
-                              layout + "channels=4 dtype=f32 activation=silu initial_state=1 final_state=1" +
+                              layout + "channels=4 dtype=f32 activation=silu initial_state=1 last_state=1" +
                                   (files.contains("x") ? "" : " length=8"),
                               files);
             problem->run(nullptr);
@@ -159,15 +159,15 @@ TEST_CASE("8 tokens run as 5 and 3 through the states", "[medium]") {
 
         Files first = {{"x", part_of(back["x"], 0, 5)}, {"initial_state", back["initial_state"]}};
         Files head = run("causal_conv", first);
-        Files second = {{"x", part_of(back["x"], 5, 3)}, {"initial_state", head["final_state"]}};
+        Files second = {{"x", part_of(back["x"], 5, 3)}, {"initial_state", head["last_state"]}};
         Files tail = run("causal_conv", second);
         check_close(head["y"], part_of(whole["y"], 0, 5));
         check_close(tail["y"], part_of(whole["y"], 5, 3));
-        check_close(tail["final_state"], whole["final_state"]);
+        check_close(tail["last_state"], whole["last_state"]);
 
-        second.insert({{"dy", part_of(back["dy"], 5, 3)}, {"dfinal_state", back["dfinal_state"]}});
+        second.insert({{"dy", part_of(back["dy"], 5, 3)}, {"dlast_state", back["dlast_state"]}});
         tail = run("causal_conv_backward", second);
-        first.insert({{"dy", part_of(back["dy"], 0, 5)}, {"dfinal_state", tail["dinitial_state"]}});
+        first.insert({{"dy", part_of(back["dy"], 0, 5)}, {"dlast_state", tail["dinitial_state"]}});
         head = run("causal_conv_backward", first);
         check_close(head["dx"], part_of(back["dx"], 0, 5));
         check_close(tail["dx"], part_of(back["dx"], 5, 3));
@@ -201,7 +201,7 @@ TEST_CASE("long strips and pieces, repeated bit for bit", "[medium]") {
         for (const std::string& layout : layouts) {
             Sweep(operation, device).check_repeatable(layout + sizes + "length=9001 activation=silu weight_dtype=f32");
         }
-        Sweep(operation, device).check("batch=40 channels=64 length=6 initial_state=1 final_state=1");
+        Sweep(operation, device).check("batch=40 channels=64 length=6 initial_state=1 last_state=1");
     }
 }
 
@@ -215,7 +215,7 @@ TEST_CASE("any alignment and any strides", "[medium]") {
     every.check("layout=channels channels=384 length=20 x.pad=130");
     for (const std::string& layout : layouts) {
         every.forward.check(layout + "channels=8 length=40 y.offset=3");
-        every.forward.check(layout + "channels=8 length=40 y.order=2,1,0 final_state=1 final_state.pad=1");
+        every.forward.check(layout + "channels=8 length=40 y.order=2,1,0 last_state=1 last_state.pad=1");
         every.backward.check(layout + "channels=8 length=512 dx.offset=5 dy.pad=2 dweight.order=1,0 dbias.step=2");
         every.backward.check(layout + "channels=8 length=40 dy.strides=0,0,0");
     }
@@ -262,14 +262,14 @@ TEST_CASE("seeded random problems", "[medium]") {
         keys += random.pick({"", " activation=none"});
         const bool has_ids = random.chance(0.2);
         keys += has_ids ? " sequence_ids=7" : random.pick({"", " lengths=77,2", " sequence_starts=0,1,64,65,411"});
-        if (!has_ids) keys += random.pick({"", " initial_state=1", " initial_state=1 final_state=1 history=5"});
+        if (!has_ids) keys += random.pick({"", " initial_state=1", " initial_state=1 last_state=1 history=5"});
         if (random.chance(0.5)) keys += " x.pad=" + number(1, 8);
         every.check(keys);
     }
 }
 
 TEST_CASE("graphs and threads", "[medium]") {
-    const std::string packed = "channels=8 length=40 sequence_starts=0,7,40 initial_state=1 final_state=1";
+    const std::string packed = "channels=8 length=40 sequence_starts=0,7,40 initial_state=1 last_state=1";
     for (const char* operation : {"causal_conv", "causal_conv_backward"}) {
         testing::check_in_graph(operation, packed);
         testing::check_in_threads(operation, packed);
@@ -300,7 +300,7 @@ TEST_CASE("the reference's gradients are its finite differences", "[host]") {
                 for (int token = 0; token < length; ++token)
                     difference += sign * line.dy[token] * line.output(token).value;
                 for (int entry = 0; entry < 4; ++entry)
-                    difference += sign * line.dfinal_state[entry] * line.final_state(entry);
+                    difference += sign * line.dlast_state[entry] * line.last_state(entry);
             }
             input = original;
             return difference / (2 * step);
@@ -346,7 +346,7 @@ auto refuser(problems::Problem& problem) {
 
 TEST_CASE("bad arguments are refused", "[small]") {
     using Args = cw_causal_conv_args;
-    const auto problem = testing::make("causal_conv", "channels=8 length=2 lengths=2,1 initial_state=1 final_state=1");
+    const auto problem = testing::make("causal_conv", "channels=8 length=2 lengths=2,1 initial_state=1 last_state=1");
     const auto refused = refuser<Args>(*problem);
     const cw_tensor ids = crosswave::tensor(problem->args<Args>().lengths.data, CW_I32, {2, 2}, {0, 0});
     refused([](Args& args) { args.weight = {}; }, "weight is absent");
@@ -363,7 +363,7 @@ TEST_CASE("bad arguments are refused", "[small]") {
     refused([&](Args& args) { args.lengths = {}, args.sequence_ids = ids; }, "states need sequence_starts");
     refused([](Args& args) { args.initial_state.sizes[2] = 2; }, "it must be at least 3");
     refused([](Args& args) { args.initial_state.sizes[0] = 1; }, "initial_state.sizes[0] is 1: it must be 2");
-    refused([](Args& args) { args.final_state.sizes[0] = 1; }, "final_state has sizes [1, 8, 3]");
+    refused([](Args& args) { args.last_state.sizes[0] = 1; }, "last_state has sizes [1, 8, 3]");
     refused([](Args& args) { args.has_initial_state = args.lengths; }, "it must be bool or u8");
     refused([](Args& args) { args.x = args.y; }, "must not share memory");
     refused([](Args& args) { args.instance = "bf16_channels"; }, "contiguous channels", CW_UNSUPPORTED);
@@ -371,12 +371,12 @@ TEST_CASE("bad arguments are refused", "[small]") {
 
 TEST_CASE("bad backward and update arguments are refused", "[small]") {
     using Backward = cw_causal_conv_backward_args;
-    const auto backward = testing::make("causal_conv_backward", "channels=8 length=6 initial_state=1 final_state=1");
+    const auto backward = testing::make("causal_conv_backward", "channels=8 length=6 initial_state=1 last_state=1");
     const auto refused = refuser<Backward>(*backward);
     refused([](Backward& args) { args.dy.sizes[2] = 5; }, "dy has sizes [2, 8, 5]");
     refused([](Backward& args) { args.dweight.sizes[1] = 3; }, "dweight has sizes [8, 3]");
     refused([](Backward& args) { args.initial_state = {}; }, "dinitial_state is given but initial_state is absent");
-    refused([](Backward& args) { args.dfinal_state.sizes[0] = 1; }, "dfinal_state has sizes [1, 8, 3]");
+    refused([](Backward& args) { args.dlast_state.sizes[0] = 1; }, "dlast_state has sizes [1, 8, 3]");
     refused([](Backward& args) { args.dy = args.dx; }, "must not share memory");
 
     using Update = cw_causal_conv_update_args;

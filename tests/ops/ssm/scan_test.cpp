@@ -111,12 +111,12 @@ TEST_CASE("serving in place", "[medium]") {
 }
 
 TEST_CASE("bad indices are clamped or skipped, and counted", "[medium]") {
-    const std::string base = "channels=4 length=40 initial_state=1 bad_indices=1 ";
+    const std::string base = "channels=4 length=40 initial_state=1 bad_count=1 ";
     check_both(base + "batch=3 lengths=-5,2147483647,7");
     check_both(base + "sequence_starts=-9,10,4611686018427387904,41 index_dtype=i64");
     check_both(base + "sequence_starts=12,5");
     check_both(base + "batch=3 pool=2 state_slots=2,1,-7");
-    Sweep(update).check("batch=4 pool=3 state_slots=3,1,-1,2147483647 bad_indices=1");
+    Sweep(update).check("batch=4 pool=3 state_slots=3,1,-1,2147483647 bad_count=1");
 }
 
 TEST_CASE("any alignment and any strides", "[medium]") {

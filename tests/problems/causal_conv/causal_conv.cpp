@@ -239,19 +239,19 @@ class Forward : public Pass {
     explicit Forward(Setup& setup) : Pass(setup, true) {
         y_ = tokens(setup, "y", Role::output);
         if (in_place_ && initial_state_ != nullptr) {
-            final_state_ = initial_state_;
-        } else if (setup.options.flag("final_state")) {
-            final_state_ = states(setup, "final_state", state_slots_ != nullptr ? Role::updated : Role::output, slots_);
+            last_state_ = initial_state_;
+        } else if (setup.options.flag("last_state")) {
+            last_state_ = states(setup, "last_state", state_slots_ != nullptr ? Role::updated : Role::output, slots_);
         }
         auto args = pass_args<cw_causal_conv_args>();
         args.y = y_->tensor();
-        args.final_state = tensor_of(final_state_);
+        args.last_state = tensor_of(last_state_);
         bind(args);
     }
 
   private:
     void reference() override {
-        const std::vector<Sequence> live = live_sequences(initial_state_ != nullptr || final_state_ != nullptr);
+        const std::vector<Sequence> live = live_sequences(initial_state_ != nullptr || last_state_ != nullptr);
         for (const int64_t channel : sampled_channels()) {
             std::vector<Bounded> y(batch_ * length_);
             std::map<int64_t, std::vector<double>> finals;
@@ -261,15 +261,15 @@ class Forward : public Pass {
                     y[sequence.batch * length_ + sequence.begin + token] = line.output(token);
                 }
                 for (int64_t entry = 0; entry < history_; ++entry)
-                    finals[sequence.slot].push_back(line.final_state(entry));
+                    finals[sequence.slot].push_back(line.last_state(entry));
             }
             expect_tokens(y_, channel, y);
-            if (final_state_ != nullptr) expect_states(final_state_, channel, finals);
+            if (last_state_ != nullptr) expect_states(last_state_, channel, finals);
         }
     }
 
     Operand* y_;
-    Operand* final_state_ = nullptr;
+    Operand* last_state_ = nullptr;
 };
 
 class Backward : public Pass {
@@ -277,8 +277,8 @@ class Backward : public Pass {
     explicit Backward(Setup& setup) : Pass(setup, false) {
         Options& options = setup.options;
         dy_ = tokens(setup, "dy", Role::input);
-        if (options.flag("final_state", setup.file("dfinal_state") != nullptr)) {
-            dfinal_state_ = states(setup, "dfinal_state", Role::input, sequences_);
+        if (options.flag("last_state", setup.file("dlast_state") != nullptr)) {
+            dlast_state_ = states(setup, "dlast_state", Role::input, sequences_);
         }
         dx_ = tokens(setup, "dx", Role::output);
         if (options.flag("dweight", true)) dweight_ = &output(setup, "dweight", weight_dtype_, {channels_, width_});
@@ -288,7 +288,7 @@ class Backward : public Pass {
         }
         auto args = pass_args<cw_causal_conv_backward_args>();
         args.dy = dy_->tensor();
-        args.dfinal_state = tensor_of(dfinal_state_);
+        args.dlast_state = tensor_of(dlast_state_);
         args.dx = dx_->tensor();
         args.dweight = tensor_of(dweight_);
         args.dbias = tensor_of(dbias_);
@@ -307,7 +307,7 @@ class Backward : public Pass {
             for (const Sequence& sequence : live) {
                 Line line = line_in(sequence, channel);
                 line.dy = slice(dy_, token_index(sequence.batch, channel, sequence.begin), line.length());
-                line.dfinal_state = slice(dfinal_state_, state_index(sequence.index, channel), history_);
+                line.dlast_state = slice(dlast_state_, state_index(sequence.index, channel), history_);
                 const Gradients gradients = gradients_of(line, batch_ * length_);
                 const auto first_token = gradients.dinputs.begin() + history_;
                 std::copy(first_token, gradients.dinputs.end(), dx.begin() + sequence.batch * length_ + sequence.begin);
@@ -327,7 +327,7 @@ class Backward : public Pass {
     }
 
     const Operand* dy_;
-    const Operand* dfinal_state_ = nullptr;
+    const Operand* dlast_state_ = nullptr;
     Operand* dx_;
     Operand* dweight_ = nullptr;
     Operand* dbias_ = nullptr;
@@ -372,7 +372,7 @@ class Update : public Convolution {
                 const Line line = line_of(channel, state, first, length_);
                 for (int64_t token = 0; token < length_; ++token) expect(y_, first + token, line.output(token));
                 for (int64_t entry = 0; entry < history_; ++entry) {
-                    state[(oldest_entry(batch, length_) + entry) % history_] = line.final_state(entry);
+                    state[(oldest_entry(batch, length_) + entry) % history_] = line.last_state(entry);
                 }
                 updated[slot] = state;
             }

@@ -17,11 +17,11 @@ struct Line {
     std::vector<double> inputs; // the initial state, or as many zeros, and then x
     std::vector<int64_t> ids;   // of each token, or empty
     std::vector<double> dy;
-    std::vector<double> dfinal_state; // or empty
+    std::vector<double> dlast_state; // or empty
 
     [[nodiscard]] int64_t length() const { return std::ssize(inputs) - history; }
     [[nodiscard]] bool is_padding(int64_t token) const { return !ids.empty() && ids[token] < 0; }
-    [[nodiscard]] double final_state(int64_t entry) const { return inputs[length() + entry]; }
+    [[nodiscard]] double last_state(int64_t entry) const { return inputs[length() + entry]; }
 
     // Calls `visit(tap, input)` with the indices of each weight and of the input that it meets.
     template <class Visit>
@@ -68,8 +68,8 @@ inline Gradients gradients_of(const Line& line, int64_t terms) {
             gradients.dweight[tap].add(times(dsum, line.inputs[input], 0), sum_error(terms));
         });
     }
-    for (size_t entry = 0; entry < line.dfinal_state.size(); ++entry) {
-        gradients.dinputs[line.length() + entry].add({line.dfinal_state[entry]}, rounding);
+    for (size_t entry = 0; entry < line.dlast_state.size(); ++entry) {
+        gradients.dinputs[line.length() + entry].add({line.dlast_state[entry]}, rounding);
     }
     return gradients;
 }

@@ -81,7 +81,7 @@ class ScanProblem : public SsmProblem {
         }
         const bool has_pool = find("initial_state") != nullptr || find("last_state") != nullptr;
         Reference reference(inputs, switches(), has_pool ? pool_size_ : INT64_MAX);
-        if (Operand* counter = find("bad_indices")) {
+        if (Operand* counter = find("bad_count")) {
             counter->expect(
                 0, static_cast<double>(std::ranges::count(reference.sequences(), true, &Reference::Sequence::bad)));
         }

@@ -73,7 +73,7 @@ class SsmProblem : public Problem {
     // Adds the counter if the key asks for it, and fills the fields that all three operations have.
     template <class Args>
     Args common_args(Setup& setup) {
-        if (setup.options.flag("bad_indices")) add(setup, "bad_indices", Role::updated, Array(CW_I32, {1}));
+        if (setup.options.flag("bad_count")) add(setup, "bad_count", Role::updated, Array(CW_I64, {1}));
         auto args = crosswave::make_args<Args>();
         args.u = tensor("u");
         args.delta = tensor("delta");
@@ -85,7 +85,7 @@ class SsmProblem : public Problem {
         args.delta_bias = tensor("delta_bias");
         args.state_slots = tensor("state_slots");
         args.out = tensor("out");
-        args.bad_indices = tensor("bad_indices");
+        args.bad_count = tensor("bad_count");
         args.padding_slot = switches_.padding_slot;
         args.softplus = switches_.softplus ? 1 : 0;
         args.normalize_b_c = switches_.normalize ? 1 : 0;

@@ -102,7 +102,7 @@ class StateUpdate : public SsmProblem {
             bad += slot >= std::ssize(updated) ? 1 : 0;
             if (slot < std::ssize(updated)) updated[slots[row] = slot] = true;
         }
-        if (Operand* counter = find("bad_indices")) counter->expect(0, bad);
+        if (Operand* counter = find("bad_count")) counter->expect(0, bad);
 
         for (const int64_t index : sample(batch_ * channels_, 1000.0 * static_cast<double>(states_ + 4))) {
             const int64_t row = index / channels_;
