@@ -3,11 +3,13 @@
 #define CROSSWAVE_CROSSWAVE_H
 
 #include "attention.h"
+#include "block_sparse.h"
 #include "causal_conv.h"
 #include "conv.h"
 #include "core.h"
 #include "embedding.h"
 #include "gemm.h"
+#include "moe.h"
 #include "norm.h"
 #include "quant.h"
 #include "runtime.h"
