@@ -2,8 +2,9 @@ find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp REQUIRED)
 find_path(JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bench/*.cpp peers/*.cpp)
-add_executable(crosswave-bench ${sources})
-target_include_directories(crosswave-bench PRIVATE .)
+# The tuning file's writer is the library's own, which it does not export.
+add_executable(crosswave-bench ${sources} ../src/dispatch/tuning.cpp ../src/platform/error.cpp)
+target_include_directories(crosswave-bench PRIVATE . ../src)
 target_include_directories(crosswave-bench SYSTEM PRIVATE ${CLI11_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
 target_link_libraries(crosswave-bench PRIVATE crosswave_problems)
 set_target_properties(crosswave-bench PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}"

@@ -1,7 +1,5 @@
 #include "bench/npy.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -9,6 +7,8 @@
 #include <filesystem>
 #include <fstream>
 #include <optional>
+
+#include "bench/files.hpp"
 
 namespace bench {
 namespace {
@@ -211,20 +211,7 @@ Array read_npy(const std::string& path) {
 void write_npy(const std::string& path, const Array& array) {
     const bool narrow = problems::is_floating(array.dtype()) && array.element_bytes() < 4;
     const Array saved = array.converted(narrow ? CW_F32 : array.dtype());
-
-    // A device or a pipe is written directly: renaming over it would replace it.
-    const bool special = std::filesystem::is_other(path);
-    const std::string draft = special ? path : path + ".partial" + std::to_string(getpid());
-    std::ofstream file(draft, std::ios::binary);
-    file << header_of(saved);
-    file.write(saved.bytes(), static_cast<std::streamsize>(saved.byte_count()));
-    file.close();
-
-    std::error_code error(file ? 0 : errno, std::generic_category());
-    if (!error && !special) std::filesystem::rename(draft, path, error);
-    if (!error) return;
-    if (!special) unlink(draft.c_str());
-    throw BadInput("cannot write " + path + ": " + error.message());
+    write_file(path, {header_of(saved), {saved.bytes(), saved.byte_count()}});
 }
 
 } // namespace bench

@@ -10,6 +10,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr double on_request_cost = 1e30; // see docs/api.md
+
 void print_line(const Json& line) { std::puts(line.dump(-1, ' ', false, Json::error_handler_t::replace).c_str()); }
 
 Json or_null(const std::optional<double>& value) { return value ? Json(std::round(*value * 1000) / 1000) : Json(); }
@@ -54,12 +56,19 @@ void print_instances(cw_handle handle, const std::string& operation) {
     if (!found) throw problems::BadInput("there is no operation '" + operation + "'");
 }
 
-void print_candidates(const std::vector<cw_candidate>& candidates) {
-    if (candidates.empty()) std::puts("there is nothing to compute");
+void print_candidates(const problems::Problem& problem) {
+    const std::vector<cw_candidate> candidates = problem.candidates();
+    if (candidates.empty()) {
+        std::puts("there is nothing to compute");
+        return;
+    }
+    std::printf("%s %s\n", problem.library_operation().c_str(), cw_explained_problem());
     for (const cw_candidate& candidate : candidates) {
         std::printf("%c %-32s ", candidate.selected != 0 ? '*' : ' ', candidate.instance);
         if (candidate.refusal != nullptr) {
             std::printf("refuses: %s\n", candidate.refusal);
+        } else if (candidate.cost >= on_request_cost) {
+            std::printf("only by name or by a tuning file, workspace %zu bytes\n", candidate.workspace_bytes);
         } else {
             std::printf("cost %.1f, workspace %zu bytes\n", candidate.cost, candidate.workspace_bytes);
         }

@@ -7,7 +7,7 @@ namespace bench {
 
 void print_info(cw_handle handle, bool json);
 void print_instances(cw_handle handle, const std::string& operation);
-void print_candidates(const std::vector<cw_candidate>& candidates);
+void print_candidates(const problems::Problem& problem);
 void print_result(cw_handle handle, const Request& request, const Result& result);
 
 } // namespace bench

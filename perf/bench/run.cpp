@@ -31,35 +31,6 @@ std::map<std::string, std::string> paths_by_operand(const std::vector<std::strin
     return paths;
 }
 
-std::unique_ptr<Problem> make_problem(cw_handle handle, const Request& request) {
-    std::string words;
-    for (const std::string& key : request.keys) words += key + " ";
-    problems::Setup setup{handle, problems::Options(words), {}, reference_budget};
-    for (const auto& [name, path] : paths_by_operand(request.inputs)) {
-        if (problems::is_matrix_market(path)) {
-            setup.files.merge(problems::read_matrix_market(path, name));
-        } else {
-            setup.files[name] = read_npy(path);
-        }
-    }
-    return Problem::make(request.operation, std::move(setup));
-}
-
-// An empty name stands for the library's choice.
-std::vector<std::string> instances_to_run(const Problem& problem, const std::string& wanted) {
-    if (wanted != "all" && wanted.find_first_of("*?[") == std::string::npos) return {wanted};
-    const std::vector<cw_candidate> candidates = problem.candidates();
-    if (candidates.empty()) return {""}; // there is nothing to compute
-    std::vector<std::string> names;
-    for (const cw_candidate& candidate : candidates) {
-        if (candidate.refusal == nullptr && (wanted == "all" || fnmatch(wanted.c_str(), candidate.instance, 0) == 0)) {
-            names.emplace_back(candidate.instance);
-        }
-    }
-    if (names.empty()) throw BadInput("no instance that matches '" + wanted + "' takes this problem");
-    return names;
-}
-
 const char* forced(const std::string& instance) { return instance.empty() ? nullptr : instance.c_str(); }
 
 // The peer's fastest algorithm, checked like one of ours: a baseline that did less work would flatter nobody.
@@ -109,29 +80,54 @@ void measure(Problem& problem, const Request& request, std::vector<Result>& resu
 
 } // namespace
 
-std::vector<Result> run(cw_handle handle, const Request& request) {
-    const bool timed = request.repeats > 0 && std::string("emu") != cw_backend();
-    if (!timed && !request.baseline.empty()) throw BadInput("a baseline needs a GPU and at least one repeat");
-    const auto problem = make_problem(handle, request);
-    const auto outputs = paths_by_operand(request.outputs);
-    for (const auto& [name, path] : outputs) (void)problem->operand(name); // before any work is spent
-
-    std::vector<Result> results;
-    for (const std::string& instance : instances_to_run(*problem, request.instance)) {
-        Result& result = results.emplace_back();
-        result.workspace_bytes = problem->workspace_size(forced(instance));
-        result.instance = problem->run(forced(instance));
-        result.bytes = problem->work().bytes;
-        result.flops = problem->work().flops;
-        if (request.verify) result.mismatch = problem->verify();
+std::unique_ptr<Problem> make_problem(cw_handle handle, const Request& request) {
+    std::string words;
+    for (const std::string& key : request.keys) words += key + " ";
+    problems::Setup setup{handle, problems::Options(words), {}, reference_budget};
+    for (const auto& [name, path] : paths_by_operand(request.inputs)) {
+        if (problems::is_matrix_market(path)) {
+            setup.files.merge(problems::read_matrix_market(path, name));
+        } else {
+            setup.files[name] = read_npy(path);
+        }
     }
-    for (const auto& [name, path] : outputs) write_npy(path, problem->operand(name).download());
-    if (timed) measure(*problem, request, results);
-    return results;
+    return Problem::make(request.operation, std::move(setup));
 }
 
-std::vector<cw_candidate> explain(cw_handle handle, const Request& request) {
-    return make_problem(handle, request)->candidates();
+std::vector<std::string> instances_to_run(const Problem& problem, const std::string& wanted) {
+    if (wanted != "all" && wanted.find_first_of("*?[") == std::string::npos) return {wanted};
+    const std::vector<cw_candidate> candidates = problem.candidates();
+    if (candidates.empty()) return {""}; // there is nothing to compute
+    std::vector<std::string> names;
+    for (const cw_candidate& candidate : candidates) {
+        if (candidate.refusal == nullptr && (wanted == "all" || fnmatch(wanted.c_str(), candidate.instance, 0) == 0)) {
+            names.emplace_back(candidate.instance);
+        }
+    }
+    if (names.empty()) throw BadInput("no instance that matches '" + wanted + "' takes this problem");
+    return names;
+}
+
+bool is_timed(const Request& request) { return request.repeats > 0 && std::string("emu") != cw_backend(); }
+
+std::vector<Result> run(Problem& problem, const Request& request) {
+    const bool timed = is_timed(request);
+    if (!timed && !request.baseline.empty()) throw BadInput("a baseline needs a GPU and at least one repeat");
+    const auto outputs = paths_by_operand(request.outputs);
+    for (const auto& [name, path] : outputs) (void)problem.operand(name); // before any work is spent
+
+    std::vector<Result> results;
+    for (const std::string& instance : instances_to_run(problem, request.instance)) {
+        Result& result = results.emplace_back();
+        result.workspace_bytes = problem.workspace_size(forced(instance));
+        result.instance = problem.run(forced(instance));
+        result.bytes = problem.work().bytes;
+        result.flops = problem.work().flops;
+        if (request.verify) result.mismatch = problem.verify();
+    }
+    for (const auto& [name, path] : outputs) write_npy(path, problem.operand(name).download());
+    if (timed) measure(problem, request, results);
+    return results;
 }
 
 } // namespace bench

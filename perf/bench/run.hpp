@@ -1,11 +1,11 @@
-// `crosswave-bench run` and `explain`.
+// `crosswave-bench run`.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "crosswave/core.h"
+#include "problems/problem.hpp"
 
 namespace bench {
 
@@ -33,7 +33,10 @@ struct Result {
     std::optional<double> baseline_microseconds;
 };
 
-std::vector<Result> run(cw_handle handle, const Request& request);
-std::vector<cw_candidate> explain(cw_handle handle, const Request& request);
+std::unique_ptr<problems::Problem> make_problem(cw_handle handle, const Request& request);
+// `wanted` is as Request::instance. An empty name stands for the library's choice.
+std::vector<std::string> instances_to_run(const problems::Problem& problem, const std::string& wanted);
+bool is_timed(const Request& request);
+std::vector<Result> run(problems::Problem& problem, const Request& request);
 
 } // namespace bench

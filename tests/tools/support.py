@@ -41,5 +41,6 @@ class ToolTest(unittest.TestCase):
     def bench(self, *arguments, status=0, **environment):
         command = [os.environ["CROSSWAVE_BENCH"], *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, check=False, env={**os.environ, **environment})
-        self.assertEqual(done.returncode, status, done.stdout + done.stderr)
+        if status is not None:
+            self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         return done

@@ -78,7 +78,7 @@ class CommandLine(ToolTest):
         (chosen,) = [line.split()[1] for line in explained.splitlines() if line.startswith("*")]
         self.assertIn("refuses: it takes f32 only", explained)
         logged = self.bench("run", "gemm", "m=8", "--repeats", 0, CROSSWAVE_LOG="dispatch,trace").stderr
-        self.assertRegex(logged, f"gemm bf16 batch=1 m=8 n=128 k=128 on .* -> {chosen},")
+        self.assertRegex(logged, f"gemm bf16 batch=1 m=8 n=128 k=128 b.fastest=-2 on .* -> {chosen},")
         self.assertEqual(self.bench("run", "gemm", "m=8", "--repeats", 0).stderr, "")
 
     def test_a_wrong_result_exits_with_1(self):

@@ -252,8 +252,15 @@ void fill_table(Table<Problem>& table) {
 } // namespace
 
 std::string Inputs::summary() const {
-    return formatted("%s batch=%d heads=%d key_heads=%d queries=%d keys=%d size=%d", cw_dtype_name(dtype()), batches,
-                     heads, key_heads, queries.longest, keys.longest, size());
+    std::string text = formatted("%s batch=%d heads=%d key_heads=%d queries=%d keys=%d size=%d", cw_dtype_name(dtype()),
+                                 batches, heads, key_heads, queries.longest, keys.longest, size());
+    if (window_left != most_rows) text += formatted(" window_left=%d", window_left);
+    if (window_right != most_rows) text += formatted(" window_right=%d", window_right);
+    if (queries.packed || keys.packed) text += " packed";
+    if (bias.present()) text += " bias";
+    if (slopes.present()) text += " alibi";
+    if (dropout.active()) text += " dropout";
+    return text;
 }
 
 } // namespace cw::attention

@@ -144,7 +144,9 @@ struct Backward {
     bool has_outputs;
 
     [[nodiscard]] bool empty() const { return !has_outputs; }
-    [[nodiscard]] std::string summary() const { return in.summary(); }
+    [[nodiscard]] std::string summary() const {
+        return in.summary() + (dbias.present() ? " dbias" : "") + (allow_atomics ? " atomics" : "");
+    }
 };
 
 } // namespace cw::attention

@@ -133,9 +133,9 @@ void fill_table(Table<Problem>& table) {
 
 std::string Problem::summary() const {
     const auto& [height, width] = epilogue.geometry;
-    return formatted("%s batch=%" PRId64 " height=%d width=%d channels=%d filters=%d taps=%d,%d groups=%d",
+    return formatted("%s batch=%" PRId64 " height=%d width=%d channels=%d filters=%d taps=%d,%d stride=%d,%d groups=%d",
                      cw_dtype_name(dtype), images, height.inputs, width.inputs, channels * groups, epilogue.all_filters,
-                     height.taps.value, width.taps.value, groups);
+                     height.taps.value, width.taps.value, height.stride, width.stride, groups);
 }
 
 double Problem::flops() const {

@@ -115,7 +115,10 @@ void fill_spmm_table(Table<Product>& table) {
 } // namespace
 
 std::string Product::summary() const {
-    return a.summary() + formatted(" transpose=%d n=%" PRId64 " batch=%" PRId64, int{transposed}, c.columns, c.batches);
+    return a.summary() +
+           formatted(" transpose=%d n=%" PRId64 " batch=%" PRId64, int{transposed}, c.columns, c.batches) +
+           (a.ordered ? "" : " unsorted") + (plan_device >= 0 ? " planned" : "") + (allows_atomics ? " atomics" : "") +
+           (admits_vendor ? " trusted" : "");
 }
 
 } // namespace cw::sparse
