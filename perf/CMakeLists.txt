@@ -26,10 +26,12 @@ endfunction()
 if(CROSSWAVE_BACKEND STREQUAL cuda)
   find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
   crosswave_add_peer(cublaslt CUDA::cublasLt CUDA::cudart_static)
-  crosswave_add_peer(cusparse CUDA::cusparse CUDA::cudart_static)
+  crosswave_add_peer(vendor_sparse crosswave_internals CUDA::cusparse CUDA::cudart_static)
   if(CUDNN_LIBRARY)
     crosswave_add_peer(cudnn ${CUDNN_LIBRARY} CUDA::cudart_static)
   endif()
+elseif(CROSSWAVE_BACKEND STREQUAL rocm AND HIPSPARSE_LIBRARY)
+  crosswave_add_peer(vendor_sparse crosswave_internals ${HIPSPARSE_LIBRARY})
 endif()
 
 # Anything else that a family's peers need.

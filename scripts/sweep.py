@@ -8,17 +8,21 @@ are Python files with a function `microseconds(arguments, library)`: see docs/be
 import argparse
 import csv
 import json
+import multiprocessing
 import os
 import runpy
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+PEERS = ROOT / "perf/peers"
+AMD_BASELINES = {"cusparse": "hipsparse", "cublaslt": "pytorch", "cudnn": "pytorch"}
 
 
 class CaseError(Exception):
@@ -29,24 +33,46 @@ class CaseError(Exception):
 class Case:
     name: str
     baseline: str
-    bar: float
+    bar: float | None
     arguments: list[str]
-    family: str
+    baseline_arguments: list[str]
+    peer_folder: Path
 
     @property
     def adapter(self) -> Path:
-        return ROOT / "perf/peers" / self.family / f"{self.baseline.replace('-', '_')}.py"
+        own = self.peer_folder / f"{self.baseline.replace('-', '_')}.py"
+        return PEERS / "torch_dense.py" if self.baseline == "pytorch" and not own.exists() else own
+
+
+def read_case(row: dict[str, str], family: str) -> Case:
+    arguments = baseline_arguments = shlex.split(row["arguments"])
+    if "--baseline-problem" in arguments:
+        position = arguments.index("--baseline-problem")
+        baseline_arguments = arguments[position + 1].split()
+        del arguments[position : position + 2]
+    folder = PEERS / ("gemm" if baseline_arguments[0] == "gemm" else family)
+    return Case(row["case"], row["baseline"], float(row["bar"]), arguments, baseline_arguments, folder)
 
 
 def read_cases(folder: Path) -> list[Case]:
     cases: list[Case] = []
     for path in sorted(folder.glob("*.tsv")):
         with path.open(newline="") as file:
-            rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-            cases += [
-                Case(row["case"], row["baseline"], float(row["bar"]), shlex.split(row["arguments"]), path.stem)
-                for row in rows
-            ]
+            cases += [read_case(row, path.stem) for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)]
+    return cases
+
+
+def for_amd(cases: list[Case], architecture: str) -> list[Case]:
+    """The cases are written for Hopper. Their bars do not carry over, nor do those that name NVIDIA's instances."""
+    cases = [case for case in cases if "--instance" not in case.arguments]
+    for case in cases:
+        case.baseline = AMD_BASELINES.get(case.baseline, case.baseline)
+        case.bar = None
+        if architecture == "gfx942":
+            case.arguments, case.baseline_arguments = (
+                [f"{word}fnuz" if word == "dtype=e4m3" else word for word in words]
+                for words in (case.arguments, case.baseline_arguments)
+            )
     return cases
 
 
@@ -74,16 +100,24 @@ def current_commit() -> str:
         return "unknown"
 
 
+def call_adapter(adapter: Path, arguments: list[str], library: Path | None) -> float:
+    sys.dont_write_bytecode = True
+    sys.path += [str(adapter.parent), str(PEERS)]
+    return float(runpy.run_path(str(adapter))["microseconds"](arguments, library))
+
+
 def time_python_peer(case: Case, given: Path | None) -> float | None:
-    """`given` is an adapter of the user's, or a library for ours to load. None if the peer is absent."""
-    is_adapter = given is not None and given.suffix == ".py"
-    adapter = given if given and is_adapter else case.adapter
+    """`given` is an adapter of the user's, or a library for ours to load. None if the peer is absent or fails."""
+    adapter, library = (given, None) if given and given.suffix == ".py" else (case.adapter, given)
     if not adapter.exists():
         return None
-    try:
-        return float(runpy.run_path(str(adapter))["microseconds"](case.arguments, None if is_adapter else given))
-    except ImportError:
-        return None
+    # In a process of its own, which gives the card's memory back and may crash.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        try:
+            return process.submit(call_adapter, adapter, case.baseline_arguments, library).result()
+        except Exception as error:
+            print(f"({case.baseline}: {type(error).__name__}: {error}) ", end="")
+            return None
 
 
 def measure(case: Case, bench: Path, built_in: list[str], peers: dict[str, Path]) -> dict[str, Any]:
@@ -91,9 +125,8 @@ def measure(case: Case, bench: Path, built_in: list[str], peers: dict[str, Path]
     arguments = list(case.arguments)
     if in_bench:
         arguments += ["--baseline", case.baseline]
-    elif "--baseline-problem" in arguments:
-        position = arguments.index("--baseline-problem")
-        del arguments[position : position + 2]
+        if case.baseline_arguments != case.arguments:
+            arguments += ["--baseline-problem", " ".join(case.baseline_arguments)]
     results = run_bench(bench, "run", *arguments, "--verify")
     # A case may name several instances, and then means the fastest; all of them must be right.
     best = min(results, key=lambda result: float(result["us"]))
@@ -112,7 +145,7 @@ def summary(case: Case, line: dict[str, Any]) -> str:
     if line["baseline_us"] is None:
         text += f"the peer {case.baseline} is absent"
     else:
-        text += f"{line['baseline_us'] / line['us']:.2f} x {case.baseline} (bar {case.bar})"
+        text += f"{line['baseline_us'] / line['us']:.2f} x {case.baseline}" + (f" (bar {case.bar})" if case.bar else "")
     return text if line["verified"] else f"{text}; WRONG RESULT"
 
 
@@ -148,14 +181,17 @@ def write_results(path: Path, results: dict[str, dict[str, Any]]) -> None:
 
 
 def sweep(arguments: argparse.Namespace) -> int:
-    patterns = arguments.only or ["*"]
-    cases = [case for case in read_cases(ROOT / "perf/cases") if any(fnmatch(case.name, glob) for glob in patterns)]
-    if not cases:
-        raise CaseError(f"no case matches {' or '.join(patterns)}")
     bench = arguments.bench or find_bench()
     (info,) = run_bench(bench, "info")
     if info["backend"] == "emu":
         raise CaseError("the emulator's timings say nothing of a GPU's, so it is not swept")
+    cases = read_cases(ROOT / "perf/cases")
+    if info["backend"] == "rocm":
+        cases = for_amd(cases, info["architecture"])
+    patterns = arguments.only or ["*"]
+    cases = [case for case in cases if any(fnmatch(case.name, glob) for glob in patterns)]
+    if not cases:
+        raise CaseError(f"no case for this card matches {' or '.join(patterns)}")
     commit = arguments.commit or current_commit()
     results = read_results(arguments.out, info["device"])
     write_results(arguments.out, results)  # fails now if it is going to

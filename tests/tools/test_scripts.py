@@ -1,4 +1,5 @@
 import json
+import os
 import runpy
 import subprocess
 import sys
@@ -7,8 +8,13 @@ from support import ROOT, ToolTest
 
 # Stands in for crosswave-bench on a GPU. It fails on the case with m=8192, and offers two instances for the rest.
 FAKE_BENCH = f"""#!{sys.executable}
-import json, sys
-if sys.argv[1] == "info":
+import json, os, signal, sys
+print(*sys.argv[1:], file=open(sys.argv[0] + ".calls", "a"))
+if sys.argv[1] == "info" and "AMD" in os.environ:
+    print(json.dumps(dict(backend="rocm", device="B", architecture=os.environ["AMD"], peers=["hipsparse"])))
+elif "layout=nn" in sys.argv and "INTERRUPT" in os.environ:
+    os.kill(os.getppid(), signal.SIGINT)
+elif sys.argv[1] == "info":
     print(json.dumps({{"backend": "cuda", "device": 'Card "A"', "peers": ["cublaslt"]}}))
 elif "m=8192" in sys.argv:
     sys.exit("out of memory")
@@ -20,7 +26,7 @@ else:
 
 
 class Sweep(ToolTest):
-    def sweep(self, *arguments, status=0):
+    def sweep(self, *arguments, status=0, **environment):
         bench = self.write("bench", FAKE_BENCH.encode())
         bench.chmod(0o755)
         command = [
@@ -32,7 +38,7 @@ class Sweep(ToolTest):
             self.folder / "out",
             *arguments,
         ]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        done = subprocess.run(command, capture_output=True, text=True, check=False, env=os.environ | environment)
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         return done
 
@@ -56,6 +62,30 @@ class Sweep(ToolTest):
         self.assertEqual(self.results()[0]["baseline_us"], 4)
         self.write("peer.py", b"import a_package_that_is_not_installed\n")
         self.assertIn("is absent", self.sweep("--only", "gemm.4096", "--peer", f"cublaslt={peer}").stdout)
+
+    def test_a_peer_that_crashes_costs_only_its_own_figure(self):
+        peer = self.write("peer.py", b"import os\nos._exit(1)\n")
+        self.sweep("--only", "gemm.4096", "--peer", f"cublaslt={peer}")
+        self.assertEqual([(line["us"], line["baseline_us"]) for line in self.results()], [(20, None)])
+
+    def test_an_interrupted_sweep_keeps_what_it_finished(self):
+        done = self.sweep("--only", "gemm.4096", "--only", "gemm.nn", status=130, INTERRUPT="1")
+        self.assertIn("[2/2] gemm.nn", done.stdout)
+        self.assertEqual([line["case"] for line in self.results()], ["gemm.4096"])
+
+    def test_an_amd_card_gets_its_own_peers_and_fp8_type(self):
+        peer = self.write("peer.py", b"def microseconds(arguments, library):\n    return len(arguments[0])\n")
+        globs = [f"--only={glob}" for glob in ("gemm.portable", "quant.w4a16.m1", "quant.fp8", "spmv.graph")]
+        self.assertNotIn("bar", self.sweep(*globs, "--peer", f"pytorch={peer}", AMD="gfx942").stdout)
+        self.assertEqual(
+            [(line["case"], line["baseline"], line["baseline_us"]) for line in self.results()],
+            [
+                ("quant.w4a16.m1", "pytorch", len("gemm")),
+                ("quant.fp8", "pytorch", len("scaled_gemm")),
+                ("spmv.graph", "hipsparse", 40),
+            ],
+        )
+        self.assertIn("dtype=e4m3fnuz", (self.folder / "bench.calls").read_text())
 
     def test_a_file_that_is_not_ours_is_left_alone(self):
         for text, words in [(b"notes\n", "does not hold"), (b'{"case": "x", "device": "B"}\n', "another card")]:

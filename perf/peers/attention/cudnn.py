@@ -1,9 +1,9 @@
 """The baseline `cudnn` for attention: cuDNN's fused kernels, as PyTorch calls them."""
 
-import runpy
 from pathlib import Path
+
+from torch_attention import least_microseconds
 
 
 def microseconds(arguments: list[str], library: Path | None) -> float:
-    times = runpy.run_path(str(Path(__file__).with_name("torch_attention.py")))["times"]
-    return float(min(times(arguments, ["CUDNN_ATTENTION"]).values()))
+    return least_microseconds(arguments, ["CUDNN_ATTENTION"])

@@ -1,34 +1,28 @@
-// cuSPARSE on f32 or f64 systems in its own layout, in place: gtsv2 for one, and gtsv2StridedBatch for a batch.
-#include <cusparse.h>
+// cuSPARSE or hipSPARSE on f32 or f64 systems in its own layout, in place: gtsv2 for one, and gtsv2StridedBatch for a
+// batch.
+#include "peers/vendor_sparse.hpp"
 
-#include "bench/peer.hpp"
 #include "crosswave/tridiagonal.h"
 
-namespace bench {
+namespace bench::vendor_sparse {
 namespace {
 
 using problems::BadInput;
 
-void check(cusparseStatus_t status) {
-    if (status != CUSPARSE_STATUS_SUCCESS) throw BadInput(std::string("cuSPARSE: ") + cusparseGetErrorString(status));
-}
-
 int narrow(int64_t value) {
-    if (value > INT32_MAX) throw BadInput("cuSPARSE takes 32-bit sizes");
+    if (value > INT32_MAX) throw BadInput(CW_SPARSE_PEER " takes 32-bit sizes");
     return static_cast<int>(value);
 }
 
 // `call(function, library, last)` passes the problem to the solver or to its size query.
 template <class Query, class Solver, class Call>
 Enqueue with_buffer(cw_handle handle, Query query, Solver solver, const Call& call) {
-    cusparseHandle_t made = nullptr;
-    check(cusparseCreate(&made));
-    const std::shared_ptr<cusparseContext> library(made, cusparseDestroy);
+    const Library library = open_library();
     size_t bytes = 0;
-    check(call(query, made, &bytes));
+    check(call(query, library.get(), &bytes));
     const auto buffer = std::make_shared<crosswave::Buffer>(handle, bytes);
     return [=](cw_stream stream) {
-        check(cusparseSetStream(library.get(), static_cast<cudaStream_t>(stream)));
+        use_stream(library, stream);
         check(call(solver, library.get(), buffer->data()));
     };
 }
@@ -47,7 +41,7 @@ Enqueue prepare_typed(cw_handle handle, const cw_tridiagonal_args& args) {
                 (batch == 1 || (diagonal.rank == 2 && diagonal.strides[0] == x.strides[0]));
     }
     if (!suits || args.singular.dtype != CW_NONE) {
-        throw BadInput("cuSPARSE is timed with in_place=1, contiguous columns, no flags, and n=1 in a batch");
+        throw BadInput(CW_SPARSE_PEER " is timed with in_place=1, contiguous columns, no flags, and n=1 in a batch");
     }
 
     const auto* dl = static_cast<const T*>(args.dl.data);
@@ -57,16 +51,17 @@ Enqueue prepare_typed(cw_handle handle, const cw_tridiagonal_args& args) {
     const auto pick = [](auto for_f32, auto for_f64) { return std::get<single ? 0 : 1>(std::pair(for_f32, for_f64)); };
     if (batch > 1) {
         const int stride = narrow(x.strides[0]);
-        return with_buffer(handle,
-                           pick(cusparseSgtsv2StridedBatch_bufferSizeExt, cusparseDgtsv2StridedBatch_bufferSizeExt),
-                           pick(cusparseSgtsv2StridedBatch, cusparseDgtsv2StridedBatch),
-                           [=](auto function, cusparseHandle_t library, auto last) {
-                               return function(library, m, dl, d, du, sides, batch, stride, last);
-                           });
+        return with_buffer(
+            handle, pick(CW_SPARSE(Sgtsv2StridedBatch_bufferSizeExt), CW_SPARSE(Dgtsv2StridedBatch_bufferSizeExt)),
+            pick(CW_SPARSE(Sgtsv2StridedBatch), CW_SPARSE(Dgtsv2StridedBatch)),
+            [=](auto function, CW_SPARSE(Handle_t) library, auto last) {
+                return function(library, m, dl, d, du, sides, batch, stride, last);
+            });
     }
     const int ldb = n == 1 ? m : narrow(x.strides[row_axis + 1]);
-    return with_buffer(handle, pick(cusparseSgtsv2_bufferSizeExt, cusparseDgtsv2_bufferSizeExt),
-                       pick(cusparseSgtsv2, cusparseDgtsv2), [=](auto function, cusparseHandle_t library, auto last) {
+    return with_buffer(handle, pick(CW_SPARSE(Sgtsv2_bufferSizeExt), CW_SPARSE(Dgtsv2_bufferSizeExt)),
+                       pick(CW_SPARSE(Sgtsv2), CW_SPARSE(Dgtsv2)),
+                       [=](auto function, CW_SPARSE(Handle_t) library, auto last) {
                            return function(library, m, n, dl, d, du, sides, ldb, last);
                        });
 }
@@ -75,10 +70,10 @@ std::vector<Enqueue> prepare(problems::Problem& problem) {
     const auto& args = problem.args<cw_tridiagonal_args>();
     if (args.d.dtype == CW_F32) return {prepare_typed<float>(problem.handle(), args)};
     if (args.d.dtype == CW_F64) return {prepare_typed<double>(problem.handle(), args)};
-    throw BadInput("cuSPARSE is timed on f32 and f64; for complex systems, force the instance cusparse");
+    throw BadInput(CW_SPARSE_PEER " is timed on f32 and f64; for complex systems, force the instance " CW_SPARSE_PEER);
 }
 
-const bool registered = add_peer("cusparse", "tridiagonal", true, prepare);
+const bool registered = add_peer(CW_SPARSE_PEER, "tridiagonal", true, prepare);
 
 } // namespace
-} // namespace bench
+} // namespace bench::vendor_sparse

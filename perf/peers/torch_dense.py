@@ -1,0 +1,47 @@
+"""The baseline `pytorch` for dense products and convolutions. On AMD cards it stands in for cuBLASLt and cuDNN."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch_timing import TYPES, median_microseconds, read_keys, uniform
+
+FP8_TYPES = {"e4m3": torch.float8_e4m3fn, "e4m3fnuz": torch.float8_e4m3fnuz}
+
+
+def gemm(arguments: list[str]) -> Callable[[], object]:
+    keys = read_keys(arguments, {"gemm"}, {"batch", "m", "n", "k", "dtype", "layout"})
+    m, n, k = (int(keys[name]) for name in "mnk")
+    batch = (int(keys["batch"]),) if "batch" in keys else ()
+    dtype, layout = TYPES[keys.get("dtype", "bf16")], keys.get("layout", "nt")
+    a = uniform((*batch, m, k), dtype) if layout[0] == "n" else uniform((*batch, k, m), dtype).mT
+    b = uniform((*batch, k, n), dtype) if layout[1] == "n" else uniform((*batch, n, k), dtype).mT
+    return lambda: a @ b
+
+
+def scaled_gemm(arguments: list[str]) -> Callable[[], object]:
+    keys = read_keys(arguments, {"scaled_gemm"}, {"m", "n", "k", "dtype", "out_dtype", "scales"})
+    m, n, k = (int(keys.pop(name)) for name in "mnk")
+    if keys == {"out_dtype": "i32"}:
+        a, b = (torch.randint(-128, 128, (rows, k), dtype=torch.int8, device="cuda") for rows in (m, n))
+        return lambda: torch._int_mm(a, b.T)
+    if keys.keys() != {"dtype", "scales"} or keys["scales"] != "tensor":
+        raise ValueError("the peer takes int8 with out_dtype=i32, or fp8 with scales=tensor")
+    a, b = (uniform((rows, k), torch.float32).to(FP8_TYPES[keys["dtype"]]) for rows in (m, n))
+    scale = torch.ones((), device="cuda")
+    return lambda: torch._scaled_mm(a, b.T, scale, scale, out_dtype=torch.bfloat16)
+
+
+def conv2d(arguments: list[str]) -> Callable[[], object]:
+    keys = read_keys(arguments, {"conv2d"}, {"batch", "height", "width", "channels", "filters", "pad", "dtype"})
+    batch, channels, filters = (int(keys[name]) for name in ("batch", "channels", "filters"))
+    dtype = TYPES[keys["dtype"]]
+    x = uniform((batch, int(keys.get("height", 14)), int(keys.get("width", 14)), channels), dtype).permute(0, 3, 1, 2)
+    weight = uniform((filters, 3, 3, channels), dtype).permute(0, 3, 1, 2)
+    torch.backends.cudnn.benchmark = True  # tries the library's algorithms, and keeps the fastest
+    return lambda: torch.nn.functional.conv2d(x, weight, padding=int(keys.get("pad", 0)))
+
+
+def microseconds(arguments: list[str], library: Path | None) -> float:
+    prepare = {"scaled_gemm": scaled_gemm, "conv2d": conv2d}.get(arguments[0], gemm)
+    return median_microseconds(prepare(arguments))
