@@ -1,62 +1,131 @@
 #!/usr/bin/env python3
-"""Writes the tables of docs/performance.md from perf/results/ and perf/cases/."""
+"""Writes the tables of docs/performance.md, and the chart docs/speed.svg, from perf/results/ and perf/cases/.
+
+Drawing a changed chart needs Matplotlib.
+"""
 
 import argparse
 import csv
 import json
 import sys
+import zlib
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/performance.md"
+CHART = ROOT / "docs/speed.svg"
 MARKER = "<!-- scripts/results-table.py writes all that follows. -->\n"
+# The chart shows every case that is timed against another library. The other baselines are floors.
+LIBRARIES = {
+    "mamba-ssm": "mamba-ssm",
+    "cusparse": "cuSPARSE",
+    "cublaslt": "cuBLASLt",
+    "cudnn": "cuDNN",
+    "pytorch": "PyTorch",
+    "hipsparse": "hipSPARSE",
+}
+
+Cases = dict[str, dict[str, str]]
 
 
-def read_cases() -> dict[str, dict[str, str]]:
-    cases: dict[str, dict[str, str]] = {}
+@dataclass
+class Result:
+    case: str
+    instance: str
+    microseconds: float
+    baseline: str
+    baseline_microseconds: float
+
+    @property
+    def ratio(self) -> float:
+        return self.baseline_microseconds / self.microseconds
+
+
+def read_cases() -> Cases:
+    cases: Cases = {}
     for path in sorted((ROOT / "perf/cases").glob("*.tsv")):
         rows = csv.DictReader(path.read_text().splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE)
         cases |= {row["case"]: row for row in rows}
     return cases
 
 
-def table(path: Path, cases: dict[str, dict[str, str]]) -> list[str]:
-    results = {line["case"]: line for line in map(json.loads, path.read_text().splitlines())}
-    (device,) = {line["device"] for line in results.values()}
-    lines = [
-        "",
-        f"## {device}",
-        "",
-        "| case | instance | µs | baseline | µs | ratio | bar | goal |",
-        "| --- | --- | ---: | --- | ---: | ---: | ---: | ---: |",
+def read_card(path: Path, cases: Cases) -> tuple[str, list[Result]]:
+    """The card's name, and its verified results in the order of the cases."""
+    lines = {line["case"]: line for line in map(json.loads, path.read_text().splitlines())}
+    (device,) = {line["device"] for line in lines.values()}
+    return device, [
+        Result(name, line["instance"], line["us"], line["baseline"], line["baseline_us"])
+        for name in cases
+        if (line := lines.get(name)) and line["verified"] and line["baseline_us"] is not None
     ]
-    for name, case in cases.items():
-        result = results.get(name)
-        if result is None or not result["verified"] or result["baseline_us"] is None:
-            continue
-        ratio = result["baseline_us"] / result["us"]
-        short = " (under the bar)" if ratio < float(case["bar"]) else ""
-        lines.append(
-            f"| {name} | `{result['instance']}` | {result['us']:.1f} | {result['baseline']} "
-            f"| {result['baseline_us']:.1f} | **{ratio:.2f}**{short} | {case['bar']} | {case['goal']} |"
+
+
+def table(device: str, results: list[Result], cases: Cases) -> str:
+    text = f"\n## {device}\n\n| case | instance | µs | baseline | µs | ratio | bar | goal |\n"
+    text += "| --- | --- | ---: | --- | ---: | ---: | ---: | ---: |\n"
+    for result in results:
+        case = cases[result.case]
+        short = " (under the bar)" if result.ratio < float(case["bar"]) else ""
+        text += (
+            f"| {result.case} | `{result.instance}` | {result.microseconds:.1f} | {result.baseline} "
+            f"| {result.baseline_microseconds:.1f} | **{result.ratio:.2f}**{short} | {case['bar']} | {case['goal']} |\n"
         )
-    return lines
+    measured = {result.case for result in results}
+    missing = ", ".join(f"`{name}`" for name in cases if name not in measured)
+    return f"{text}\nNot measured on this card: {missing}.\n" if missing else text
+
+
+def draw(device: str, results: list[Result], stamp: str) -> None:
+    import matplotlib.figure
+
+    widest = 6.0
+    matplotlib.rcParams.update(
+        {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 8, "font.family": "sans-serif"}
+    )
+    results = sorted(results, key=lambda result: list(LIBRARIES).index(result.baseline))
+    half = (len(results) + 1) // 2
+    figure = matplotlib.figure.Figure(figsize=(9, 0.8 + 0.17 * half), layout="constrained")
+    figure.suptitle(f"The peer's time over Crosswave's, on an {device}: right of the line, Crosswave is faster")
+    legend: dict[str, Any] = {}
+    for axes, part in zip(figure.subplots(1, 2), (results[:half], results[half:]), strict=True):
+        colours = [f"C{list(LIBRARIES).index(result.baseline)}" for result in part]
+        bars = axes.barh(
+            [result.case for result in part], [min(result.ratio, widest) for result in part], color=colours
+        )
+        axes.bar_label(bars, [f"{result.ratio:.2f}" for result in part], padding=2)
+        axes.axvline(1, color="black", linewidth=0.6)
+        axes.set(xlim=(0, widest + 0.8), ylim=(half - 0.4, -0.6), xticks=[])
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+        legend |= {LIBRARIES[result.baseline]: bar for result, bar in zip(part, bars, strict=True)}
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=len(legend), frameon=False)
+    figure.savefig(CHART, metadata={"Identifier": stamp, "Date": None, "Creator": None})
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="fail if the page is out of date, and write nothing")
+    parser.add_argument("--check", action="store_true", help="fail if either is out of date, and write nothing")
     check = parser.parse_args().check
 
     cases = read_cases()
-    lines = [line for path in sorted((ROOT / "perf/results").glob("*.jsonl")) for line in table(path, cases)]
+    cards = [read_card(path, cases) for path in sorted((ROOT / "perf/results").glob("*.jsonl"))]
     page = PAGE.read_text()
-    current = page[: page.index(MARKER)] + MARKER + "".join(f"{line}\n" for line in lines)
-    if check and current != page:
-        print("docs/performance.md is out of date: run scripts/results-table.py", file=sys.stderr)
+    current = page[: page.index(MARKER)] + MARKER + "".join(table(*card, cases) for card in cards)
+
+    device, results = max(cards, key=lambda card: len(card[1]))
+    charted = [result for result in results if result.baseline in LIBRARIES]
+    stamp = f"results-{zlib.crc32(repr((device, charted)).encode()):08x}"  # so that a check needs no Matplotlib
+    chart_is_current = CHART.exists() and stamp in CHART.read_text()
+
+    if check:
+        if current == page and chart_is_current:
+            return 0
+        print("docs/performance.md or docs/speed.svg is out of date: run scripts/results-table.py", file=sys.stderr)
         return 1
-    if not check:
-        PAGE.write_text(current)
+    PAGE.write_text(current)
+    if not chart_is_current:
+        draw(device, charted, stamp)
     return 0
 
 

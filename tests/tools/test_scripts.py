@@ -107,3 +107,28 @@ class IsaCheck(ToolTest):
         self.assertIn("no body", self.faults("s_trap 2", "s_endpgm", promises=0))
         self.assertIn("no body", self.faults("MOV R1, c[0x0][0x28]", "BPT.TRAP 0x1", promises=0))
         self.assertIn("waits for each", self.faults("HGMMA.64x64x16.F32 R24, gsb0", "HGMMA.64x64x16.F32 R24, gsb0"))
+
+
+class Layers(ToolTest):
+    def check(self, *folder):
+        command = [sys.executable, ROOT / "scripts/check-layers.py", *folder]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(done.returncode, 1 if done.stderr else 0)
+        return done.stderr
+
+    def test_the_sources_keep_the_rules(self):
+        self.assertEqual(self.check(), "")
+
+    def test_each_rule_can_fail(self):
+        for name, line, words in [
+            ("tile/a.hpp", '#include "dispatch/table.hpp"', "tile lies below dispatch"),
+            ("ops/norm/a.hip", '#include "ops/ssm/problem.hpp"', "two families"),
+            ("ops/norm/a.cpp", '#include "ops/norm/../ssm/problem.hpp"', "from src/"),
+            ("python/a.cpp", '#include "dispatch/table.hpp"', "public headers alone"),
+            ("dispatch/a.cpp", "#include <cuda_runtime.h>", "names a vendor"),
+            ("tile/a.hpp", "#if defined(__gfx942__)", "names a vendor"),
+        ]:
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path = self.write(name, line.encode())
+            self.assertIn(words, self.check(self.folder))
+            path.unlink()

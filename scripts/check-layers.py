@@ -1,0 +1,58 @@
+#!/usr/bin/env python3
+"""Fails if an include under src/ points the wrong way, or if code outside src/platform names a vendor."""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# Each may include the public headers, itself and those before it.
+LAYERS = ["platform", "tile", "dispatch", "ops"]
+SUFFIXES = {".hpp", ".cpp", ".hip", ".cu"}
+INCLUDE = re.compile(r'\s*#\s*include\s*([<"])(.+?)[>"]')
+VENDOR_HEADER = re.compile(r"hip|roc|cuda|cub\b|cusparse|cublas|nvtx")
+VENDOR_MACRO = re.compile(r"\b__(HIP|CUDA|NVCC|AMDGCN|gfx)\w*")
+
+
+def include_fault(source: tuple[str, ...], included: tuple[str, ...]) -> str | None:
+    """Both are paths under src/, in parts."""
+    if included[0] in ("crosswave", source[0]) and included[0] != "ops":
+        return None
+    if source[0] not in LAYERS:
+        return "a binding uses the public headers alone" if included[0] in LAYERS else None
+    if included[0] not in LAYERS or ".." in included:
+        return "an include names its file from src/"
+    if LAYERS.index(included[0]) > LAYERS.index(source[0]):
+        return f"{source[0]} lies below {included[0]}"
+    if included[0] == "ops" and included[1] != source[1]:
+        return "what two families need belongs in tile/ or dispatch/"
+    return None
+
+
+def line_fault(source: tuple[str, ...], line: str) -> str | None:
+    include = INCLUDE.match(line)
+    if include and include[1] == '"':
+        return include_fault(source, Path(include[2]).parts)
+    names_vendor = VENDOR_HEADER.match(include[2]) if include else VENDOR_MACRO.search(line)
+    return "only platform/ names a vendor" if names_vendor and source[0] != "platform" else None
+
+
+def faults(folder: Path) -> Iterator[str]:
+    for path in sorted(path for path in folder.rglob("*") if path.suffix in SUFFIXES):
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            if fault := line_fault(path.relative_to(folder).parts, line):
+                yield f"{path}:{number}: {line.strip()}: {fault}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).resolve().parent.parent / "src")
+    found = list(faults(parser.parse_args().folder))
+    for fault in found:
+        print(fault, file=sys.stderr)
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
