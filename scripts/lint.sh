@@ -3,7 +3,7 @@
 # usage: scripts/lint.sh [--fix]   (--fix rewrites the layout and runs nothing else)
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
-"$root/scripts/setup.sh" lint
+"$root/scripts/setup.sh" lint oracles
 cd "$root"
 
 sources() { find include src tests perf docs -regextype posix-extended -regex '.*\.(h|c|hpp|cpp|hip|cu)' -print0; }
@@ -20,6 +20,7 @@ sources | xargs -0 clang-format-19 --dry-run --Werror
 "$python/ruff" check --quiet
 "$python/ruff" format --quiet --check
 "$python/mypy" $(find scripts perf -name '*.py')
+"$tools/oracles/bin/mypy" src/python # with the frameworks' types
 
 scripts/results-table.py --check
 

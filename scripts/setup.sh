@@ -87,6 +87,18 @@ from_conda_forge() {
   micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$@" >/dev/null
 }
 
+# Arguments are pip's options, and packages as NAME==VERSION.
+add_oracles() {
+  local wanted missing=
+  for wanted; do
+    local folder=${wanted//-/_}
+    [[ $wanted == -* || -d $tools/oracles/lib/python3.12/site-packages/${folder/==/-}.dist-info ]] || missing+=" $wanted"
+  done
+  [[ -n $missing ]] || return 0
+  say "installing$missing under build/tools"
+  "$tools/oracles/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore "$@"
+}
+
 install_tools() {
   case $1 in
     rocm) # Debian's device libraries are older than gfx942, and its CMake does not find its HIP
@@ -101,12 +113,10 @@ install_tools() {
         "$tools/python/bin/pip" install --quiet --disable-pip-version-check 'ruff==0.14.*' 'mypy==1.18.*'
       fi ;;
     oracles) # Other people's code that tests compare with. PyPI's torch would bring gigabytes of NVIDIA's libraries.
-      if [[ ! -d $tools/oracles/lib/python3.12/site-packages/fbgemm_gpu_cpu-1.5.0.dist-info ]]; then
-        from_conda_forge oracles python=3.12 pip numpy=2 'pytorch=2.10.0=cpu_generic*'
-        say "installing fbgemm-gpu-cpu under build/tools"
-        "$tools/oracles/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
-          --no-deps fbgemm-gpu-cpu==1.5.0
-      fi ;;
+      [[ -x $tools/oracles/bin/python ]] || from_conda_forge oracles python=3.12 pip numpy=2 'pytorch=2.10.0=cpu_generic*'
+      add_oracles --no-deps fbgemm-gpu-cpu==1.5.0
+      add_oracles pytest==9.2.0 scipy==1.18.1 transformers==5.17.0 jax==0.11.2 jaxlib==0.11.2 nanobind==3.1.0 \
+        scikit-build-core==1.2.1 mypy==1.18.2 ;;
   esac
 }
 

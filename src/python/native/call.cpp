@@ -1,0 +1,146 @@
+#include "call.hpp"
+
+#include "crosswave/runtime.h"
+#include "fields.hpp"
+
+namespace cw::python {
+namespace {
+
+const Function& function_named(std::string_view name) {
+    for (const Function& function : functions()) {
+        if (function.name == name) return function;
+    }
+    fail(CW_INVALID_ARGUMENT, "there is no operation '" + std::string(name) + "': crosswave.operations() lists them");
+}
+
+const Symbols& symbols_of(const Function& function) {
+    static const std::vector<Symbols> all = [] {
+        std::vector<Symbols> found;
+        for (const Function& listed : functions()) {
+            const std::string name = "cw_" + std::string(listed.name);
+            found.push_back({find_symbol(name), find_symbol(name + "_workspace_size"), find_symbol(name + "_explain")});
+        }
+        return found;
+    }();
+    const Symbols& symbols = all[&function - functions().data()];
+    if (symbols.function == nullptr) {
+        fail(CW_UNSUPPORTED, "this build leaves out " + std::string(function.name) + ": see CROSSWAVE_FAMILIES");
+    }
+    return symbols;
+}
+
+} // namespace
+
+Call::Call(nb::handle name, const nb::dict& fields)
+    : function_(function_named(text_of(name))), symbols_(symbols_of(function_)), arrays_(function_.place) {
+    function_.set_defaults(storage_);
+    for (const auto [key, value] : fields) {
+        const std::string_view field_name = text_of(key);
+        if (const Field* field = find_field(function_.inputs, field_name)) {
+            write_field(*field, value, storage_.bytes, arrays_);
+        } else {
+            read_option(field_name, value);
+        }
+    }
+}
+
+void Call::read_option(std::string_view name, nb::handle value) {
+    if (name != "stream" && name != "device" && name != "workspace") {
+        fail_unknown_field(function_.name, function_.inputs, name);
+    }
+    if (value.is_none()) return;
+    if (name == "workspace") {
+        const cw_tensor view = arrays_.view("workspace", value);
+        if (view.dtype != CW_U8 || view.rank != 1 || (view.sizes[0] > 1 && view.strides[0] != 1)) {
+            fail(CW_INVALID_ARGUMENT, "workspace must be a contiguous u8 array with one axis");
+        }
+        workspace_.emplace(static_cast<std::byte*>(view.data), static_cast<size_t>(view.sizes[0]));
+    } else if (name == "device") {
+        int device = 0;
+        if (!nb::try_cast(value, device, false)) fail_type("device", value, "a device's index");
+        arrays_.note_device("device", device);
+    } else {
+        uintptr_t address = 0;
+        if (!nb::try_cast(value, address, false)) fail_type("stream", value, "a stream's address");
+        stream_ = PyLong_AsVoidPtr(value.ptr());
+    }
+}
+
+void Call::require_operation() const {
+    if (function_.invoke == nullptr) return;
+    fail(CW_INVALID_ARGUMENT, std::string(function_.name) + " is a plain function: it has no instances or workspace");
+}
+
+cw_stream Call::stream() const {
+    if (stream_) return *stream_;
+    return arrays_.from_torch() ? arrays_.torch_stream() : nullptr;
+}
+
+size_t Call::workspace_bytes() {
+    require_operation();
+    using Query = cw_status (*)(cw_handle, const void*, size_t*);
+    size_t bytes = 0;
+    check(reinterpret_cast<Query>(symbols_.workspace_size)(handle_of(arrays_.device()), &storage_, &bytes));
+    return bytes;
+}
+
+std::vector<cw_candidate> Call::explain() {
+    require_operation();
+    using Explain = cw_status (*)(cw_handle, const void*, size_t, cw_candidate*, size_t, size_t*);
+    const auto ask = [&](std::span<cw_candidate> out) {
+        size_t count = 0;
+        check(reinterpret_cast<Explain>(symbols_.explain)(handle_of(arrays_.device()), &storage_,
+                                                          workspace_ ? workspace_->size() : SIZE_MAX, out.data(),
+                                                          out.size(), &count));
+        return count;
+    };
+    std::vector<cw_candidate> candidates(ask({}));
+    ask(candidates);
+    return candidates;
+}
+
+cw_status Call::enqueue(void* workspace, size_t bytes, cw_stream stream) {
+    using Run = cw_status (*)(cw_handle, const void*, void*, size_t, cw_stream);
+    cw_handle handle = handle_of(arrays_.device());
+    const nb::gil_scoped_release unlocked;
+    return reinterpret_cast<Run>(symbols_.function)(handle, &storage_, workspace, bytes, stream);
+}
+
+void Call::run_operation() {
+    if (workspace_) return check(enqueue(workspace_->data(), workspace_->size(), stream()));
+    const size_t bytes = workspace_bytes();
+    if (bytes == 0) return check(enqueue(nullptr, 0, stream()));
+    if (arrays_.from_torch() && !stream_) return check(enqueue(arrays_.torch_workspace(bytes), bytes, stream()));
+
+    // No allocator knows this stream, so the memory is ours until the work is done.
+    cw_handle handle = handle_of(arrays_.device());
+    void* workspace = nullptr;
+    check(cw_allocate(handle, bytes, &workspace));
+    cw_status status = enqueue(workspace, bytes, stream());
+    if (status == CW_SUCCESS) status = cw_stream_synchronize(handle, stream());
+    const cw_status freed = cw_free(handle, workspace);
+    check(status != CW_SUCCESS ? status : freed);
+}
+
+nb::object Call::run_plain_function() {
+    const bool on_device = function_.place == Place::device;
+    cw_handle handle = on_device ? handle_of(arrays_.device()) : nullptr;
+    cw_stream queue = on_device ? stream() : nullptr;
+    check([&] {
+        const nb::gil_scoped_release unlocked;
+        return function_.invoke(symbols_.function, storage_, handle, queue);
+    }());
+
+    nb::list results;
+    for (const Field& result : function_.results) results.append(read_field(result, storage_.bytes, arrays_.device()));
+    if (results.size() > 1) return nb::tuple(results);
+    return results.size() == 1 ? nb::object(results[0]) : nb::none();
+}
+
+nb::object Call::run() {
+    if (function_.invoke != nullptr) return run_plain_function();
+    run_operation();
+    return nb::none();
+}
+
+} // namespace cw::python

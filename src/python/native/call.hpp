@@ -1,0 +1,40 @@
+// One call of a function of the C API, by name and with its fields in a dict.
+#pragma once
+
+#include <optional>
+
+#include "arrays.hpp"
+
+namespace cw::python {
+
+struct Symbols {
+    void* function;
+    void* workspace_size;
+    void* explain;
+};
+
+class Call {
+  public:
+    Call(nb::handle name, const nb::dict& fields);
+
+    nb::object run();
+    size_t workspace_bytes();
+    std::vector<cw_candidate> explain();
+
+  private:
+    void read_option(std::string_view name, nb::handle value);
+    void require_operation() const;
+    [[nodiscard]] cw_stream stream() const;
+    void run_operation();
+    nb::object run_plain_function();
+    cw_status enqueue(void* workspace, size_t bytes, cw_stream stream);
+
+    const Function& function_;
+    const Symbols& symbols_;
+    Arrays arrays_;
+    std::optional<cw_stream> stream_;
+    std::optional<std::span<std::byte>> workspace_;
+    Storage storage_;
+};
+
+} // namespace cw::python

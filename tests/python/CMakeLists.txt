@@ -1,0 +1,4 @@
+# One test for all the files, since importing the frameworks takes longer than most of them.
+add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q -rs WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(python PROPERTIES SKIP_RETURN_CODE 77 LABELS python TIMEOUT 2400
+                     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)

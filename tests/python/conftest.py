@@ -1,0 +1,51 @@
+"""The tests run on the build that `import crosswave` finds: with CPU tensors on the emulator, else on GPU 0."""
+
+import os
+
+import pytest
+import torch
+
+import crosswave
+
+SKIPPED = 77
+DEVICE = "cpu" if crosswave.backend() == "emu" else "cuda"
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the card with PyTorch
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "family(*operations): skips in a build that leaves these operations out")
+    config.addinivalue_line("markers", "gpu: is deselected on the emulator")
+
+
+def pytest_sessionstart():
+    try:
+        crosswave.device_info()
+    except crosswave.DeviceError as error:
+        pytest.exit(str(error), SKIPPED)
+    if DEVICE == "cuda" and not torch.cuda.is_available():
+        pytest.exit("this PyTorch has no GPU support: build with -DCROSSWAVE_PYTHON=ANOTHER_PYTHON", SKIPPED)
+    torch.backends.cudnn.allow_tf32 = False  # the references must be exact
+
+
+def pytest_collection_modifyitems(config, items):
+    if DEVICE == "cpu":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+def pytest_runtest_setup(item):
+    missing = {name for mark in item.iter_markers("family") for name in mark.args} - set(crosswave.operations())
+    if missing:
+        pytest.skip(f"this build leaves out {', '.join(sorted(missing))}")
+
+
+@pytest.fixture
+def device():
+    """Where the build takes its tensors."""
+    return DEVICE
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
