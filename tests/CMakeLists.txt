@@ -72,6 +72,8 @@ foreach(family IN LISTS families)
   crosswave_add_suite(${family} ${sources})
 endforeach()
 
+include(hardening/hardening.cmake)
+
 # An example checks its own result, and exits with 77 if there is no GPU. Those in no folder use several families.
 crosswave_family_files(examples ${PROJECT_SOURCE_DIR}/docs/examples/@/*.c*)
 if(families STREQUAL all_families)

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <latch>
 #include <thread>
 
 namespace testing {
@@ -13,6 +14,22 @@ using problems::Problem;
     std::printf("skipped: %s\n", reason);
     std::fflush(stdout);
     std::_Exit(77);
+}
+
+constexpr size_t thread_count = 8;
+
+// Catch2's assertions are not for threads.
+std::string failure_on_stream(Problem& problem, const crosswave::Stream& stream) {
+    const crosswave::Buffer workspace(problem.handle(), problem.workspace_size(nullptr));
+    crosswave::check(cw_fill(problem.handle(), workspace.data(), problems::poison, workspace.bytes(), stream));
+    problem.enqueue(nullptr, workspace.data(), workspace.bytes(), stream);
+    stream.synchronize();
+    for (const cw_candidate& candidate : problem.candidates()) {
+        if (candidate.selected != 0 && std::string_view(candidate.instance) != cw_last_instance()) {
+            return "cw_last_instance() is another thread's";
+        }
+    }
+    return problem.verify();
 }
 
 } // namespace
@@ -119,50 +136,61 @@ void Sweep::require_every_instance_ran() const {
 
 void check_in_graph(const std::string& operation, const std::string& keys) {
     INFO("in a graph: " << operation << " " << keys);
-    const auto problem = make(operation, keys);
-    problem->run(nullptr); // loads the code
-    const crosswave::Stream stream(handle());
-    const crosswave::Buffer workspace(handle(), problem->workspace_size(nullptr));
+    check_in_graph(*make(operation, keys), nullptr);
+}
 
-    problem->reset();
-    const std::string before = written_bytes(*problem);
+void check_in_graph(Problem& problem, const char* instance) {
+    problem.run(instance); // loads the code
+    const crosswave::Stream stream(handle());
+    const crosswave::Buffer workspace(handle(), problem.workspace_size(instance));
+
+    problem.reset();
+    const std::string before = written_bytes(problem);
     const crosswave::Graph graph(handle(), stream,
-                                 [&] { problem->enqueue(nullptr, workspace.data(), workspace.bytes(), stream); });
-    CHECK((written_bytes(*problem) == before)); // a capture runs nothing
+                                 [&] { problem.enqueue(instance, workspace.data(), workspace.bytes(), stream); });
+    CHECK((written_bytes(problem) == before)); // a capture runs nothing
     for (int launch = 0; launch < 2; ++launch) {
-        problem->reset();
+        problem.reset();
         crosswave::check(cw_fill(handle(), workspace.data(), problems::poison, workspace.bytes(), stream));
         graph.launch(stream);
         stream.synchronize();
-        CHECK(problem->verify() == "");
+        CHECK(problem.verify() == "");
     }
 }
 
 void check_in_threads(const std::string& operation, const std::string& keys) {
     INFO("in threads: " << operation << " " << keys);
-    constexpr int count = 8;
-    std::vector<std::unique_ptr<Problem>> problems;
-    std::vector<std::string> failures(count);
-    std::vector<std::jthread> threads;
-    problems.reserve(count);
-    threads.reserve(count);
-    for (int seed = 0; seed < count; ++seed)
-        problems.push_back(make(operation, keys + " seed=" + std::to_string(seed)));
-    for (int index = 0; index < count; ++index) {
-        threads.emplace_back([&problem = *problems[index], &failure = failures[index]] {
-            try {
-                const crosswave::Stream stream(problem.handle());
-                const crosswave::Buffer workspace(problem.handle(), problem.workspace_size(nullptr));
-                problem.enqueue(nullptr, workspace.data(), workspace.bytes(), stream);
-                stream.synchronize();
-                failure = problem.verify();
-            } catch (const std::exception& error) {
-                failure = error.what();
-            }
-        });
+    std::vector<std::unique_ptr<Problem>> problems(thread_count);
+    for (size_t seed = 0; seed < thread_count; ++seed) {
+        problems[seed] = make(operation, keys + " seed=" + std::to_string(seed));
     }
-    threads.clear();
-    for (const std::string& failure : failures) CHECK(failure == "");
+    check_in_threads(problems);
+}
+
+void check_in_threads(const std::vector<std::unique_ptr<Problem>>& problems) {
+    std::vector<std::string> failures(problems.size());
+    std::latch all_ready(thread_count);
+    const auto work = [&](size_t first, const crosswave::Stream& stream) {
+        all_ready.arrive_and_wait();
+        for (size_t index = first; index < problems.size(); index += thread_count) {
+            try {
+                failures[index] = failure_on_stream(*problems[index], stream);
+            } catch (const std::exception& error) {
+                failures[index] = error.what();
+            }
+        }
+    };
+    {
+        std::vector<crosswave::Stream> streams;
+        while (streams.size() < thread_count) streams.emplace_back(handle());
+        std::vector<std::jthread> threads;
+        while (threads.size() < thread_count)
+            threads.emplace_back(work, threads.size(), std::cref(streams[threads.size()]));
+    }
+    for (size_t index = 0; index < problems.size(); ++index) {
+        INFO(problems[index]->library_operation());
+        CHECK(failures[index] == "");
+    }
 }
 
 void check_failure(cw_status found, cw_status expected, const std::string& words) {

@@ -5,16 +5,10 @@
 
 #include "problems/problem.hpp"
 #include "support/catch.hpp"
+#include "support/devices.hpp"
 
 namespace testing {
 
-// The device under test. If there is no GPU the program ends, and ctest reports a skip.
-cw_handle handle();
-bool on_emulator();
-// The emulated chip with only this many compute units, so that small problems take the paths of large ones.
-crosswave::Handle emulated_with_units(int units);
-// A device that is only described, if this build has code for it.
-std::optional<crosswave::Handle> described(const std::string& architecture, int units, int shared_kibibytes);
 // A file under CROSSWAVE_TEST_DATA. If that is not set the program ends, and ctest reports a skip.
 std::string data_path(const std::string& name);
 
@@ -50,7 +44,10 @@ std::string written_bytes(problems::Problem& problem);
 
 // The problem gives the right result from a graph that is launched twice, and from several threads at once.
 void check_in_graph(const std::string& operation, const std::string& keys);
+void check_in_graph(problems::Problem& problem, const char* instance);
 void check_in_threads(const std::string& operation, const std::string& keys);
+// 8 threads, each with a stream of its own, share out the problems.
+void check_in_threads(const std::vector<std::unique_ptr<problems::Problem>>& problems);
 
 void check_failure(cw_status found, cw_status expected, const std::string& words);
 
