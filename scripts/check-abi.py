@@ -72,7 +72,9 @@ def describe(library: Path, headers: Path) -> tuple[Entries, list[str]]:
     entries |= {("inline", name): text for name, text in api.inline_functions.items()}
     entries |= {("function", name): f"{text} {versions.get(name, '')}".strip() for name, text in api.functions.items()}
     faults = [f"{name} is exported, but no header declares it" for name in versions if name not in api.functions]
-    faults += [f"{name} is declared, but the library does not export it" for name in api.functions if name not in versions]
+    faults += [
+        f"{name} is declared, but the library does not export it" for name in api.functions if name not in versions
+    ]
     return entries, faults
 
 
@@ -123,7 +125,9 @@ def main() -> int:
         draft = arguments.list.with_suffix(".partial")
         draft.write_text("".join(f"{kind}\t{name}\t{description}\n" for (kind, name), description in current.items()))
         draft.replace(arguments.list)
-    print(f"check-abi: {'wrote' if writes else 'the library matches'} the {len(current)} entries of {arguments.list.name}")
+    print(
+        f"check-abi: {'wrote' if writes else 'the library matches'} the {len(current)} entries of {arguments.list.name}"
+    )
     return 0
 
 

@@ -10,7 +10,7 @@ using problems::Problem;
 
 void for_each_specimen(const Row& row, const std::function<void(Problem&)>& check) {
     for (const char* keys : row.specimens) {
-        INFO(environment_for(row) << " test-hardening '[arguments]'\n" << keys);
+        INFO(test_command(row, "[arguments]") << "\n" << keys);
         check(*testing::make(row.operation, keys));
     }
 }

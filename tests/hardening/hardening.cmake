@@ -27,7 +27,7 @@ crosswave_add_test_on_chips(hardening.streams hardening "${kinds_of_chip}" test-
 crosswave_add_test_on_chips(hardening.arguments hardening ${one_chip} test-hardening [arguments])
 
 if(CROSSWAVE_BACKEND STREQUAL emu)
-  set(readers perf/bench/npy.cpp tests/problems/matrix_market.cpp tests/problems/array.cpp src/dispatch/tuning.cpp
+  set(readers perf/bench/npy.cpp perf/bench/files.cpp tests/problems/matrix_market.cpp tests/problems/array.cpp src/dispatch/tuning.cpp
               src/dispatch/tensor.cpp src/platform/error.cpp)
   list(TRANSFORM readers PREPEND ${PROJECT_SOURCE_DIR}/)
   add_executable(fuzz-readers ${folder}/fuzz_readers.cpp ${readers})

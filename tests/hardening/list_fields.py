@@ -7,7 +7,7 @@ from pathlib import Path
 sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "scripts"))
 
-import c_api
+import c_api  # noqa: E402
 
 KINDS = {"cw_tensor": "tensor", "int32_t": "int32", "int64_t": "int64", "float": "float32", "double": "float64"}
 

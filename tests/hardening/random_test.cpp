@@ -24,7 +24,7 @@ void check_instances(const Row& row, problems::Problem& problem) {
 }
 
 TEST_CASE("random problems", "[random]") {
-    const Seeds seeds(testing::on_emulator() ? 5 : 40);
+    const Seeds seeds(testing::on_emulator() ? 30 : 60);
     for (const Row* row : chosen_rows()) {
         for (int64_t seed = seeds.first; seed < seeds.end; ++seed) {
             const RandomProblem drawn(*row, seed);

@@ -110,7 +110,9 @@ class Lister {
         }
         cw_tensor deep = with(&cw_tensor::rank, CW_MAX_RANK);
         std::fill(deep.sizes + view.rank, deep.sizes + CW_MAX_RANK, 1);
-        add(field_->path + std::string(".rank=8"), "").set(field_->offset, deep);
+        const bool single = problems::element_count(sizes_of(view)) == 1; // a counter may have any rank
+        add(field_->path + std::string(".rank=8"), "", single ? Spoil::harmless : Spoil::refused)
+            .set(field_->offset, deep);
 
         const problems::Operand* operand = operand_of(problem_, view);
         const bool is_output = operand != nullptr && operand->role() != problems::Role::input;

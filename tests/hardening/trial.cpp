@@ -25,6 +25,18 @@ std::string emulator_settings() {
     return "CROSSWAVE_EMU_ARCH=" + chip() + " CROSSWAVE_EMU_ORDER=" + setting("CROSSWAVE_EMU_ORDER", "forward") + " ";
 }
 
+// Catch2 would break a longer line in places where a shell cannot join it again.
+std::string in_short_lines(const std::string& command) {
+    constexpr size_t width = 72;
+    std::string lines;
+    size_t line_start = 0;
+    for (const std::string_view word : split(command, ' ')) {
+        if (lines.size() - line_start + word.size() > width) line_start = lines.append("\\\n").size();
+        lines.append(word).push_back(' ');
+    }
+    return lines;
+}
+
 cw_handle with_units(int units) {
     static std::map<int, crosswave::Handle> devices;
     if (!devices.contains(units)) devices.emplace(units, testing::emulated_with_units(units));
@@ -70,8 +82,10 @@ std::vector<const Row*> chosen_rows() {
     return rows;
 }
 
-std::string environment_for(const Row& row) {
-    return emulator_settings() + "CROSSWAVE_TEST_OPERATIONS=" + row.operation;
+std::string test_command(const Row& row, const char* tag, int64_t seed) {
+    const std::string one_round = " CROSSWAVE_TEST_SEED=" + std::to_string(seed) + " CROSSWAVE_TEST_ROUNDS=1";
+    return in_short_lines(emulator_settings() + "CROSSWAVE_TEST_OPERATIONS=" + row.operation +
+                          (seed != 0 ? one_round : "") + " test-hardening '" + tag + "'");
 }
 
 RandomProblem::RandomProblem(const Row& row, int64_t seed) : row_(row), device_(testing::handle()) {
@@ -91,14 +105,15 @@ RandomProblem::RandomProblem(const Row& row, int64_t seed) : row_(row), device_(
             if (draw.chance(share)) draw_layout(draw, row, operand);
         }
     } catch (const std::exception& error) {
-        throw std::runtime_error(bench_command() + ": " + error.what());
+        throw std::runtime_error(bench_command() + "\n" + error.what());
     }
     keys_ = draw.keys();
 }
 
 std::string RandomProblem::bench_command() const {
-    return emulator_settings() + (units_ != 0 ? "CROSSWAVE_EMU_UNITS=" + std::to_string(units_) + " " : "") +
-           "crosswave-bench run " + row_.operation + " " + keys_ + " --instance all --verify";
+    return in_short_lines(emulator_settings() +
+                          (units_ != 0 ? "CROSSWAVE_EMU_UNITS=" + std::to_string(units_) + " " : "") +
+                          "crosswave-bench run " + row_.operation + " " + keys_ + " --instance all --verify");
 }
 
 std::unique_ptr<problems::Problem> RandomProblem::make() const {

@@ -9,8 +9,8 @@ namespace hardening {
 // A row for each of the library's operations that CROSSWAVE_TEST_OPERATIONS admits. Throws if one has no row.
 std::vector<const Row*> chosen_rows();
 
-// Settings for a shell, which make a test run this operation alone on this chip.
-std::string environment_for(const Row& row);
+// Runs the tests with this tag on this operation and chip alone, and for one seed if that is not 0.
+std::string test_command(const Row& row, const char* tag, int64_t seed = 0);
 
 // Random sizes, types, options and layouts; and on the emulator, a random number of compute units.
 class RandomProblem {

@@ -1,8 +1,6 @@
 // Nonsense in device memory: indices, offsets, lengths and counts, and the bytes and floats that some are made from.
 // The results mean nothing, but every instance must return and keep within its tensors. Guards show near writes and the
 // address space far accesses; the rest takes scripts/sanitize.sh.
-#include <climits>
-
 #include "hardening/raw_call.hpp"
 #include "hardening/settings.hpp"
 #include "hardening/trial.hpp"
@@ -102,20 +100,15 @@ void check_survives(Problem& problem, uint64_t seed, const std::function<bool(co
     }
 }
 
-std::string command_for(const Row& row, int64_t seed) {
-    return environment_for(row) + " CROSSWAVE_TEST_SEED=" + std::to_string(seed) +
-           " CROSSWAVE_TEST_ROUNDS=1 test-hardening '[wild]'";
-}
-
 TEST_CASE("each list of indices in turn is nonsense", "[wild]") {
-    const Seeds seeds(testing::on_emulator() ? 2 : 20);
+    const Seeds seeds(testing::on_emulator() ? 6 : 20);
     for (const Row* row : chosen_rows()) {
         for (const char* keys : row->specimens) {
             const auto problem = testing::make(row->operation, keys);
             const Spoiler listing(*problem, 0);
             for (const Spoiler::Input& target : listing.inputs()) {
                 for (int64_t seed = seeds.first; seed < seeds.end && holds_indices(target.view); ++seed) {
-                    INFO(command_for(*row, seed) << "\n" << keys);
+                    INFO(test_command(*row, "[wild]", seed) << "\n" << keys);
                     check_survives(*problem, seed, [&](const auto& input) { return input.name == target.name; });
                 }
             }
@@ -124,11 +117,11 @@ TEST_CASE("each list of indices in turn is nonsense", "[wild]") {
 }
 
 TEST_CASE("any inputs of a random problem are nonsense", "[wild]") {
-    const Seeds seeds(testing::on_emulator() ? 2 : 20);
+    const Seeds seeds(testing::on_emulator() ? 6 : 20);
     for (const Row* row : chosen_rows()) {
         for (int64_t seed = seeds.first; seed < seeds.end; ++seed) {
             const RandomProblem drawn(*row, seed);
-            INFO(command_for(*row, seed) << "\n" << drawn.keys());
+            INFO(test_command(*row, "[wild]", seed) << "\n" << drawn.keys());
             check_survives(*drawn.make(), seed, [&](const Spoiler::Input& input) {
                 Random own(seed + std::hash<std::string_view>()(input.name));
                 return own.chance(holds_indices(input.view) ? 0.6 : 0.4);

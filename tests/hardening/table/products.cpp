@@ -125,7 +125,9 @@ void conv2d(Draw& draw) {
 }
 
 const bool registered = add_rows({
-    {.operation = "gemm", .draw = gemm, .specimens = {"batch=2 m=5 n=7 k=9 beta=1 bias=columns", "m=8 n=24 k=1030"}},
+    {.operation = "gemm",
+     .draw = gemm,
+     .specimens = {"batch=2 m=5 n=7 k=9 beta=1 bias=columns", "m=8 n=24 k=1030 beta=2"}},
     {.operation = "scaled_gemm",
      .draw = scaled_gemm,
      .specimens = {"m=5 n=7 k=9 zero_point=rows bias=columns", "m=8 n=24 k=1030 dtype=e4m3"}},

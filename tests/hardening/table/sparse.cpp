@@ -33,9 +33,14 @@ std::string_view matrix(Draw& draw, int64_t most) {
 void product(Draw& draw, int64_t most) {
     const std::string_view dtype = matrix(draw, most);
     bool complex = dtype.starts_with('c');
-    if (!complex) complex = draw.sometimes("dense_dtype", value_types).starts_with('c');
-    draw.sometimes("out_dtype", complex ? "c64|c128" : "f16|bf16|f32|f64");
-    if (draw.chance(0.1)) draw.one_of("compute", complex ? "c128" : "f64");
+    if (dtype.ends_with("16") || (dtype == "f32" && draw.chance(0.5))) { // 16-bit operands are summed in f32 only
+        draw.sometimes("dense_dtype", floating);
+        draw.sometimes("out_dtype", floating);
+    } else {
+        if (!complex) complex = draw.sometimes("dense_dtype", "f32|f64|c64|c128").starts_with('c');
+        draw.sometimes("out_dtype", complex ? "c64|c128" : "f32|f64");
+        if (draw.chance(0.1)) draw.one_of("compute", complex ? "c128" : "f64");
+    }
     draw.flags("transpose atomics");
     draw.sometimes("alpha", "0|-0.5|2");
     draw.sometimes("beta", "1|-0.25");
@@ -101,22 +106,27 @@ const bool registered = add_rows({
     {.operation = "spmv",
      .draw = spmv,
      .specimens = {"m=9 k=13 beta=1", "m=9 k=13 format=coo sorted=0 transpose=1"},
-     .distinct = "a_values"},
+     .distinct = "a_values",
+     .accepts = "?.longest_row=most"},
     {.operation = "spmm",
      .draw = spmm,
      .specimens = {"m=9 k=13 n=4 batch=2", "m=9 k=13 n=4 format=coo transpose=1"},
-     .distinct = "a_values"},
+     .distinct = "a_values",
+     .accepts = "?.longest_row=most"},
     {.operation = "sparse_to_dense",
      .draw = to_dense,
      .specimens = {"m=9 k=13", "m=9 k=13 format=coo sorted=0"},
-     .distinct = "a_values"},
+     .distinct = "a_values",
+     .accepts = "?.longest_row=most"},
     {.operation = "sparse_from_dense",
      .draw = from_dense,
-     .specimens = {"m=9 k=13 density=0.3", "m=9 k=13 density=0.3 format=coo"}},
+     .specimens = {"m=9 k=13 density=0.3", "m=9 k=13 density=0.3 format=coo"},
+     .accepts = "?.longest_row=most"},
     {.operation = "sparse_convert",
      .draw = convert,
      .specimens = {"m=9 k=13 transpose=1", "m=9 k=13 format=coo sorted=0 sort_columns=1 out_format=coo"},
-     .distinct = "a_values"},
+     .distinct = "a_values",
+     .accepts = "?.longest_row=most"},
     {.operation = "tridiagonal",
      .draw = tridiagonal,
      .specimens = {"batch=2 m=9 n=3 flags=1", "m=3000 n=2"},

@@ -112,45 +112,4 @@ TEST_CASE("a bad file is refused with its line and the cause", "[host]") {
     }
 }
 
-void mutate(std::string& text, problems::Random& random) {
-    const auto place = static_cast<size_t>(random.integer(0, std::ssize(text)));
-    switch (random.integer(0, 4)) {
-    case 0: text.erase(place, random.integer(1, 3)); break;
-    case 1: text.replace(place, 1, 1, static_cast<char>(random.bits())); break;
-    case 2: text.replace(place, 1, 1, static_cast<char>('0' + random.integer(0, 9))); break;
-    case 3: text.insert(place, text.substr(random.integer(0, std::ssize(text)), random.integer(1, 12))); break;
-    default:
-        text.insert(place, random.pick({"\n", "\r", " ", "%", "-", "+", "e", "D", ".", "nan", "inf", "0", "4294967296",
-                                        "9223372036854775808", "1e308", "\xFF\xFE"}));
-    }
-}
-
-// Whatever it is given, the reader names a line or returns a sound matrix that is no larger than the file allows.
-TEST_CASE("seeded damage to files", "[host]") {
-    problems::Random random(11);
-    const char* const wanted = std::getenv("CROSSWAVE_FUZZ_ROUNDS");
-    int64_t accepted = 0;
-    for (int64_t round = wanted != nullptr ? std::stoll(wanted) : 30000; round > 0; --round) {
-        std::string text = samples()[round % samples().size()].first;
-        for (int64_t changes = random.integer(1, 3); changes > 0; --changes) mutate(text, random);
-        bool sound = true;
-        try {
-            const problems::Files files = problems::parse_matrix_market(text, "a");
-            ++accepted;
-            for (const auto& [name, array] : files) sound = sound && array.count() <= std::ssize(text);
-            for (int axis = 0; axis < 2 && files.contains("a.shape"); ++axis) {
-                const Array& indices = files.at(axis == 0 ? "a.rows" : "a.columns");
-                for (int64_t entry = 0; entry < indices.count(); ++entry) {
-                    sound = sound && indices.integer_at(entry) >= 0 &&
-                            indices.integer_at(entry) < files.at("a.shape").integer_at(axis);
-                }
-            }
-        } catch (const BadInput& error) {
-            sound = std::string_view(error.what()).starts_with("line ");
-        }
-        if (!sound) FAIL(text);
-    }
-    CHECK(accepted > 100); // or the damage is too coarse to reach the entries
-}
-
 } // namespace

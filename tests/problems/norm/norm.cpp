@@ -44,8 +44,9 @@ class Norm : public BulkProblem {
     }
 
     // An input that the operation overwrites if `in_place` is set.
-    Operand* reusable(Setup& setup, const std::string& name, cw_dtype dtype, double centre = 0) {
-        return matrix(setup, name, dtype, in_place_ ? Role::updated : Role::input, centre);
+    Operand* reusable(Setup& setup, const std::string& name, cw_dtype dtype, bool has_output = true,
+                      double centre = 0) {
+        return matrix(setup, name, dtype, in_place_ && has_output ? Role::updated : Role::input, centre);
     }
 
     Operand* result(Setup& setup, const std::string& name, cw_dtype dtype, Operand* reused) {
@@ -119,12 +120,12 @@ class Forward : public Norm {
   public:
     explicit Forward(Setup& setup) : Norm(setup) {
         Options& options = setup.options;
-        x_ = reusable(setup, "x", dtype_, centre_);
+        x_ = reusable(setup, "x", dtype_, true, centre_);
         y_ = result(setup, "y", options.dtype("out_dtype", dtype_), x_);
-        if (wanted(setup, "residual", false)) residual_ = reusable(setup, "residual", residual_dtype_);
-        if (options.flag("residual_out", residual_ != nullptr)) {
-            residual_out_ = result(setup, "residual_out", residual_dtype_, residual_);
-        }
+        const bool has_residual = wanted(setup, "residual", false);
+        const bool keeps_sum = options.flag("residual_out", has_residual);
+        if (has_residual) residual_ = reusable(setup, "residual", residual_dtype_, keeps_sum);
+        if (keeps_sum) residual_out_ = result(setup, "residual_out", residual_dtype_, residual_);
         if (options.flag("statistics")) {
             if (settings_.centred) mean_ = &output(setup, "mean", CW_F32, statistic_sizes());
             rstd_ = &output(setup, "rstd", CW_F32, statistic_sizes());
@@ -167,7 +168,7 @@ class Backward : public Norm {
         dy_ = reusable(setup, "dy", options.dtype("out_dtype", dtype_));
         dx_ = result(setup, "dx", dtype_, dy_);
         if (options.flag("residual_out", has_residual)) {
-            dresidual_out_ = reusable(setup, "dresidual_out", residual_dtype_);
+            dresidual_out_ = reusable(setup, "dresidual_out", residual_dtype_, has_residual);
         }
         if (has_residual) dresidual_ = result(setup, "dresidual", residual_dtype_, dresidual_out_);
         if (options.flag("dz", z_ != nullptr)) dz_ = result(setup, "dz", options.dtype("z_dtype", dtype_), nullptr);
