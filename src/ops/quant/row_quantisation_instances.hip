@@ -1,7 +1,14 @@
 #include "dispatch/rates.hpp"
+#include "ops/quant/plain_rows_kernel.hpp"
 #include "ops/quant/row_quantisation_kernel.hpp"
 
 namespace cw::quant {
+
+enum class RowPasses : uint8_t {
+    plain, // held in registers, with no residual or norm
+    held,
+    streamed,
+};
 
 template <class Runs, RowPasses Passes, int Threads, int Resident, int Count>
 struct RowInstance {
@@ -19,8 +26,7 @@ struct RowInstance {
 
     template <int WaveSize>
     struct Row {
-        using Kernel = QuantiseRows<WaveSize, Runs, Passes, Threads, Resident, Count>;
-        using Arch = typename Kernel::Arch;
+        using Arch = Wave<WaveSize>;
 
         static Offer assess(const Device& device, const RowQuantisation& problem) {
             const bool is_fused =
@@ -37,7 +43,18 @@ struct RowInstance {
 
         static void launch(const Queue& queue, const RowQuantisation& problem, void* /*workspace*/) {
             const int shift = team_shift_for(divide_up(problem.width, Count * Runs::length), Threads);
-            cw::launch<Kernel>(queue, {divide_up(problem.rows, Threads >> shift)}, {problem, shift});
+            const int64_t groups = divide_up(problem.rows, Threads >> shift);
+            if constexpr (Passes == RowPasses::plain) {
+                dispatch_float_type(problem.x.dtype, [&]<class T>(T) {
+                    using Kernel = QuantisePlainRows<WaveSize, T, Threads, Resident, Count>;
+                    const int64_t blocks =
+                        smaller<int64_t>(groups, queue.device.compute_units * Kernel::resident_blocks);
+                    cw::launch<Kernel>(queue, {blocks}, {problem, shift, blocks});
+                });
+            } else {
+                using Kernel = QuantiseRows<WaveSize, Runs, Passes == RowPasses::held, Threads, Resident, Count>;
+                cw::launch<Kernel>(queue, {groups}, {problem, shift, groups});
+            }
         }
     };
 };
@@ -45,7 +62,7 @@ struct RowInstance {
 void add_row_quantisation_instances(Table<RowQuantisation>& table) {
     using Aligned = AlignedRuns<>;
     table.add_for_each_wave_size<RowInstance<Aligned, RowPasses::plain, 256, 4, 2>::Row>("plain_4096");
-    table.add_for_each_wave_size<RowInstance<Aligned, RowPasses::plain, 256, 3, 4>::Row>("plain_8192");
+    table.add_for_each_wave_size<RowInstance<Aligned, RowPasses::plain, 512, 2, 2>::Row>("plain_8192");
     table.add_for_each_wave_size<RowInstance<Aligned, RowPasses::held, 256, 3, 2>::Row>("fused_4096");
     table.add_for_each_wave_size<RowInstance<Aligned, RowPasses::held, 512, 1, 4>::Row>("fused_16384");
     table.add_for_each_wave_size<RowInstance<Aligned, RowPasses::streamed, 512, 1, 2>::Row>("long");

@@ -194,6 +194,13 @@ TEST_CASE("rows of every type, length and stride", "[medium]") {
     }
 }
 
+TEST_CASE("more rows than the chip takes at once", "[medium]") {
+    const auto device = testing::on_emulator() ? testing::emulated_with_units(1) : crosswave::Handle();
+    Sweep sweep("quantize_rows", device);
+    const std::string rows = testing::on_emulator() ? "rows=21 " : "rows=5001 ";
+    for (const char* keys : {"n=1032 smooth=1", "n=4096 dtype=f32 out_dtype=e4m3 x.pad=8"}) sweep.check(rows + keys);
+}
+
 TEST_CASE("a row of zeros gives zeros, and NaN shows in its own row's scale", "[small]") {
     Array x(CW_F32, {4, 16});
     for (int64_t index = 16; index < x.count(); ++index) x.set(index, static_cast<double>(index % 7) - 3);
