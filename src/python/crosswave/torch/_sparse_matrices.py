@@ -1,0 +1,118 @@
+"""Sparse matrices as plain tensors, which torch.compile can trace, unlike PyTorch's sparse layouts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._errors import InvalidArgumentError, UnsupportedError
+
+
+def _require_plain_entries(tensor: Tensor) -> None:
+    if tensor.sparse_dim() != 2 or tensor.dense_dim() != 0:
+        raise UnsupportedError(
+            f"the matrix has {tensor.sparse_dim()} sparse and {tensor.dense_dim()} dense axes: it must have 2 and 0"
+        )
+
+
+def _require_layout(tensor: Tensor, layout: torch.layout) -> None:
+    if tensor.layout != layout:
+        raise InvalidArgumentError(f"the matrix has the layout {tensor.layout}: it must be {layout}")
+    _require_plain_entries(tensor)
+
+
+def _compressed_tensor(
+    offsets: Tensor, columns: Tensor, values: Tensor, shape: Sequence[int], layout: torch.layout
+) -> Tensor:
+    entries, axis = int(offsets[..., -1].max()), offsets.dim() - 1
+    columns, values = (array.narrow(axis, 0, entries).contiguous() for array in (columns, values))
+    sizes = (*offsets.shape[:-1], *shape)
+    return torch.sparse_compressed_tensor(
+        offsets, columns, values, sizes, layout=layout, device=values.device, check_invariants=True
+    )
+
+
+class CsrMatrix(NamedTuple):
+    """Entries from `crow_indices[-1]` on are padding. `longest_row` is a hint for speed; 0 if it is unknown."""
+
+    crow_indices: Tensor
+    col_indices: Tensor
+    values: Tensor
+    shape: Sequence[int]
+    longest_row: int = 0
+
+    @staticmethod
+    def from_torch(tensor: Tensor) -> "CsrMatrix":
+        """Views of a `torch.sparse_csr` tensor."""
+        _require_layout(tensor, torch.sparse_csr)
+        return CsrMatrix(tensor.crow_indices(), tensor.col_indices(), tensor.values(), tuple(tensor.shape[-2:]))
+
+    def to_torch(self) -> Tensor:
+        """Drops the padding, which waits for the device. PyTorch requires distinct, ascending columns in each row."""
+        return _compressed_tensor(*self[:4], torch.sparse_csr)
+
+
+class CooMatrix(NamedTuple):
+    """Entries with an index out of range are padding. `sorted` promises that `row_indices` never decreases."""
+
+    row_indices: Tensor
+    col_indices: Tensor
+    values: Tensor
+    shape: Sequence[int]
+    sorted: bool = False
+
+    @staticmethod
+    def from_torch(tensor: Tensor) -> "CooMatrix":
+        """Views of a `torch.sparse_coo` tensor. If it wants a gradient, PyTorch requires that it be coalesced first."""
+        _require_layout(tensor, torch.sparse_coo)
+        if tensor.requires_grad and torch.is_grad_enabled():
+            tensor = tensor.coalesce()
+        values = tensor.values() if tensor.is_coalesced() else tensor._values()
+        rows, columns = tensor._indices()
+        return CooMatrix(rows, columns, values, tuple(tensor.shape), tensor.is_coalesced())
+
+    def to_torch(self) -> Tensor:
+        """Drops the padding, which waits for the device."""
+        kept = in_range(self.row_indices, self.shape[0]) & in_range(self.col_indices, self.shape[1])
+        indices = torch.stack([self.row_indices[kept], self.col_indices[kept]]).long()
+        return torch.sparse_coo_tensor(indices, self.values[kept], tuple(self.shape), check_invariants=False)
+
+
+class BsrMatrix(NamedTuple):
+    """`values` is [blocks, block rows, block columns]. The indices count blocks, and `shape` counts elements."""
+
+    crow_indices: Tensor
+    col_indices: Tensor
+    values: Tensor
+    shape: Sequence[int]
+
+    @staticmethod
+    def from_torch(tensor: Tensor) -> "BsrMatrix":
+        """Views of a `torch.sparse_bsr` tensor."""
+        _require_layout(tensor, torch.sparse_bsr)
+        return BsrMatrix(tensor.crow_indices(), tensor.col_indices(), tensor.values(), tuple(tensor.shape[-2:]))
+
+    def to_torch(self) -> Tensor:
+        """As `CsrMatrix.to_torch`."""
+        return _compressed_tensor(*self, torch.sparse_bsr)
+
+
+def in_range(indices: Tensor, size: int) -> Tensor:
+    below = indices < size if size <= torch.iinfo(indices.dtype).max else True
+    return (indices >= 0) & below
+
+
+def rows_of_entries(offsets: Tensor, entries: int) -> Tensor:
+    """Each entry's row. It is out of range before the first offset, and from the last one on."""
+    positions = torch.arange(entries, device=offsets.device, dtype=offsets.dtype).expand(*offsets.shape[:-1], entries)
+    return torch.searchsorted(offsets.contiguous(), positions.contiguous(), right=True) - 1
+
+
+def take_rows(matrices: Tensor, rows: Tensor) -> Tensor:
+    """Rows [..., entries] of matrices [..., m, n], where either may have a batch axis. The rows must be in range."""
+    if rows.dim() == 1 or rows.shape[0] == 1:
+        return matrices.index_select(-2, rows.flatten())
+    if matrices.dim() == 2 or matrices.shape[0] == 1:
+        return matrices.flatten(0, -2)[rows]
+    return matrices[torch.arange(rows.shape[0], device=rows.device)[:, None], rows]

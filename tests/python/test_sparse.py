@@ -1,0 +1,233 @@
+"""CSR and COO products and conversions, against PyTorch's sparse tensors and SciPy."""
+
+import pytest
+import scipy.sparse
+import torch
+from support import assert_compiles, assert_matches, assert_near, leaf
+
+import crosswave
+import crosswave.torch as cw
+
+pytestmark = [
+    pytest.mark.family("spmm"),
+    pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in beta state"),
+]
+
+M, K = 13, 9
+both_formats = pytest.mark.parametrize("compress", [cw.dense_to_csr, cw.dense_to_coo])
+
+
+def dense_matrix(device, dtype=torch.float32, sizes=(M, K)):
+    dense = torch.randn(sizes, dtype=dtype) * (torch.rand(sizes[-2:]) < 0.3)
+    dense[..., 2, :] = 0
+    return dense.to(device)
+
+
+def shuffled(device, entries=300):
+    rows, columns = torch.randint(M, (entries,), device=device), torch.randint(K, (entries,), device=device)
+    return cw.CooMatrix(rows, columns, leaf(entries, device=device), (M, K))
+
+
+def expanded(a, values):
+    """The dense form of a CooMatrix's pattern with other values, by PyTorch."""
+    return values.new_zeros(a.shape).index_put((a.row_indices, a.col_indices), values, accumulate=True)
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_csc, torch.sparse_coo])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex64, torch.complex128])
+def test_sparse_tensors(device, layout, dtype):
+    dense = dense_matrix(device, dtype)
+    a = dense.to_sparse(layout=layout)
+    x, b = torch.randn(K, dtype=dtype, device=device), torch.randn(M, 4, dtype=dtype, device=device)
+    torch.testing.assert_close(cw.spmv(a, x).cpu(), torch.mv(dense.cpu().to_sparse(), x.cpu()))
+    theirs = scipy.sparse.csr_array(dense.cpu().numpy()).T @ b.cpu().numpy()
+    torch.testing.assert_close(cw.spmm(a, b, transpose=True).cpu(), torch.from_numpy(theirs))
+    assert torch.equal(cw.sparse_to_dense(a), dense)
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_coo])
+def test_a_sparse_tensor_gets_a_sparse_gradient(device, layout):
+    dense, b, seed = dense_matrix("cpu"), torch.randn(K, 3), torch.randn(M, 3)
+    outcomes = []
+    for multiply, place in (cw.spmm, device), (torch.sparse.mm, "cpu"):
+        operands = [x.to(place).requires_grad_() for x in (dense.to_sparse(layout=layout), b.clone())]
+        outcomes.append(torch.autograd.grad(multiply(*operands), operands, seed.to(place)))
+    assert outcomes[0][0].layout == layout
+    for ours, theirs in zip(*outcomes, strict=True):
+        assert_near(ours.to_dense().cpu(), theirs.to_dense())
+
+
+def test_an_uncoalesced_tensor(device):
+    a, x = shuffled(device), torch.randn(K, device=device)
+    tensor = torch.sparse_coo_tensor(torch.stack(a[:2]), a.values, a.shape)
+    assert_near(cw.spmv(tensor.detach(), x), expanded(a, a.values) @ x)
+    assert_near(torch.autograd.grad(cw.spmv(tensor, x).sum(), a.values)[0], x[a.col_indices])
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "columns", "alpha"),
+    [(torch.float32, (), 0.5), (torch.float16, (8,), 1), (torch.bfloat16, (3,), -2), (torch.complex64, (2,), 1 - 2j)],
+)
+def test_products_and_gradients(device, transpose, dtype, columns, alpha):
+    a, (m, k) = shuffled(device), (K, M) if transpose else (M, K)
+    multiply = cw.spmm if columns else cw.spmv
+    assert_matches(
+        lambda values, b, c: multiply(a._replace(values=values), b, c, alpha=alpha, beta=alpha, transpose=transpose),
+        lambda values, b, c: alpha * (expanded(a, values).T if transpose else expanded(a, values)) @ b + alpha * c,
+        values=leaf(300, device=device, dtype=dtype),
+        b=leaf(k, *columns, device=device, dtype=dtype),
+        c=leaf(m, *[1] * len(columns), device=device, dtype=dtype),
+    )
+
+
+def test_mixed_types_and_atomics(device):
+    a = shuffled(device)
+    assert_matches(
+        lambda values, x: cw.spmv(a._replace(values=values), x, allow_atomics=True),
+        lambda values, x: expanded(a, values) @ x.to(values.dtype),
+        values=leaf(300, device=device, dtype=torch.complex64),
+        x=leaf(K, device=device),
+    )
+    half, x = a.values.detach().half(), torch.randn(K, device=device).half()
+    y = cw.spmv(a._replace(values=half), x, out_dtype=torch.float32, allow_atomics=True)
+    assert y.dtype == torch.float32
+    assert_near(y, expanded(a, half.double()) @ x.double())
+
+
+def test_a_wide_gradient_is_gathered_in_pieces(device, monkeypatch):
+    monkeypatch.setattr(cw.sparse, "_MOST_GATHERED_ELEMENTS", 600)
+    a, b = shuffled(device), torch.randn(K, 5, device=device)
+    assert_near(torch.autograd.grad(cw.spmm(a, b).sum(), a.values)[0], b.sum(1)[a.col_indices])
+
+
+@pytest.mark.parametrize(("left", "right"), [((), (3,)), ((3,), ()), ((3,), (3,)), ((2, 1), (3,)), ((), (2, 3))])
+def test_batches_broadcast(device, left, right):
+    patterns = torch.rand(*left, M * K).argsort(-1)[..., :30]
+    dense = torch.zeros(*left, M * K).scatter(-1, patterns, 1.0).view(*left, M, K).to(device)
+    a = cw.CsrMatrix.from_torch(dense.to_sparse_csr())
+    assert_matches(
+        lambda values, b: cw.spmm(a._replace(values=values), b),
+        lambda values, b: dense.double().masked_scatter(dense != 0, values) @ b,
+        values=leaf(*left, 30, device=device),
+        b=leaf(*right, K, 4, device=device),
+    )
+
+
+@both_formats
+@pytest.mark.parametrize("spare", [None, -4, 5])
+def test_from_dense(device, compress, spare):
+    dense, count = dense_matrix(device), torch.zeros((), dtype=torch.int64, device=device)
+    nonzeros = int(dense.count_nonzero())
+    a = compress(dense, None if spare is None else nonzeros + spare, index_dtype=torch.int64, count=count)
+    assert (count.item(), len(a.values)) == (nonzeros, nonzeros + (spare or 0))
+    kept = dense * ((dense != 0).flatten().cumsum(0).view(M, K) <= len(a.values))
+    ours = a.to_torch()
+    torch.testing.assert_close(ours, kept.to_sparse(layout=ours.layout), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_conversions_sort_and_keep_duplicates(device, transpose):
+    a = shuffled(device)
+    rows, columns = reversed(a[:2]) if transpose else a[:2]
+    order = (rows * 100 + columns).argsort(stable=True)
+    csr = cw.sparse_to_csr(a, transpose=transpose, index_dtype=torch.int32)
+    assert csr.shape == ((K, M) if transpose else (M, K))
+    assert csr.crow_indices.tolist() == [0, *rows.bincount().cumsum(0).tolist()]
+    coo = cw.sparse_to_coo(csr)
+    assert coo.row_indices.dtype == torch.int32
+    assert [x.tolist() for x in coo[:3]] == [x[order].tolist() for x in (rows, columns, a.values)]
+    by_row_alone = cw.sparse_to_coo(a, transpose=transpose, sort_columns=False)
+    assert torch.equal(by_row_alone.col_indices, columns[rows.argsort(stable=True)])
+
+
+def through_everything(compress, dense, b):
+    transposed = cw.sparse_to_csr(compress(dense, 50), transpose=True)
+    return cw.sparse_to_dense(transposed), cw.spmm(transposed, b)
+
+
+@both_formats
+def test_gradients_pass_through_padded_conversions(device, compress):
+    assert_matches(
+        lambda dense, b: through_everything(compress, dense, b),
+        lambda dense, b: ((dense * (dense != 0)).T, (dense * (dense != 0)).T @ b),
+        dense=dense_matrix(device).requires_grad_(),
+        b=leaf(M, 3, device=device),
+    )
+
+
+def test_second_derivatives(device):
+    a = shuffled(device, 6)
+    operands = [leaf(*sizes, device=device, dtype=torch.float64) for sizes in [(6,), (K, 2)]]
+    assert torch.autograd.gradgradcheck(lambda v, b: cw.spmm(a._replace(values=v), b), operands, fast_mode=True)
+
+
+def test_bad_indices_get_no_gradient(device):
+    rows, columns = torch.tensor([[0, 1, 2, -1, 1], [0, 1, 0, 0, 2**40]], device=device)
+    a = cw.CooMatrix(rows, columns, torch.ones(5, device=device, requires_grad=True), (2, 2))
+    y = cw.spmv(a, torch.tensor([2.0, 3.0], device=device)) + cw.sparse_to_dense(a).sum(1)
+    assert y.tolist() == [3, 4]
+    assert torch.autograd.grad(y.sum(), a.values)[0].tolist() == [3, 4, 0, 0, 0]
+
+
+@both_formats
+@pytest.mark.parametrize(("m", "k", "n"), [(0, 3, 2), (3, 0, 2), (3, 2, 0), (3, 2, 2)])
+@pytest.mark.parametrize("capacity", [0, 2])
+def test_no_entries(device, compress, m, k, n, capacity):
+    dense, b = torch.zeros(m, k, device=device, requires_grad=True), leaf(k, n, device=device)
+    a = compress(dense, capacity)
+    results = cw.spmm(a, b), cw.sparse_to_dense(a)
+    gradients = torch.autograd.grad(results[0].sum() + results[1].sum(), (dense, b))
+    for ours, sizes in zip((*results, *gradients), [(m, n), (m, k), (m, k), (k, n)], strict=True):
+        assert torch.equal(ours, torch.zeros(sizes, device=device))
+
+
+def test_autocast_picks_the_type(device):
+    a, b = shuffled(device), leaf(K, 8, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        c = cw.spmm(a, b)
+    assert c.dtype == torch.bfloat16
+    assert_near(c, expanded(a, a.values) @ b)
+
+
+def test_opcheck(device):
+    a = cw.sparse_to_csr(shuffled(device, 20))
+    matrix = a.values.detach().requires_grad_(), a.crow_indices, a.col_indices, "csr", [M, K]
+    operands = leaf(M, 3, device=device), leaf(K, 3, device=device)
+    operators = torch.ops.crosswave
+    torch.library.opcheck(operators.sparse_product, (*matrix, 0, *operands, 0.5, 2, True, torch.float32, False))
+    torch.library.opcheck(operators.sparse_to_dense, (*matrix, True))
+    torch.library.opcheck(operators.sparse_convert, (*matrix, "sorted_coo", True, True, torch.int32))
+    torch.library.opcheck(operators.sparse_from_dense, (dense_matrix(device).requires_grad_(), "csr", 50, torch.int32))
+
+
+def test_compiles(device):
+    def run(a, dense, b):
+        return *through_everything(cw.dense_to_coo, dense, b), cw.spmv(a, dense[0], alpha=2)
+
+    assert_compiles(run, shuffled(device), dense_matrix(device).requires_grad_(), leaf(M, 3, device=device))
+
+
+@pytest.mark.gpu
+def test_a_graph_replays_on_new_values(device):
+    dense, b = dense_matrix(device), torch.randn(M, 3, device=device)
+    through_everything(cw.dense_to_csr, dense, b)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        _, product = through_everything(cw.dense_to_csr, dense, b)
+    dense.copy_(dense_matrix(device))
+    graph.replay()
+    assert_near(product, dense.T @ b)
+
+
+def test_errors(device):
+    dense = dense_matrix(device)
+    with pytest.raises(crosswave.InvalidArgumentError, match=r"x\.sizes\[0\] is 13: it must be 9"):
+        cw.spmv(dense.to_sparse_csr(), dense[:, 0])
+    with pytest.raises(crosswave.InvalidArgumentError, match=r"layout torch\.strided"):
+        cw.spmm(dense, dense.T)
+    with pytest.raises(crosswave.UnsupportedError, match="1 sparse and 1 dense axes"):
+        cw.sparse_to_dense(dense.to_sparse(1))
+    with pytest.raises(crosswave.InvalidArgumentError, match="the addend is complex"):
+        cw.spmv(dense.to_sparse(), dense[0], dense[:, 0] * 1j)
+    with pytest.raises(crosswave.InvalidArgumentError, match="capacity is -1"):
+        cw.dense_to_csr(dense, -1)
