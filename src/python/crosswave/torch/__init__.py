@@ -1,9 +1,25 @@
 """Crosswave's operations for PyTorch, as custom operators with gradients and shape functions."""
 
+from . import causal_conv1d_cuda as causal_conv1d_cuda
+from . import selective_scan_cuda as selective_scan_cuda
 from ._sparse_matrices import CooMatrix as CooMatrix
 from ._sparse_matrices import CsrMatrix as CsrMatrix
+from .causal_conv import causal_conv1d_fn as causal_conv1d_fn
+from .causal_conv import causal_conv1d_update as causal_conv1d_update
+from .causal_conv1d_cuda import causal_conv1d_bwd as causal_conv1d_bwd
+from .causal_conv1d_cuda import causal_conv1d_fwd as causal_conv1d_fwd
+from .drop_in import patch_transformers as patch_transformers
+from .drop_in import provide_mamba_ssm as provide_mamba_ssm
 from .gemm import gemm as gemm
 from .gemm import linear as linear
+from .mamba import mamba_inner_fn as mamba_inner_fn
+from .norm import RMSNorm as RMSNorm
+from .norm import _layer_norm_fwd as _layer_norm_fwd
+from .norm import gated_norm as gated_norm
+from .norm import layer_norm as layer_norm
+from .norm import layer_norm_fn as layer_norm_fn
+from .norm import rms_norm as rms_norm
+from .norm import rms_norm_fn as rms_norm_fn
 from .sparse import dense_to_coo as dense_to_coo
 from .sparse import dense_to_csr as dense_to_csr
 from .sparse import sparse_to_coo as sparse_to_coo
@@ -11,5 +27,7 @@ from .sparse import sparse_to_csr as sparse_to_csr
 from .sparse import sparse_to_dense as sparse_to_dense
 from .sparse import spmm as spmm
 from .sparse import spmv as spmv
+from .ssm import selective_scan_fn as selective_scan_fn
+from .ssm import selective_state_update as selective_state_update
 from .tridiagonal import tridiagonal_solve as tridiagonal_solve
 from .tridiagonal import tridiagonal_solve_ex as tridiagonal_solve_ex

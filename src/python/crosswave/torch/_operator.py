@@ -50,6 +50,11 @@ def empty_like(tensor: MaybeTensor, wanted: bool = True) -> MaybeTensor | None:
     return typing.cast(MaybeTensor, torch.empty_like(tensor)) if wanted and tensor is not None else None
 
 
+def wants_gradient(*tensors: Tensor | None) -> bool:
+    """Whether autograd records a call on these, which must then keep what its backward pass needs."""
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
 def _needs_dispatcher(arguments: Sequence[Any]) -> bool:
     """Whether anything in PyTorch would act on the call. If not, the dispatcher's microseconds are saved."""
     if (

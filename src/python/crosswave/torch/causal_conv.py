@@ -1,0 +1,176 @@
+"""The causal depthwise convolution, with the signatures of the causal_conv1d package."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._errors import InvalidArgumentError, UnsupportedError
+from ._operator import call, empty_like, operator
+
+
+def _activation(name: str | None) -> str:
+    if name not in (None, "silu", "swish"):
+        raise UnsupportedError(f"activation is {name!r}: it must be None, 'silu' or 'swish'")
+    return "none" if name is None else "silu"
+
+
+@operator("causal_conv")
+def _convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    initial_state: Tensor | None,
+    sequence_ids: Tensor | None,
+    lengths: Tensor | None,
+    sequence_starts: Tensor | None,
+    activation: str,
+    history: int,
+) -> tuple[Tensor, Tensor | None]:
+    """y, and the last `history` inputs of each sequence unless that is 0."""
+    if x.dim() != 3:
+        raise InvalidArgumentError(f"x has sizes {list(x.shape)}: they must be [batch, channels, length]")
+    y, last_state = torch.empty_like(x), None
+    if history:
+        sequences = x.shape[0] if sequence_starts is None else max(sequence_starts.numel() - 1, 0)
+        sizes = (sequences, x.shape[1], history)
+        last_state = torch.empty_permuted(sizes, (0, 2, 1), dtype=x.dtype, device=x.device)
+    call(
+        "causal_conv",
+        x=x,
+        weight=weight,
+        bias=bias,
+        initial_state=initial_state,
+        sequence_ids=sequence_ids,
+        lengths=lengths,
+        sequence_starts=sequence_starts,
+        y=y,
+        last_state=last_state,
+        activation=activation,
+    )
+    return y, last_state
+
+
+@operator("causal_conv_backward")
+def _convolve_backward(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    initial_state: Tensor | None,
+    sequence_ids: Tensor | None,
+    lengths: Tensor | None,
+    sequence_starts: Tensor | None,
+    dy: Tensor,
+    dlast_state: Tensor | None,
+    activation: str,
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    dx, dweight = torch.empty_like(x), torch.empty_like(weight)
+    dbias, dinitial_state = empty_like(bias), empty_like(initial_state)
+    call(
+        "causal_conv_backward",
+        x=x,
+        weight=weight,
+        bias=bias,
+        initial_state=initial_state,
+        sequence_ids=sequence_ids,
+        lengths=lengths,
+        sequence_starts=sequence_starts,
+        dy=dy,
+        dlast_state=dlast_state,
+        dx=dx,
+        dweight=dweight,
+        dbias=dbias,
+        dinitial_state=dinitial_state,
+        activation=activation,
+    )
+    return dx, dweight, dbias, dinitial_state
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
+    *tensors, ctx.activation, _ = inputs
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*tensors)
+
+
+def _backward(ctx: Any, dy: Tensor | None, dlast_state: Tensor | None) -> tuple[Tensor | None, ...]:
+    x, weight, bias, initial_state, ids, lengths, starts = ctx.saved_tensors
+    dy = torch.zeros_like(x) if dy is None else dy
+    gradients = _convolve_backward(
+        x, weight, bias, initial_state, ids, lengths, starts, dy, dlast_state, ctx.activation
+    )
+    return *gradients, *[None] * 5
+
+
+_convolve.register_autograd(_backward, setup_context=_save)
+
+
+@operator("causal_conv_update", mutates=["state"])
+def _update(
+    x: Tensor,
+    state: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    ring_positions: Tensor | None,
+    state_slots: Tensor | None,
+    activation: str,
+) -> Tensor:
+    y = torch.empty_like(x)
+    call(
+        "causal_conv_update",
+        x=x,
+        state=state,
+        weight=weight,
+        bias=bias,
+        ring_positions=ring_positions,
+        state_slots=state_slots,
+        y=y,
+        activation=activation,
+    )
+    return y
+
+
+def causal_conv1d_fn(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    seq_idx: Tensor | None = None,
+    initial_states: Tensor | None = None,
+    return_final_states: bool = False,
+    final_states_out: Tensor | None = None,
+    activation: str | None = None,
+    *,
+    lengths: Tensor | None = None,
+    sequence_starts: Tensor | None = None,
+) -> Any:
+    """y for x [batch, channels, length] and weight [channels, width]; with `return_final_states`, (y, states).
+
+    `lengths` marks right-padded rows, and `sequence_starts` sequences packed into a batch of 1.
+    """
+    history = 0
+    if return_final_states or final_states_out is not None:
+        model = initial_states if final_states_out is None else final_states_out
+        history = weight.shape[-1] - 1 if model is None else model.shape[-1]
+    y, states = _convolve(
+        x, weight, bias, initial_states, seq_idx, lengths, sequence_starts, _activation(activation), history
+    )
+    if final_states_out is not None:
+        if states is None or states.shape != final_states_out.shape:
+            sizes = list(final_states_out.shape)
+            raise InvalidArgumentError(
+                f"final_states_out has sizes {sizes}: they must be [sequences, channels, history]"
+            )
+        states = final_states_out.copy_(states)
+    return (y, states) if return_final_states else y
+
+
+def causal_conv1d_update(
+    x: Tensor,
+    conv_state: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    cache_seqlens: Tensor | None = None,
+    conv_state_indices: Tensor | None = None,
+) -> Tensor:
+    """A step for x [batch, channels] or [batch, channels, tokens]. It updates `conv_state`, and has no gradient."""
+    return _update(x, conv_state, weight, bias, cache_seqlens, conv_state_indices, _activation(activation))

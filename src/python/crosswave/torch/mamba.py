@@ -1,0 +1,213 @@
+"""Mamba's mixer from its input projection on. Activations stay channel-last, so that none is copied."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import linear
+
+from .._errors import InvalidArgumentError, UnsupportedError
+from ._operator import autocast, wants_gradient
+from .causal_conv import causal_conv1d_fn
+from .causal_conv1d_cuda import causal_conv1d_bwd
+from .norm import plain_norm
+from .ssm import scan, scan_gradients, selective_scan_fn
+
+Split = Callable[..., tuple[Tensor, Tensor, Tensor]]
+
+
+def _coefficients(
+    name: str,
+    a: Tensor,
+    projected: Tensor,
+    given: Tensor | None,
+    bias: Tensor | None,
+    weight: Tensor | None,
+    eps: float,
+) -> Tensor:
+    """B or C as the scan takes it, from its part [batch, length, states] of the projection unless it is given."""
+    if weight is not None and (a.is_complex() or (given is not None and given.dim() < 3)):
+        raise UnsupportedError(f"{name.lower()}_rms_weight is given: the norm needs a real A, and {name} per token")
+    if given is not None:
+        if bias is not None:
+            raise InvalidArgumentError(f"{name} and {name}_proj_bias are both given: {name} replaces the projection")
+        return given if weight is None else plain_norm(given.mT, weight, None, eps, "rms", given.dtype).mT
+    if bias is not None:
+        projected = projected + bias.to(projected.dtype)
+    if weight is not None:
+        projected = plain_norm(projected, weight, None, eps, "rms", projected.dtype)
+    return torch.unflatten(projected, 2, (-1, 2)).transpose(1, 2).flatten(2) if a.is_complex() else projected.mT
+
+
+def _split(
+    a: Tensor, rank: int, eps: float, projected: Tensor, *options: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The low-rank dt, B and C of x_proj's result."""
+    dt_weight, b, b_bias, b_weight, c, c_bias, c_weight = options
+    states = a.shape[-1] * (2 if a.is_complex() else 1)
+    needed = rank + states * ((b is None) + (c is None))
+    if projected.shape[-1] not in (needed, rank + 2 * states):
+        raise InvalidArgumentError(f"x_proj_weight has {projected.shape[-1]} rows: it must have {needed}")
+    dt = projected[..., :rank]
+    return (
+        dt if dt_weight is None else plain_norm(dt, dt_weight, None, eps, "rms", dt.dtype),
+        _coefficients("B", a, projected[..., rank : rank + states], b, b_bias, b_weight, eps),
+        _coefficients("C", a, projected[..., -states:], c, c_bias, c_weight, eps),
+    )
+
+
+def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None) -> Tensor:
+    u: Tensor = causal_conv1d_fn(x, weight, bias, activation="silu")
+    return u if mask is None else u * mask
+
+
+def _tokens(tensor: Tensor) -> Tensor:
+    """[batch, channels, length] as [tokens, channels]."""
+    return tensor.mT.flatten(0, 1)
+
+
+class _Recomputing(torch.autograd.Function):
+    """The mixer, keeping nothing of the size of u but xz and the scan's checkpoints."""
+
+    @staticmethod
+    def forward(ctx: Any, split: Split, softplus: bool, *tensors: Any) -> Tensor:
+        xz, mask, conv_weight, conv_bias, x_weight, dt_weight, out_weight, out_bias, a, d, delta_bias, *options = (
+            tensors
+        )
+        x, z = xz.chunk(2, dim=1)
+        u = _convolve(x, conv_weight, conv_bias, mask)
+        projected = linear(u.mT, x_weight)
+        dt, b, c = split(projected, *options)
+        delta = linear(dt, dt_weight).mT
+        out, _, checkpoints = scan(
+            u, delta, a, b, c, d, z, delta_bias, None, None, None, softplus, False, 0.0, False, True
+        )
+        ctx.split, ctx.softplus = split, softplus
+        ctx.save_for_backward(projected, checkpoints, *tensors)
+        return linear(out.mT, out_weight, out_bias)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        projected, checkpoints, xz, mask, conv_weight, conv_bias, *rest = ctx.saved_tensors
+        x_weight, dt_weight, out_weight, _, a, d, delta_bias, *options = rest
+        wanted = ctx.needs_input_grad[2:]
+        with torch.enable_grad():  # the narrow part between the projections is left to autograd
+            narrow = [projected.detach().requires_grad_()]
+            narrow += [None if option is None else option.detach().requires_grad_() for option in options]
+            dt, b, c = ctx.split(*narrow)
+
+        x, z = xz.chunk(2, dim=1)
+        dxz = torch.empty_like(xz)
+        dx, dz = dxz.chunk(2, dim=1)
+        u, delta = _convolve(x, conv_weight, conv_bias, mask), linear(dt, dt_weight).mT
+        out, du = torch.empty_like(delta), torch.empty_like(delta)
+        inputs = {"u": u, "delta": delta, "a": a, "b": b, "c": c, "d": d, "z": z, "delta_bias": delta_bias}
+        dout = (gradient @ out_weight).mT
+        of_scan = scan_gradients(
+            {"du": du, "dz": dz}, **inputs, checkpoints=checkpoints, dout=dout, out=out, softplus=ctx.softplus
+        )
+
+        ddelta = of_scan["ddelta"]
+        leaves = [leaf for leaf in narrow if leaf is not None]
+        found = iter(torch.autograd.grad((dt, b, c), leaves, (ddelta.mT @ dt_weight, of_scan["db"], of_scan["dc"])))
+        dprojected = next(found).flatten(0, 1)
+        _tokens(du).addmm_(dprojected, x_weight)
+        du = du if mask is None else du.mul_(mask)
+        _, dconv_weight, dconv_bias, _ = causal_conv1d_bwd(
+            x, conv_weight, conv_bias, du, None, None, None, dx, False, True
+        )
+        return (
+            None,
+            None,
+            dxz,
+            None,
+            dconv_weight,
+            dconv_bias,
+            dprojected.t() @ _tokens(u) if wanted[4] else None,
+            _tokens(ddelta).t() @ dt.flatten(0, 1) if wanted[5] else None,
+            gradient.flatten(0, 1).t() @ _tokens(out) if wanted[6] else None,
+            gradient.sum((0, 1)) if wanted[7] else None,
+            of_scan["da"],
+            of_scan["dd"],
+            of_scan["ddelta_bias"],
+            *(None if option is None else next(found) for option in options),
+        )
+
+
+def mamba_inner_fn(
+    xz: Tensor,
+    conv1d_weight: Tensor,
+    conv1d_bias: Tensor | None,
+    x_proj_weight: Tensor,
+    delta_proj_weight: Tensor,
+    out_proj_weight: Tensor,
+    out_proj_bias: Tensor | None,
+    A: Tensor,
+    B: Tensor | None = None,
+    C: Tensor | None = None,
+    D: Tensor | None = None,
+    delta_bias: Tensor | None = None,
+    B_proj_bias: Tensor | None = None,
+    C_proj_bias: Tensor | None = None,
+    delta_softplus: bool = True,
+    checkpoint_lvl: int = 1,
+    b_rms_weight: Tensor | None = None,
+    c_rms_weight: Tensor | None = None,
+    dt_rms_weight: Tensor | None = None,
+    b_c_dt_rms_eps: float = 1e-6,
+    *,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """mamba_ssm's: from xz [batch, 2 channels, length] to [batch, length, width], with the unfused model's gradients.
+
+    dt is normalised before its projection, as in the unfused model. A `dt_rms_weight` with an entry for each channel,
+    rather than for each rank, scales the projection's result. `mask` [batch, length] multiplies the convolution's.
+    """
+    if checkpoint_lvl not in (0, 1):
+        raise InvalidArgumentError(f"checkpoint_lvl is {checkpoint_lvl}: it must be 0 or 1")
+    if xz.dim() != 3 or xz.shape[1] % 2 != 0:
+        raise InvalidArgumentError(f"xz has sizes {list(xz.shape)}: they must be [batch, 2 channels, length]")
+    channels, rank = delta_proj_weight.shape
+    if dt_rms_weight is not None and dt_rms_weight.shape != (rank,):
+        if dt_rms_weight.shape != (channels,):
+            sizes = list(dt_rms_weight.shape)
+            raise InvalidArgumentError(f"dt_rms_weight has sizes {sizes}: they must be [{rank}] or [{channels}]")
+        delta_proj_weight = delta_proj_weight * dt_rms_weight.to(delta_proj_weight.dtype)[:, None]
+        dt_rms_weight = dt_rms_weight.new_ones(rank)
+
+    xz, conv_weight = autocast(xz), conv1d_weight.squeeze(1)
+    x_weight, dt_weight, out_weight = autocast(x_proj_weight), autocast(delta_proj_weight), autocast(out_proj_weight)
+    out_bias = None if out_proj_bias is None else out_proj_bias.to(out_weight.dtype)
+    B, C = (autocast(given) if given is not None and given.dim() > 2 else given for given in (B, C))
+    mask = None if mask is None else mask.to(xz.dtype)[:, None, :]
+    options = (dt_rms_weight, B, B_proj_bias, b_rms_weight, C, C_proj_bias, c_rms_weight)
+    split = functools.partial(_split, A.detach(), rank, b_c_dt_rms_eps)
+
+    tensors = (
+        xz,
+        mask,
+        conv_weight,
+        conv1d_bias,
+        x_weight,
+        dt_weight,
+        out_weight,
+        out_bias,
+        A,
+        D,
+        delta_bias,
+        *options,
+    )
+    traced = torch.compiler.is_compiling() or type(xz) is not Tensor or xz.is_meta  # a compiler chooses what to keep
+    if checkpoint_lvl == 1 and not traced and wants_gradient(*tensors) and not wants_gradient(mask):
+        result: Tensor = _Recomputing.apply(split, delta_softplus, *tensors)  # type: ignore[no-untyped-call]
+        return result
+
+    x, z = xz.chunk(2, dim=1)
+    u = _convolve(x, conv_weight, conv1d_bias, mask)
+    dt, b, c = split(linear(u.mT, x_weight), *options)
+    out = selective_scan_fn(u, linear(dt, dt_weight).mT, A, b, c, D, z, delta_bias, delta_softplus)
+    return linear(out.mT, out_weight, out_bias)
