@@ -17,20 +17,56 @@ TEST_CASE("every operation has a row, and its specimens run it", "[random]") {
     }
 }
 
-void check_instances(const Row& row, problems::Problem& problem) {
-    testing::Sweep(row.operation).check(problem);
-    CHECK(changed_input(problem) == "");
-    CHECK(stray_write(problem) == "");
+// While it lives, the emulator runs blocks, waves and lanes the other way round.
+class OtherOrder {
+  public:
+    OtherOrder() { setenv(variable, before_ == "forward" ? "reverse" : "forward", 1); }
+    ~OtherOrder() { setenv(variable, before_.c_str(), 1); }
+    OtherOrder(const OtherOrder&) = delete;
+    OtherOrder& operator=(const OtherOrder&) = delete;
+
+  private:
+    static constexpr const char* variable = "CROSSWAVE_EMU_ORDER";
+    std::string before_ = setting(variable, "forward");
+};
+
+std::string fault_in_instance(problems::Problem& problem, const char* instance, bool must_repeat) {
+    problem.run(instance);
+    if (std::string fault = problem.verify() + stray_write(problem); !fault.empty()) return fault;
+    if (const std::string input = changed_input(problem); !input.empty()) return "it changes the input " + input;
+    if (!must_repeat) return "";
+    const std::string first = testing::written_bytes(problem);
+    const OtherOrder other_order;
+    problem.run(instance);
+    return testing::written_bytes(problem) == first ? "" : "a second run gives other bits " + problem.verify();
+}
+
+void check_instances(const RandomProblem& drawn, std::set<std::string>& unreached) {
+    const auto problem = drawn.make();
+    const std::vector<cw_candidate> candidates = problem->candidates();
+    if (candidates.empty()) CHECK(fault_in_instance(*problem, nullptr, false) == ""); // there is nothing to compute
+    CHECK(std::ranges::count(candidates, 1, &cw_candidate::selected) == (candidates.empty() ? 0 : 1));
+    for (const cw_candidate& candidate : candidates) {
+        if (candidate.refusal != nullptr) continue;
+        INFO("instance " << candidate.instance);
+        const bool allows_atomics = drawn.keys().find("atomics=1") != std::string::npos;
+        CHECK(fault_in_instance(*problem, candidate.instance, !allows_atomics) == "");
+        unreached.erase(candidate.instance);
+    }
 }
 
 TEST_CASE("random problems", "[random]") {
-    const Seeds seeds(testing::on_emulator() ? 30 : 60);
+    const Seeds seeds(testing::on_emulator() ? 16 : 60);
     for (const Row* row : chosen_rows()) {
+        const std::vector<std::string> instances = crosswave::instances(testing::handle(), row->operation);
+        std::set<std::string> unreached(instances.begin(), instances.end());
         for (int64_t seed = seeds.first; seed < seeds.end; ++seed) {
-            const RandomProblem drawn(*row, seed);
+            const RandomProblem drawn(*row, seed, testing::on_emulator());
             INFO(drawn.bench_command());
-            CHECK_NOTHROW(check_instances(*row, *drawn.make()));
+            CHECK_NOTHROW(check_instances(drawn, unreached));
         }
+        if (seeds.end - seeds.first < 100) continue;
+        for (const std::string& name : unreached) WARN("no problem reached " << name << " of " << row->operation);
     }
 }
 

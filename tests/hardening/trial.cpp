@@ -66,6 +66,19 @@ void draw_layout(Draw& draw, const Row& row, const Operand& operand) {
     }
 }
 
+// One axis reaches just under, or well over, what 31 or 32 bits count in bytes or in elements.
+void draw_far_stride(Draw& draw, const Row& row, const Operand& operand) {
+    const cw_tensor view = operand.tensor();
+    if (view.rank == 0 || matches(row.contiguous, operand.name())) return;
+    const int64_t axis = matches(row.contiguous_rows, operand.name()) ? 0 : draw.integer(0, view.rank - 1);
+    if (view.sizes[axis] < 2 || operand.values().count() > 1 << 15) return;
+    const auto reach = static_cast<int64_t>((uint64_t{1} << draw.integer(31, 35)) / cw_dtype_size(view.dtype));
+    problems::Sizes strides(view.strides, view.strides + view.rank);
+    const int64_t stride = (reach / (view.sizes[axis] - 1) / 64 + draw.integer(-1, 1)) * 64;
+    strides[axis] = stride + (draw.tidy() ? 0 : draw.integer(0, 1));
+    draw.list(operand.name() + ".strides", strides);
+}
+
 } // namespace
 
 std::vector<const Row*> chosen_rows() {
@@ -88,9 +101,9 @@ std::string test_command(const Row& row, const char* tag, int64_t seed) {
                           (seed != 0 ? one_round : "") + " test-hardening '" + tag + "'");
 }
 
-RandomProblem::RandomProblem(const Row& row, int64_t seed) : row_(row), device_(testing::handle()) {
+RandomProblem::RandomProblem(const Row& row, int64_t seed, bool far_strides) : row_(row), device_(testing::handle()) {
     problems::Random random(mixed(seed, row.operation + chip()));
-    const int64_t scale = testing::on_emulator() ? 1 : random.pick({1, 2, 4});
+    const int64_t scale = testing::on_emulator() ? (random.chance(0.04) ? 3 : 1) : random.pick({1, 2, 4});
     if (testing::on_emulator()) units_ = random.pick({0, 0, 1, 2, 3, 8});
     if (units_ != 0) device_ = with_units(units_);
 
@@ -101,7 +114,9 @@ RandomProblem::RandomProblem(const Row& row, int64_t seed) : row_(row), device_(
     try {
         const auto packed = make(); // only to learn its operands
         const double share = random.pick({0.0, 0.3, 0.3, 1.0});
+        const double far_share = far_strides && random.chance(0.25) ? 0.3 : 0;
         for (const Operand& operand : packed->operands()) {
+            if (draw.chance(far_share)) draw_far_stride(draw, row, operand);
             if (draw.chance(share)) draw_layout(draw, row, operand);
         }
     } catch (const std::exception& error) {

@@ -15,7 +15,8 @@ std::string test_command(const Row& row, const char* tag, int64_t seed = 0);
 // Random sizes, types, options and layouts; and on the emulator, a random number of compute units.
 class RandomProblem {
   public:
-    RandomProblem(const Row& row, int64_t seed);
+    // With `far_strides` an operand may span gigabytes, which costs the emulator nothing.
+    RandomProblem(const Row& row, int64_t seed, bool far_strides = false);
 
     [[nodiscard]] const std::string& keys() const { return keys_; }
     // Runs and verifies the same problem.
