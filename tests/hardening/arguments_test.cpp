@@ -189,6 +189,7 @@ void check_huge_sizes(Problem& problem) {
             if (!check({{first, int64_t{1} << bits}}) || !check({{first, (int64_t{1} << bits) - 1}})) return;
         }
         for (const int64_t second : sizes) {
+            if (!check({{first, int64_t{1} << 53}, {second, 0}})) return;
             for (const auto& [bits, other_bits] : {std::pair{16, 16}, {24, 24}, {30, 12}, {30, 20}, {40, 10}}) {
                 if (!check({{first, int64_t{1} << bits}, {second, int64_t{1} << other_bits}})) return;
             }

@@ -103,12 +103,17 @@ void conv2d(Draw& draw) {
     draw.set("channels", groups * (depthwise ? 1 : draw.length(48)));
     draw.set("filters", groups * (depthwise ? draw.integer(1, draw.tidy() ? 1 : 2) : draw.length(72 / groups)));
     draw.list("taps", draw.integers(2, 1, 4));
-    for (const char* key : {"stride", "dilation"}) {
-        if (draw.chance(0.4)) draw.list(key, draw.integers(2, 1, 3));
-    }
-    for (const char* key : {"pad", "pad_after"}) {
-        if (draw.chance(0.6)) draw.list(key, draw.integers(2, 0, 3));
-    }
+    const int64_t unit =
+        draw.chance(0.1) ? int64_t{1} << draw.integer(3, 26) : 1; // the image is a speck in its padding
+    const auto pair = [&](const char* key, int64_t least) {
+        std::vector<int64_t> values = draw.integers(2, least, 3);
+        for (int64_t& value : values) value *= unit;
+        draw.list(key, values);
+    };
+    if (unit > 1 || draw.chance(0.4)) pair("stride", 1);
+    if (draw.chance(0.4)) pair("dilation", 1);
+    if (draw.chance(0.6)) pair("pad", 0);
+    if (draw.chance(0.6)) pair("pad_after", 0);
 
     const bool has_bias = draw.flag("bias");
     if (draw.one_of("dtype", "i8|i8|f16|bf16") != "i8") {

@@ -105,7 +105,9 @@ void causal_conv_update(Draw& draw) {
     draw.sometimes("length", "0|2|3|9");
     const int64_t batch = draw.batch("batch", 9);
     if (draw.chance(0.5)) slots(draw, batch, "slots");
-    if (draw.chance(0.4)) draw.list("ring_positions", draw.integers(batch, -5, 40));
+    if (draw.chance(0.4))
+        draw.list("ring_positions",
+                  draw.integers(batch, draw.chance(0.8) ? 0 : INT32_MIN, draw.chance(0.8) ? 40 : INT32_MAX));
 }
 
 void ssm_settings(Draw& draw) {
@@ -177,8 +179,8 @@ bool attention_settings(Draw& draw) {
     if (draw.chance(0.2)) draw.list("query_lengths", draw.integers(batch, 0, queries));
     if (draw.chance(0.2)) draw.list("key_lengths", draw.integers(batch, 0, keys));
     draw.one_of("diagonal", "top_left|bottom_right");
-    if (draw.chance(0.5)) draw.one_of("right", "0|0|0|5|70");
-    draw.sometimes("left", "0|3|40");
+    if (draw.chance(0.5)) draw.one_of("right", "0|0|0|0|5|70|2147483647|9223372036854775807");
+    draw.sometimes("left", "0|3|40|4294967296");
     draw.sometimes("scale", "0.05|-0.1|0");
     draw.sometimes("alibi", "heads|batches");
     if (!draw.sometimes("dropout", "0.1|0.1|0.9|1").empty()) draw.flag("device_seed");
