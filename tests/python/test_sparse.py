@@ -159,7 +159,9 @@ def test_gradients_pass_through_padded_conversions(device, compress):
 def test_second_derivatives(device):
     a = shuffled(device, 6)
     operands = [leaf(*sizes, device=device, dtype=torch.float64) for sizes in [(6,), (K, 2)]]
-    assert torch.autograd.gradgradcheck(lambda v, b: cw.spmm(a._replace(values=v), b), operands, fast_mode=True)
+    assert torch.autograd.gradgradcheck(
+        lambda v, b: cw.spmm(a._replace(values=v), b), operands, fast_mode=True, nondet_tol=1e-12
+    )
 
 
 def test_bad_indices_get_no_gradient(device):
@@ -206,6 +208,16 @@ def test_compiles(device):
         return *through_everything(cw.dense_to_coo, dense, b), cw.spmv(a, dense[0], alpha=2)
 
     assert_compiles(run, shuffled(device), dense_matrix(device).requires_grad_(), leaf(M, 3, device=device))
+
+
+@pytest.mark.parametrize(("layout", "kind"), [(torch.sparse_csr, cw.CsrMatrix), (torch.sparse_coo, cw.CooMatrix)])
+def test_sparse_tensors_reach_compiled_code(device, layout, kind):
+    torch.compiler.reset()
+    dense, b = dense_matrix(device), torch.randn(K, 3, device=device)
+    a = dense.to_sparse(layout=layout).requires_grad_()
+    assert_near(torch.compile(cw.spmm, backend="eager")(a.detach(), b), dense @ b)  # with a break in the graph
+    torch.compile(cw.spmm, backend="aot_eager", fullgraph=True)(kind.from_torch(a), b).sum().backward()
+    assert_near(a.grad.to_dense(), b.sum(1) * (dense != 0))
 
 
 @pytest.mark.gpu

@@ -2,8 +2,15 @@
 
 from . import causal_conv1d_cuda as causal_conv1d_cuda
 from . import selective_scan_cuda as selective_scan_cuda
+from ._sparse_matrices import BsrMatrix as BsrMatrix
 from ._sparse_matrices import CooMatrix as CooMatrix
 from ._sparse_matrices import CsrMatrix as CsrMatrix
+from .block_sparse import bsr_dense_addmm as bsr_dense_addmm
+from .block_sparse import bsr_dense_mm as bsr_dense_mm
+from .block_sparse import bsr_scatter_mm as bsr_scatter_mm
+from .block_sparse import bsr_to_dense as bsr_to_dense
+from .block_sparse import dense_to_bsr as dense_to_bsr
+from .block_sparse import scatter_mm as scatter_mm
 from .causal_conv import causal_conv1d_fn as causal_conv1d_fn
 from .causal_conv import causal_conv1d_update as causal_conv1d_update
 from .causal_conv1d_cuda import causal_conv1d_bwd as causal_conv1d_bwd

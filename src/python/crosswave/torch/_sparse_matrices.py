@@ -22,6 +22,16 @@ def _require_layout(tensor: Tensor, layout: torch.layout) -> None:
     _require_plain_entries(tensor)
 
 
+# torch.compile fails on a tensor that autograd knows as a view of a sparse one. These two share memory without that.
+def _values(tensor: Tensor) -> Tensor:
+    values = tensor._values() if tensor.is_sparse and not tensor.is_coalesced() else tensor.values()
+    return torch.ops.aten._unsafe_view(values, values.shape) if values.requires_grad else values.detach()
+
+
+def _compressed_arrays(tensor: Tensor) -> tuple[Tensor, Tensor, Tensor, tuple[int, ...]]:
+    return tensor.crow_indices().detach(), tensor.col_indices().detach(), _values(tensor), tuple(tensor.shape[-2:])
+
+
 def _compressed_tensor(
     offsets: Tensor, columns: Tensor, values: Tensor, shape: Sequence[int], layout: torch.layout
 ) -> Tensor:
@@ -46,7 +56,7 @@ class CsrMatrix(NamedTuple):
     def from_torch(tensor: Tensor) -> "CsrMatrix":
         """Views of a `torch.sparse_csr` tensor."""
         _require_layout(tensor, torch.sparse_csr)
-        return CsrMatrix(tensor.crow_indices(), tensor.col_indices(), tensor.values(), tuple(tensor.shape[-2:]))
+        return CsrMatrix(*_compressed_arrays(tensor))
 
     def to_torch(self) -> Tensor:
         """Drops the padding, which waits for the device. PyTorch requires distinct, ascending columns in each row."""
@@ -68,9 +78,8 @@ class CooMatrix(NamedTuple):
         _require_layout(tensor, torch.sparse_coo)
         if tensor.requires_grad and torch.is_grad_enabled():
             tensor = tensor.coalesce()
-        values = tensor.values() if tensor.is_coalesced() else tensor._values()
-        rows, columns = tensor._indices()
-        return CooMatrix(rows, columns, values, tuple(tensor.shape), tensor.is_coalesced())
+        rows, columns = tensor._indices().detach()
+        return CooMatrix(rows, columns, _values(tensor), tuple(tensor.shape), tensor.is_coalesced())
 
     def to_torch(self) -> Tensor:
         """Drops the padding, which waits for the device."""
@@ -91,7 +100,7 @@ class BsrMatrix(NamedTuple):
     def from_torch(tensor: Tensor) -> "BsrMatrix":
         """Views of a `torch.sparse_bsr` tensor."""
         _require_layout(tensor, torch.sparse_bsr)
-        return BsrMatrix(tensor.crow_indices(), tensor.col_indices(), tensor.values(), tuple(tensor.shape[-2:]))
+        return BsrMatrix(*_compressed_arrays(tensor))
 
     def to_torch(self) -> Tensor:
         """As `CsrMatrix.to_torch`."""
