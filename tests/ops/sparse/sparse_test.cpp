@@ -278,6 +278,30 @@ TEST_CASE("nonsense in the row array stays inside the buffers", "[medium]") {
     }
 }
 
+TEST_CASE("a plan of nonsense stays inside the buffers", "[small]") {
+    problems::Random random(8);
+    for (int round = 0; round < 12; ++round) {
+        const std::string keys = std::string("m=60 k=90 density=0.3 index=i64") + random.pick({"", " transpose=1"}) +
+                                 (round % 2 == 0 ? "" : " format=coo");
+        INFO("round " << round << ": " << keys);
+        const auto problem = testing::make("spmv", keys);
+        auto args = problem->args<cw_spmv_args>();
+        for (const cw_tensor& indices : {args.a.rows, args.a.columns}) {
+            for (int count = 0; count < 9; ++count) {
+                const auto index = random.pick<int64_t>({INT64_MIN, INT64_MAX, -1, 0, 60, 90, 999, int64_t{1} << 32});
+                upload(indices, &index, sizeof index, sizeof index * random.integer(0, indices.sizes[0] - 1));
+            }
+        }
+        crosswave::check(cw_sparse_plan_create(testing::handle(), &args.a, args.transpose, &args.plan, nullptr));
+        const crosswave::Buffer workspace(testing::handle(), crosswave::workspace_size(testing::handle(), args));
+        crosswave::run(testing::handle(), args, workspace);
+        std::string damage;
+        for (const problems::Operand& operand : problem->operands()) operand.download(&damage);
+        CHECK(damage == "");
+        crosswave::check(cw_sparse_plan_destroy(testing::handle(), args.plan));
+    }
+}
+
 TEST_CASE("entries before CSR's first offset are not part of it", "[medium]") {
     const Files files = coordinates({2, 2}, {0, 0, 1}, {0, 1, 0}, {3, 5, 7});
     const int32_t second = 1;
