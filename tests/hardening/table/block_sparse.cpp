@@ -78,7 +78,7 @@ void to_dense(Draw& draw) {
 const bool registered = add_rows({
     {.operation = "bsr_mm",
      .draw = bsr_mm,
-     .specimens = {"block=3,5 m=12 k=20 n=7 batch=2 beta=1 bad_count=1 index_dtype=i64",
+     .specimens = {"block=3,5 m=9 k=25 n=7 batch=2 beta=1 bad_count=1 index_dtype=i64",
                    "block=16 m=48 k=64 n=8 beta=1"},
      .accepts = "a.longest_row=most"},
     {.operation = "scatter_mm",
