@@ -3,8 +3,11 @@
 import copy
 import importlib
 import inspect
+import json
 import os
+import runpy
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,7 +17,7 @@ from transformers.integrations import use_kernel_func_from_hub_with_fallback
 
 import crosswave
 import crosswave.torch as cw
-from crosswave.torch import _operator
+from crosswave import _native
 
 pytestmark = pytest.mark.family("selective_scan", "causal_conv", "norm")
 
@@ -45,8 +48,10 @@ def batch(device):
 @pytest.fixture
 def ran(monkeypatch):
     """The operations that reach the library."""
-    names, call = set(), _operator._native.call
-    monkeypatch.setattr(_operator._native, "call", lambda name, fields: names.add(name) or call(name, fields))
+    names = set()
+    for entry in "call", "call_on_rows":
+        call = getattr(_native, entry)
+        monkeypatch.setattr(_native, entry, lambda name, fields, call=call: names.add(name) or call(name, fields))
     return names
 
 
@@ -187,3 +192,22 @@ if os.environ.get("CROSSWAVE_TEST_MODEL"):
         )
         prompt = torch.tensor([[510, 5347, 273, 6181, 310]], device=device) % model.config.vocab_size
         assert_generates_alike(model.to(device), {"input_ids": prompt}, 4)
+
+
+def run_script(path, monkeypatch, capsys, *arguments):
+    monkeypatch.setattr(sys, "argv", [path, *arguments])
+    runpy.run_path(str(Path(__file__).parents[2] / path), run_name="__main__")
+    return capsys.readouterr().out.splitlines()
+
+
+def test_the_example(monkeypatch, capsys, ran):
+    tokens, _ = run_script("docs/examples/python/generate.py", monkeypatch, capsys)
+    assert len(json.loads(tokens)) == 8
+    assert "selective_state_update" in ran
+
+
+def test_the_timing_script(monkeypatch, capsys, ran):
+    lines = run_script("perf/python_models.py", monkeypatch, capsys, "--only", "host", "tiny", "--repeats", "1")
+    cases = {json.loads(line)["case"] for line in lines}
+    assert cases >= {"host.rms_norm", "tiny.prefill", "tiny.decode", "tiny.train"}
+    assert ran >= {"selective_scan_backward", "selective_state_update"}

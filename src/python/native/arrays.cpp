@@ -75,6 +75,21 @@ void read_integers(nb::handle tuple, int32_t count, int64_t* out) {
     for (int32_t i = 0; i < count; ++i) out[i] = nb::cast<int64_t>(nb::handle(PyTuple_GetItem(tuple.ptr(), i)));
 }
 
+// Leaves a tensor that has no such view as it is, for the library to refuse.
+cw_tensor with_leading_axes_merged(const cw_tensor& view) {
+    if (view.rank <= 2) return view;
+    const int last = view.rank - 1;
+    cw_tensor rows{view.data, view.dtype, 2, {1, view.sizes[last]}, {view.strides[last - 1], view.strides[last]}};
+    bool evenly_spaced = true;
+    for (int axis = last - 1; axis >= 0; --axis) {
+        if (view.sizes[axis] == 1) continue;
+        if (rows.sizes[0] == 1) rows.strides[0] = view.strides[axis];
+        evenly_spaced = evenly_spaced && view.strides[axis] == rows.sizes[0] * rows.strides[0];
+        rows.sizes[0] *= view.sizes[axis];
+    }
+    return evenly_spaced || rows.sizes[0] == 0 || rows.sizes[1] == 0 ? rows : view;
+}
+
 } // namespace
 
 cw_dtype torch_element_type(nb::handle dtype) {
@@ -87,10 +102,10 @@ cw_dtype torch_element_type(nb::handle dtype) {
 
 cw_tensor Arrays::view(std::string_view name, nb::handle array) {
     const Torch* torch = loaded_torch();
-    if (torch != nullptr && PyObject_TypeCheck(array.ptr(), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr()))) {
-        return torch_view(name, array);
-    }
-    return dlpack_view(name, array);
+    const bool is_tensor =
+        torch != nullptr && PyObject_TypeCheck(array.ptr(), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr()));
+    const cw_tensor whole = is_tensor ? torch_view(name, array) : dlpack_view(name, array);
+    return leading_axes_ == LeadingAxes::merged ? with_leading_axes_merged(whole) : whole;
 }
 
 cw_tensor Arrays::torch_view(std::string_view name, nb::handle tensor) {

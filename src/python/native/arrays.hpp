@@ -14,10 +14,13 @@ namespace cw::python {
 // CW_NONE if the object is not a torch.dtype that the library has.
 cw_dtype torch_element_type(nb::handle dtype);
 
+// Merging saves a norm the microseconds that PyTorch takes to make each two-axis view.
+enum class LeadingAxes : uint8_t { kept, merged };
+
 // The arrays of one call.
 class Arrays {
   public:
-    explicit Arrays(Place place) : place_(place) {}
+    Arrays(Place place, LeadingAxes leading_axes) : place_(place), leading_axes_(leading_axes) {}
 
     cw_tensor view(std::string_view name, nb::handle array);
     // Refuses a second device.
@@ -36,6 +39,7 @@ class Arrays {
     void note_host_memory(std::string_view name);
 
     Place place_;
+    LeadingAxes leading_axes_;
     std::optional<int> device_;
     std::string_view first_on_device_;
     bool from_torch_ = false;

@@ -31,8 +31,9 @@ const Symbols& symbols_of(const Function& function) {
 
 } // namespace
 
-Call::Call(nb::handle name, const nb::dict& fields)
-    : function_(function_named(text_of(name))), symbols_(symbols_of(function_)), arrays_(function_.place) {
+Call::Call(nb::handle name, const nb::dict& fields, LeadingAxes leading_axes)
+    : function_(function_named(text_of(name))), symbols_(symbols_of(function_)),
+      arrays_(function_.place, leading_axes) {
     function_.set_defaults(storage_);
     for (const auto [key, value] : fields) {
         const std::string_view field_name = text_of(key);

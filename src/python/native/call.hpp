@@ -15,7 +15,7 @@ struct Symbols {
 
 class Call {
   public:
-    Call(nb::handle name, const nb::dict& fields);
+    Call(nb::handle name, const nb::dict& fields, LeadingAxes leading_axes = LeadingAxes::kept);
 
     nb::object run();
     size_t workspace_bytes();

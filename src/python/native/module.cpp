@@ -55,6 +55,8 @@ NB_MODULE(_native, module) {
     module.def("operations", [] { return listed_names(cw_list_operations); });
     module.def("instances", instances);
     module.def("call", [](nb::handle name, const nb::dict& fields) { return Call(name, fields).run(); });
+    module.def("call_on_rows",
+               [](nb::handle name, const nb::dict& fields) { Call(name, fields, LeadingAxes::merged).run(); });
     module.def("workspace_size",
                [](nb::handle name, const nb::dict& fields) { return Call(name, fields).workspace_bytes(); });
     module.def("explain", explain);

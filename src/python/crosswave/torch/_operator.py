@@ -5,6 +5,7 @@ while PyTorch traces, `call` does nothing.
 """
 
 import inspect
+import itertools
 import threading
 import typing
 from collections.abc import Callable, Sequence
@@ -20,6 +21,8 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 MaybeTensor = TypeVar("MaybeTensor", bound=Tensor | None)
 
+_ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
+
 
 class _Thread(threading.local):
     shapes_only = False
@@ -31,6 +34,12 @@ _thread = _Thread()
 def call(name: str, /, **fields: Any) -> Any:
     """`crosswave.call`, except in a shape function, where it does nothing."""
     return None if _thread.shapes_only else _native.call(name, fields)
+
+
+def call_on_rows(name: str, fields: dict[str, Any]) -> None:
+    """`call`, with all the axes but the last of each contiguous tensor taken as one."""
+    if not _thread.shapes_only:
+        _native.call_on_rows(name, fields)
 
 
 def autocast(tensor: MaybeTensor) -> MaybeTensor:
@@ -52,32 +61,31 @@ def empty_like(tensor: MaybeTensor, wanted: bool = True) -> MaybeTensor | None:
 
 def wants_gradient(*tensors: Tensor | None) -> bool:
     """Whether autograd records a call on these, which must then keep what its backward pass needs."""
-    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
-
-
-def _needs_dispatcher(arguments: Sequence[Any]) -> bool:
-    """Whether anything in PyTorch would act on the call. If not, the dispatcher's microseconds are saved."""
-    if (
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch._C._autograd._profiler_enabled()
-        or forward_ad._current_level >= 0
-    ):
-        return True
-    records = torch.is_grad_enabled()
-    for argument in arguments:
-        kind = type(argument)
-        if kind is Tensor or kind is torch.nn.Parameter:
-            if (records and argument.requires_grad) or argument.is_meta or argument.is_neg() or argument.is_conj():
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
                 return True
-        elif kind is list or kind is tuple:
-            if argument and isinstance(argument[0], Tensor | None):
-                return True
-        elif argument is not None and issubclass(kind, Tensor):
-            return True
     return False
+
+
+# Each says whether something in PyTorch intercepts calls. They are looked up once, as every call asks them all.
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_function_modes = torch._C._is_torch_function_mode_enabled
+_transforms = torch._C._are_functorch_transforms_active
+_tracing = torch._C._is_tracing
+_profiling = torch._C._autograd._profiler_enabled
+
+
+def _are_ordinary(tensors: Sequence[Any]) -> bool:
+    """Whether the dispatcher would only pass these on, but for autograd. Going around it saves tens of microseconds."""
+    if _dispatch_modes() or _function_modes() or _transforms() or _tracing() or _profiling():
+        return False
+    for tensor in tensors:
+        if tensor is not None and (
+            type(tensor) not in _ORDINARY_TYPES or tensor.is_meta or tensor.is_neg() or tensor.is_conj()
+        ):
+            return False
+    return forward_ad._current_level < 0
 
 
 def _schema(function: Callable[..., Any], mutates: Sequence[str]) -> str:
@@ -106,6 +114,11 @@ class Operator(Generic[Parameters, Result]):
         self.definition.register_fake(self._shapes)
         self.overload = getattr(torch.ops.crosswave, name).default
 
+        kinds = [str(argument.type) for argument in self.overload._schema.arguments]
+        self.arity = len(kinds)
+        self.is_tensor = ["Tensor" in kind for kind in kinds]
+        self.recording: Callable[..., Any] = self.overload
+
     def _shapes(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         before, _thread.shapes_only = _thread.shapes_only, True
         try:
@@ -114,17 +127,30 @@ class Operator(Generic[Parameters, Result]):
             _thread.shapes_only = before
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        """Positional arguments are the fast way."""
-        if torch.compiler.is_compiling() or kwargs or _needs_dispatcher(args):
+        """All the arguments, by position, are the fast way."""
+        if torch.compiler.is_compiling() or len(args) != self.arity or kwargs:
             return self.overload(*args, **kwargs)  # type: ignore[no-any-return]
+        tensors: tuple[Any, ...] = tuple(itertools.compress(args, self.is_tensor))
+        if not _are_ordinary(tensors):
+            return self.overload(*args)  # type: ignore[no-any-return]
+        if wants_gradient(*tensors):
+            return self.recording(*args)  # type: ignore[no-any-return]
         for index in self.mutated:
-            if index < len(args) and args[index] is not None:
+            if args[index] is not None:
                 torch.autograd.graph.increment_version(args[index])  # type: ignore[arg-type]
         return self.function(*args, **kwargs)
 
     def register_autograd(self, backward: Callable[..., Any], *, setup_context: Callable[..., None]) -> None:
         """As `torch.library.register_autograd`."""
         self.definition.register_autograd(backward, setup_context=setup_context)
+
+        def forward(ctx: Any, *inputs: Any) -> Result:
+            output = self.function(*inputs)  # type: ignore[call-arg]
+            setup_context(ctx=ctx, inputs=inputs, output=output)
+            return output
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        self.recording = type(self.overload.name().replace("::", "_"), (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
 
     def register_fake(self, shapes: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
         """Gives a shape function of its own to an operator that reads values, or a result of `call`."""

@@ -8,21 +8,25 @@ import torch
 from torch import Tensor
 
 from .._errors import InvalidArgumentError, UnsupportedError
-from ._operator import call, empty_like, operator, wants_gradient
+from ._operator import call_on_rows, empty_like, operator, wants_gradient
 
 
-def _rows(tensor: Tensor | None) -> Tensor | None:
-    if tensor is None or tensor.dim() == 2:
-        return tensor
-    return tensor.flatten(0, -2) if tensor.dim() > 2 else tensor.unsqueeze(0)
+def _rows(tensor: Tensor) -> Tensor:
+    """The tensor in a form that `call_on_rows` takes as a matrix."""
+    if tensor.dim() == 1:
+        return tensor.unsqueeze(0)
+    return tensor if tensor.is_contiguous() else tensor.flatten(0, -2)
 
 
-def _check_like(x: Tensor, name: str, tensor: Tensor | None) -> None:
-    if tensor is not None and tensor.shape != x.shape:
+def _rows_like(x: Tensor, name: str, tensor: Tensor) -> Tensor:
+    if tensor.shape != x.shape:
         raise InvalidArgumentError(f"{name} has sizes {list(tensor.shape)}: they must be x's, {list(x.shape)}")
+    return _rows(tensor)
 
 
 def _dense_like(x: Tensor, dtype: torch.dtype) -> Tensor:
+    if dtype is x.dtype and x.is_contiguous():
+        return torch.empty_like(x)  # each keyword takes time to parse
     return torch.empty_like(x, dtype=dtype, memory_format=torch.contiguous_format)
 
 
@@ -45,34 +49,27 @@ def _norm(
     """y, then the sum if it has a type, then the mean and rstd if they are kept for the backward pass."""
     if x.dim() == 0:
         raise InvalidArgumentError("x has no axis: it needs one to normalise")
-    _check_like(x, "residual", residual)
-    _check_like(x, "z", z)
-    mean = rstd = None
+    y, total, mean, rstd = _dense_like(x, dtype), None, None, None
+    fields = {"x": _rows(x), "y": _rows(y), "weight": weight, "bias": bias, "epsilon": epsilon, "kind": kind}
+    if residual is not None:
+        fields["residual"] = _rows_like(x, "residual", residual)
+    if row_scale is not None:
+        fields["row_scale"] = row_scale
+    if z is not None:
+        fields |= {"z": _rows_like(x, "z", z), "gate": gate}
+    if group_size:
+        fields["group_size"] = group_size
     if for_backward:
         rows = math.prod(x.shape[:-1])
         rstd = x.new_empty((rows, x.shape[-1] // group_size) if group_size > 0 else (rows,), dtype=torch.float32)
         mean = torch.empty_like(rstd) if kind == "layer" else None
+        fields |= {"mean": mean, "rstd": rstd}
         if residual_dtype is None and (residual is not None or row_scale is not None):
             residual_dtype = x.dtype if residual is None else residual.dtype
-    y = _dense_like(x, dtype)
-    total = None if residual_dtype is None else _dense_like(x, residual_dtype)
-    call(
-        "norm",
-        x=_rows(x),
-        weight=weight,
-        bias=bias,
-        residual=_rows(residual),
-        z=_rows(z),
-        row_scale=row_scale,
-        y=_rows(y),
-        residual_out=_rows(total),
-        mean=mean,
-        rstd=rstd,
-        epsilon=epsilon,
-        kind=kind,
-        gate=gate,
-        group_size=group_size,
-    )
+    if residual_dtype is not None:
+        total = _dense_like(x if residual is None else residual, residual_dtype)
+        fields["residual_out"] = _rows(total)
+    call_on_rows("norm", fields)
     return y, total, mean, rstd
 
 
@@ -98,26 +95,11 @@ def _norm_backward(
     dweight, dbias = empty_like(weight, wants_parameters), empty_like(bias, wants_parameters)
     dresidual = None if residual_dtype is None else _dense_like(total, residual_dtype)
     dz = None if z is None else _dense_like(z, z.dtype)
-    call(
-        "norm_backward",
-        x=_rows(total),
-        weight=weight,
-        bias=bias,
-        z=_rows(z),
-        row_scale=row_scale,
-        mean=mean,
-        rstd=rstd,
-        dy=_rows(dy),
-        dresidual_out=_rows(dtotal),
-        dx=_rows(dx),
-        dresidual=_rows(dresidual),
-        dz=_rows(dz),
-        dweight=dweight,
-        dbias=dbias,
-        kind=kind,
-        gate=gate,
-        group_size=group_size,
-    )
+    matrices = {"x": total, "z": z, "dy": dy, "dresidual_out": dtotal, "dx": dx, "dresidual": dresidual, "dz": dz}
+    fields: dict[str, Any] = {name: _rows(matrix) for name, matrix in matrices.items() if matrix is not None}
+    fields |= {"weight": weight, "bias": bias, "row_scale": row_scale, "mean": mean, "rstd": rstd}
+    fields |= {"dweight": dweight, "dbias": dbias, "kind": kind, "gate": gate, "group_size": group_size}
+    call_on_rows("norm_backward", fields)
     return dx, dweight, dbias, dresidual, dz
 
 
