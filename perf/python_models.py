@@ -7,7 +7,6 @@ time, except the host cost of a call that has no rows and so launches nothing.
 
 import argparse
 import contextlib
-import functools
 import importlib.util
 import json
 import statistics
@@ -78,13 +77,23 @@ def make_model(shape: Shape) -> Any:
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
 
 
-def prefill(model: Any, tokens: torch.Tensor) -> Work:
-    return torch.no_grad()(functools.partial(model.eval(), tokens, use_cache=True, logits_to_keep=1))
+@dataclass
+class Inference:
+    model: Any
+    tokens: torch.Tensor
+    cache: Any = None
+
+    def __call__(self) -> Any:
+        with torch.no_grad():
+            return self.model(self.tokens, cache_params=self.cache, use_cache=True, logits_to_keep=1)
 
 
-def decode(model: Any, tokens: torch.Tensor) -> Work:
-    first: Any = prefill(model, tokens)()
-    return torch.no_grad()(functools.partial(model, tokens[:, -1:], cache_params=first.cache_params, use_cache=True))
+def prefill(model: Any, tokens: torch.Tensor) -> Inference:
+    return Inference(model.eval(), tokens)
+
+
+def decode(model: Any, tokens: torch.Tensor) -> Inference:
+    return Inference(model, tokens[:, -1:], prefill(model, tokens)().cache_params)
 
 
 def decode_in_a_graph(model: Any, tokens: torch.Tensor) -> Work:
@@ -106,26 +115,27 @@ def train(model: Any, tokens: torch.Tensor) -> Work:
     return step
 
 
-def check_agreement(model: Any, tokens: torch.Tensor) -> float:
+def agreement(model: Any, tokens: torch.Tensor) -> dict[str, object]:
     def logits() -> torch.Tensor:
-        outputs: list[Any] = [prefill(model, tokens)(), decode(model, tokens)()]
-        return torch.cat([output.logits for output in outputs])
+        return torch.cat([prepare(model, tokens)().logits for prepare in (prefill, decode)])
 
     expected = logits()
     with crosswave.torch.patch_transformers():
         difference = float((logits() - expected).norm() / expected.norm())
-    if not difference <= MOST_DIFFERENCE:
-        raise SystemExit(f"the logits differ by {difference:.3g} of their norm: the limit is {MOST_DIFFERENCE}")
-    return round(difference, 5)
+    return {"difference": round(difference, 5), "verified": difference <= MOST_DIFFERENCE}
 
 
 def time_model(name: str, batch: int, repeats: int) -> None:
     shape = SHAPES[name]
     model = make_model(shape)
     tokens = torch.randint(shape.vocabulary, (batch, shape.prefill_length), device=DEVICE)
-    difference = check_agreement(model, tokens[:, :32])
+    checked = agreement(model, tokens[:, :32])
     steps = 1 if EMULATED else 20
-    cases = [(prefill, shape.prefill_length, 1), (train, shape.training_length, 1), (decode, 8, steps)]
+    cases: list[tuple[Callable[[Any, torch.Tensor], Work], int, int]] = [
+        (prefill, shape.prefill_length, 1),
+        (train, shape.training_length, 1),
+        (decode, 8, steps),
+    ]
     for prepare, length, calls in cases if EMULATED else [*cases, (decode_in_a_graph, 8, steps)]:
         times: dict[str, float | str | None] = {}
         for key, switch in ("us", crosswave.torch.patch_transformers), ("baseline_us", contextlib.nullcontext):
@@ -136,12 +146,9 @@ def time_model(name: str, batch: int, repeats: int) -> None:
             except torch.OutOfMemoryError:
                 times[key] = "out of memory"
             model.zero_grad()
-        report(
-            f"{name}.{prepare.__name__}", batch=batch, length=length, baseline=BASELINE, difference=difference, **times
-        )
+        report(f"{name}.{prepare.__name__}", batch=batch, length=length, baseline=BASELINE, **checked, **times)
 
 
-@torch.no_grad()
 def time_host_cost(repeats: int) -> None:
     """Few enough calls between waits that the device's queue never fills."""
     x = torch.randn(1, 0 if EMULATED else 1, 768, device=DEVICE, dtype=torch.bfloat16)
@@ -153,7 +160,9 @@ def time_host_cost(repeats: int) -> None:
         "pytorch_rms_norm": lambda: torch.nn.functional.rms_norm(x, (768,), weight),
     }
     for name, work in functions.items():
-        report(f"host.{name}", rows=x.shape[1], us=median_microseconds(work, 20 * repeats, calls=100, waits=False))
+        with torch.no_grad():
+            elapsed = median_microseconds(work, 20 * repeats, calls=100, waits=False)
+        report(f"host.{name}", rows=x.shape[1], us=elapsed)
 
 
 def main() -> None:

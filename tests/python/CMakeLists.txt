@@ -2,3 +2,8 @@
 add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q -rs WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(python PROPERTIES SKIP_RETURN_CODE 77 LABELS python TIMEOUT 2400
                      ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+
+if(CROSSWAVE_BACKEND STREQUAL emu AND EXISTS ${PROJECT_SOURCE_DIR}/.git AND CROSSWAVE_PYTHON STREQUAL auto)
+  add_test(NAME python.wheel COMMAND ${PROJECT_SOURCE_DIR}/scripts/check-wheel.sh)
+  set_tests_properties(python.wheel PROPERTIES LABELS python TIMEOUT 1200)
+endif()

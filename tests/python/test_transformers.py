@@ -208,6 +208,7 @@ def test_the_example(monkeypatch, capsys, ran):
 
 def test_the_timing_script(monkeypatch, capsys, ran):
     lines = run_script("perf/python_models.py", monkeypatch, capsys, "--only", "host", "tiny", "--repeats", "1")
-    cases = {json.loads(line)["case"] for line in lines}
-    assert cases >= {"host.rms_norm", "tiny.prefill", "tiny.decode", "tiny.train"}
+    cases = {row["case"]: row for row in map(json.loads, lines)}
+    assert cases["host.rms_norm"]["us"] > 0
+    assert all(cases[f"tiny.{name}"]["verified"] for name in ("prefill", "decode", "train"))
     assert ran >= {"selective_scan_backward", "selective_state_update"}
