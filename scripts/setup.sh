@@ -116,7 +116,7 @@ install_tools() {
       [[ -x $tools/oracles/bin/python ]] || from_conda_forge oracles python=3.12 pip numpy=2 'pytorch=2.10.0=cpu_generic*'
       add_oracles --no-deps fbgemm-gpu-cpu==1.5.0
       add_oracles pytest==9.2.0 scipy==1.18.1 transformers==5.17.0 jax==0.11.2 jaxlib==0.11.2 nanobind==3.1.0 \
-        scikit-build-core==1.2.1 mypy==1.18.2 ;;
+        scikit-build-core==1.2.1 cmake==3.31.6 mypy==1.18.2 ;;
   esac
 }
 
