@@ -7,3 +7,8 @@ if(CROSSWAVE_BACKEND STREQUAL emu AND EXISTS ${PROJECT_SOURCE_DIR}/.git AND CROS
   add_test(NAME python.wheel COMMAND ${PROJECT_SOURCE_DIR}/scripts/check-wheel.sh)
   set_tests_properties(python.wheel PROPERTIES LABELS python TIMEOUT 1200)
 endif()
+
+if(NOT CROSSWAVE_BACKEND STREQUAL emu)
+  add_test(NAME python.host COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/check_gpu_build.py)
+  set_tests_properties(python.host PROPERTIES LABELS host ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endif()

@@ -84,6 +84,14 @@ def test_complex_states_a_mask_and_a_time_contiguous_input(device, level):
     assert_matches(cw.mamba_inner_fn, unfused, **inputs, mask=mask, checkpoint_lvl=level)
 
 
+@pytest.mark.parametrize(("batch", "length"), [(0, 5), (2, 0)])
+def test_no_tokens_give_zero_gradients(device, batch, length):
+    weights = operands(device, "falcon")
+    out = cw.mamba_inner_fn(**weights | {"xz": weights.pop("xz")[:batch, :, :length]})
+    assert out.shape == (batch, length, WIDTH)
+    assert not any(gradient.any() for gradient in torch.autograd.grad(out.sum(), list(weights.values())))
+
+
 def test_level_1_keeps_no_activation_but_its_input(device):
     def kept(level):
         shapes = []

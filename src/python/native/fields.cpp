@@ -127,7 +127,7 @@ void write_field(const Field& field, nb::handle value, std::byte* base, Arrays& 
     case Kind::tensor: return store(place, arrays.view(field.name, value));
     case Kind::text:
         if (!nb::isinstance<nb::str>(value)) fail_type(std::string(field.name), value, "a string");
-        return store(place, nb::borrow<nb::str>(value).c_str());
+        return store(place, text_of(value).data());
     case Kind::int32: return write_numbers<int32_t>(field, value, place);
     case Kind::int64: return write_numbers<int64_t>(field, value, place);
     case Kind::uint32: return write_numbers<uint32_t>(field, value, place);

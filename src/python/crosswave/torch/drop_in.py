@@ -102,10 +102,8 @@ def _replacements(package: str, prefix: str) -> list[tuple[Any, str, Any]]:
     }
     for name in functions:
         if not hasattr(model, name):
-            raise UnsupportedError(
-                f"Transformers {sys.modules['transformers'].__version__} has no {name} in its {prefix} model, as 5.17 "
-                "has: call crosswave.torch.provide_mamba_ssm() before importing it instead"
-            )
+            version = sys.modules["transformers"].__version__
+            raise UnsupportedError(f"Transformers {version} has no {name} in its {prefix} model: install release 5.17")
     mixer = getattr(model, f"{prefix}Mixer")
     replacements: list[tuple[Any, str, Any]] = [(model, name, function) for name, function in functions.items()]
     replacements += [

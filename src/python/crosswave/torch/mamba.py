@@ -104,7 +104,7 @@ class _Recomputing(torch.autograd.Function):
         dxz = torch.empty_like(xz)
         dx, dz = dxz.chunk(2, dim=1)
         u, delta = _convolve(x, conv_weight, conv_bias, mask), linear(dt, dt_weight).mT
-        out, du = torch.empty_like(delta), torch.empty_like(delta)
+        out, du = torch.empty_like(delta), u.new_empty(u.mT.shape).mT  # so that _tokens(du) is a view
         inputs = {"u": u, "delta": delta, "a": a, "b": b, "c": c, "d": d, "z": z, "delta_bias": delta_bias}
         dout = (gradient @ out_weight).mT
         of_scan = scan_gradients(
