@@ -1,0 +1,51 @@
+// What the three operations share: their limits, the packed id, and views of small arrays.
+#pragma once
+
+#include "crosswave/moe.h"
+#include "platform/instructions.hpp"
+
+namespace cw::moe {
+
+// A packed id is slot << 24 | token, and padding takes the value after the last of each.
+constexpr int slot_shift = 24;
+constexpr int most_tokens = (1 << slot_shift) - 1;
+constexpr int most_slots = 255;
+constexpr int most_experts = 1024; // of gating and sorting, which hold them all on chip
+constexpr int most_entries = 1 << 30;
+constexpr int largest_tile = 1 << 20;
+
+template <class T>
+struct Line {
+    T* data;
+    int64_t stride;
+
+    [[nodiscard]] CW_DEVICE T read(int64_t index) const { return load_constant<T>(data + index * stride); }
+    CW_DEVICE void write(int64_t index, T value) const { data[index * stride] = value; }
+};
+
+// [tokens][columns], with strides in elements.
+struct TokenRows {
+    void* data;
+    cw_dtype dtype;
+    int64_t token_stride;
+    int64_t column_stride;
+
+    [[nodiscard]] CW_DEVICE int64_t offset(int64_t token, int column) const {
+        return token * token_stride + column * column_stride;
+    }
+    template <class T>
+    [[nodiscard]] CW_DEVICE T* at(int64_t token, int column) const {
+        return static_cast<T*>(data) + offset(token, column);
+    }
+};
+
+// The caller's counter of bad indices, if there is one.
+struct BadCount {
+    int64_t* counter;
+
+    CW_DEVICE void add_one() const {
+        if (counter != nullptr) atomic_add(counter, int64_t{1});
+    }
+};
+
+} // namespace cw::moe

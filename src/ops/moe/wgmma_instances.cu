@@ -1,0 +1,56 @@
+#include "ops/moe/wgmma_product.hpp"
+
+namespace cw::moe {
+
+template <int Cluster>
+struct WgmmaTiling {
+    using Kernel = PersistentKernel<WgmmaGrouped<Cluster>>;
+    using Arch = Hopper;
+    static constexpr int shared_bytes = shared_bytes_of<Kernel>;
+
+    static KernelProfile profile(const Device& /*device*/) {
+        return {{.m = wgmma_rows * Cluster,
+                 .n = wgmma_columns,
+                 .k = step_depth<Half>,
+                 .cluster = Cluster,
+                 .steps_in_flight = Kernel::stages - 1,
+                 .persistent = true},
+                Access::boxes};
+    }
+
+    static void multiply(const Queue& queue, const Plan& plan) {
+        const auto& [schedule, a, weight, gate, epilogue, index, blocks] = plan.params;
+        const SortedList& list = schedule.strips.list;
+        const MatrixView rows{a.first.data, list.capacity, a.depth, 0, a.entry_stride, 1};
+        using HalfTile = BoxSource<wgmma_columns / 2>;
+        launch<Kernel>(
+            queue, {blocks, Cluster},
+            {BoxSource<wgmma_rows>::make(rows, Major::k, 1),
+             {HalfTile::make(gate, plan.major, list.experts), HalfTile::make(weight, plan.major, list.experts)},
+             schedule,
+             plan.addresses,
+             static_cast<char*>(epilogue.terms.first.data),
+             epilogue.columns,
+             blocks / Cluster,
+             epilogue.activation,
+             epilogue.is_gated,
+             a.first.dtype == CW_F16,
+             epilogue.terms.first.dtype == CW_F16});
+    }
+};
+
+// These have not run on hardware.
+template <int Cluster>
+struct RowOnRequest : Row<WgmmaTiling<Cluster>, Summing::ordered> {
+    static Offer assess(const Device& device, const Product& product) {
+        const Offer offer = Row<WgmmaTiling<Cluster>, Summing::ordered>::assess(device, product);
+        return offer.refusal != nullptr ? offer : Offer::on_request(offer.workspace_bytes);
+    }
+};
+
+void add_wgmma_instances(Table<Product>& table) {
+    table.add<RowOnRequest<2>>("wgmma_128x256_cluster2");
+    table.add<RowOnRequest<1>>("wgmma_128x256");
+}
+
+} // namespace cw::moe

@@ -1,0 +1,238 @@
+// The grouped product over a sorted list, which is random or comes from files. docs/moe.md lists the keys.
+#include "problems/activation.hpp"
+#include "problems/bounded.hpp"
+#include "problems/bulk_values.hpp"
+#include "problems/moe/routing.hpp"
+
+namespace problems::moe {
+namespace {
+
+class Product : public BulkProblem {
+  public:
+    explicit Product(Setup& setup) : BulkProblem(setup), args_(crosswave::make_args<cw_moe_gemm_args>()) {
+        Options& options = setup.options;
+        const bool pair_rows =
+            options.flag("pair_rows", setup.file("a") != nullptr && setup.file("a")->sizes().size() == 3);
+        tokens_ = setup.size("tokens", 32, {{"a", 0}});
+        args_.top_k = pair_rows ? small_size(setup, "top_k", 2, {{"a", 1}}) : small_size(setup, "top_k", 2);
+        experts_ = small_size(setup, "experts", 4, {{"weight", 0}});
+        n_ = setup.size("n", 128, {{"weight", 1}});
+        k_ = setup.size("k", 128, {{"a", -1}, {"weight", 2}});
+        args_.tile_size = small_size(setup, "tile_size", 32);
+        args_.activation = activation_from(options);
+        args_.accumulate = options.flag("accumulate") ? 1 : 0;
+        args_.allow_atomics = options.flag("atomics") ? 1 : 0;
+        combines_ = options.flag("combine", args_.accumulate != 0);
+        const cw_dtype dtype = setup.float_type(CW_BF16, {"a", "weight"});
+        const cw_dtype out = options.dtype("out_dtype", dtype);
+
+        const auto bulk_input = [&](const std::string& name, const Sizes& sizes, const Sizes& order) {
+            return &add(setup, name, Role::input, bulk_values(setup, name, dtype, sizes), order);
+        };
+        const auto wanted = [&](const std::string& key, const std::string& name) {
+            return options.flag(key, setup.file(name) != nullptr);
+        };
+        const Sizes order = options.choice("layout", {"nk", "kn"}) == "nk" ? Sizes{0, 1, 2} : Sizes{0, 2, 1};
+        a_ = bulk_input("a", pair_rows ? Sizes{tokens_, args_.top_k, k_} : Sizes{tokens_, k_}, {});
+        weight_ = bulk_input("weight", {experts_, n_, k_}, order);
+        if (wanted("gated", "gate_weight")) gate_ = bulk_input("gate_weight", {experts_, n_, k_}, order);
+        if (wanted("bias", "bias")) {
+            const cw_dtype bias_type = options.dtype("bias_dtype", out);
+            bias_ = &input(setup, "bias", bias_type, {experts_, n_});
+            if (gate_ != nullptr) gate_bias_ = &input(setup, "gate_bias", bias_type, {experts_, n_});
+        }
+        add_list(setup);
+
+        const Sizes sizes = combines_ ? Sizes{tokens_, n_} : Sizes{tokens_, args_.top_k, n_};
+        d_ = args_.accumulate != 0 ? &add(setup, "d", Role::updated, bulk_values(setup, "d", out, sizes))
+                                   : &output(setup, "d", out, sizes);
+        if (options.flag("bad_count")) {
+            bad_count_ = &add(setup, "bad_count", Role::updated, one_integer(CW_I64, counted_before));
+        }
+
+        args_.a = a_->tensor();
+        args_.weight = weight_->tensor();
+        args_.gate_weight = tensor_of(gate_);
+        args_.bias = tensor_of(bias_);
+        args_.gate_bias = tensor_of(gate_bias_);
+        args_.sorted_token_ids = ids_->tensor();
+        args_.sorted_weights = tensor_of(scales_);
+        args_.sorted_expert_ids = expert_ids_->tensor();
+        args_.sorted_count = count_->tensor();
+        args_.d = d_->tensor();
+        args_.bad_count = tensor_of(bad_count_);
+        bind(args_);
+        find_pairs();
+    }
+
+    // Only the experts that have a pair are read.
+    [[nodiscard]] Work work() const override {
+        std::vector<bool> is_busy(experts_);
+        double pairs = 0;
+        for (const int64_t entry : entries_) {
+            if (entry < 0) continue;
+            is_busy[expert_of(entry)] = true;
+            ++pairs;
+        }
+        const double elements = static_cast<double>(n_ * k_) * (gate_ != nullptr ? 2 : 1);
+        const auto idle = static_cast<double>(std::ranges::count(is_busy, false));
+        return {Problem::work().bytes - idle * elements * static_cast<double>(weight_->values().element_bytes()),
+                2 * pairs * elements};
+    }
+
+  private:
+    void add_list(Setup& setup) {
+        Options& options = setup.options;
+        auto sorting = crosswave::make_args<cw_moe_sorting_args>();
+        sorting.experts = experts_;
+        sorting.tile_size = args_.tile_size;
+        sorting.keep_empty_experts = options.flag("keep_empty") ? 1 : 0;
+        const int64_t live = std::min(setup.size("live", tokens_), tokens_);
+        const int64_t capacity =
+            setup.size("capacity", capacity_of(sorting, tokens_, args_.top_k), {{"sorted_token_ids", 0}});
+        const Array choices = random_choices(options, random(), CW_I32, tokens_, args_.top_k, experts_);
+        const SortedList list = sort_by_expert(
+            sorting, choices, values(setup, "topk_weights", CW_F32, choices.sizes(), 0, 1), nullptr, live);
+
+        // Past its end the list holds entries that would be valid, and must not be used.
+        const auto list_input = [&]<class T>(const std::string& name, cw_dtype dtype, int64_t size,
+                                             const std::vector<T>& listed) {
+            const Array* file = setup.file(name);
+            Array array = file != nullptr ? file->converted(dtype) : Array(dtype, {size});
+            for (int64_t index = 0; file == nullptr && index < std::min(size, std::ssize(listed)); ++index) {
+                array.set(index, listed[index]);
+            }
+            return &add(setup, name, Role::input, std::move(array));
+        };
+        ids_ = list_input("sorted_token_ids", CW_I32, capacity, list.ids);
+        if (options.flag("scaled", combines_ || setup.file("sorted_weights") != nullptr)) {
+            scales_ = list_input("sorted_weights", CW_F32, capacity, list.weights);
+        }
+        expert_ids_ =
+            list_input("sorted_expert_ids", CW_I32, (capacity + args_.tile_size - 1) / args_.tile_size, list.experts);
+        count_ = list_input("sorted_count", CW_I32, setup.size("counts", 2),
+                            std::vector<int32_t>{static_cast<int32_t>(list.ids.size()), static_cast<int32_t>(live)});
+    }
+
+    [[nodiscard]] int64_t expert_of(int64_t entry) const {
+        return expert_ids_->values().integer_at(entry / args_.tile_size);
+    }
+
+    int64_t clamped_count(int64_t index, int64_t most) {
+        const int64_t given = index < count_->values().count() ? count_->values().integer_at(index) : most;
+        const int64_t clamped = std::clamp<int64_t>(given, 0, most);
+        if (clamped != given) ++bad_;
+        return clamped;
+    }
+
+    void find_pairs() {
+        const int64_t length =
+            clamped_count(0, std::min(ids_->values().count(), expert_ids_->values().count() * args_.tile_size));
+        live_ = clamped_count(1, tokens_);
+        entries_.assign(tokens_ * args_.top_k, -1);
+        for (int64_t entry = 0; entry < length; ++entry) {
+            const auto id = static_cast<uint32_t>(ids_->values().integer_at(entry));
+            const int64_t token = id % (1 << 24);
+            const int64_t slot = id >> 24;
+            if (token >= live_) continue;
+            if (slot < args_.top_k && expert_of(entry) >= 0 && expert_of(entry) < experts_) {
+                entries_[token * args_.top_k + slot] = entry;
+            } else {
+                ++bad_;
+            }
+        }
+    }
+
+    // The error is as for GEMM. gfx90a's matrix instructions read f16 subnormals as zero.
+    [[nodiscard]] Bounded projection(const Operand& weight, const Operand* bias, int64_t row, int64_t line) const {
+        const bool flushes =
+            args_.a.dtype == CW_F16 && std::string("gfx90a") == cw_get_device_info(handle())->architecture;
+        double sum = 0;
+        double magnitude = 0;
+        double flushable = 0;
+        for (int64_t index = 0; index < k_; ++index) {
+            const double x = a_->values().at(row * k_ + index);
+            const double w = weight.values().at(line * k_ + index);
+            sum += x * w;
+            magnitude += std::abs(x * w);
+            if (flushes && std::min(std::abs(x), std::abs(w)) < 0x1p-14) flushable += std::abs(x * w);
+        }
+        const auto depth = static_cast<double>(k_);
+        const double added = value_of(bias, line);
+        return {sum + added, 0x1p-24 * (4 * std::sqrt(depth) * magnitude + depth / 4 * std::abs(sum)) + flushable +
+                                 rounding * (std::abs(sum) + std::abs(added))};
+    }
+
+    [[nodiscard]] Bounded term(int64_t pair, int64_t column) const {
+        const int64_t entry = entries_[pair];
+        const int64_t row = args_.a.rank == 3 ? pair : pair / args_.top_k;
+        const int64_t line = expert_of(entry) * n_ + column;
+        const Bounded up = projection(*weight_, bias_, row, line);
+        const Bounded given = gate_ != nullptr ? projection(*gate_, gate_bias_, row, line) : up;
+        Bounded result{activate(args_.activation, given.value),
+                       activation_error(args_.activation, given.value, given.error)};
+        if (gate_ != nullptr) result = times(result, up.value, up.error);
+        const double scale = value_of(scales_, entry, 1);
+        return times(result, scale, rounding * std::abs(scale));
+    }
+
+    // Each term may be rounded to d's type, and with atomics so may each partial sum.
+    [[nodiscard]] Bounded combined(int64_t token, int64_t column) const {
+        const cw_dtype dtype = args_.d.dtype;
+        const double unit = dtype == CW_F32 ? 0x1p-24 : (dtype == CW_F16 ? 0x1p-11 : 0x1p-8);
+        Bounded sum{args_.accumulate != 0 ? d_->values().at(token * n_ + column) : 0};
+        double magnitude = std::abs(sum.value);
+        for (int64_t pair = token * args_.top_k; pair < (token + 1) * args_.top_k; ++pair) {
+            if (entries_[pair] < 0) continue;
+            const Bounded next = term(pair, column);
+            sum.add(next, unit);
+            sum.error += dtype == CW_F16 ? 0x1p-25 : 0;
+            magnitude += std::abs(next.value);
+        }
+        sum.error += magnitude * (sum_error(args_.top_k) + (args_.allow_atomics != 0 ? args_.top_k * unit : 0));
+        return sum;
+    }
+
+    void reference() override {
+        if (live_ < tokens_ || (!combines_ && std::ranges::count(entries_, -1) != 0)) d_->allow_unwritten();
+        const auto cost = static_cast<double>(10 * k_ * (combines_ ? args_.top_k : 1) * (gate_ != nullptr ? 2 : 1));
+        for (const int64_t index : sample(d_->values().count(), cost + 50)) {
+            const int64_t row = index / n_;
+            if (combines_ ? row >= live_ : entries_[row] < 0) {
+                d_->expect(index, args_.accumulate != 0 ? d_->values().at(index) : NAN); // as it was
+            } else {
+                expect(d_, index, combines_ ? combined(row, index % n_) : term(row, index % n_));
+            }
+        }
+        if (bad_count_ != nullptr) {
+            bad_count_->expect(0, static_cast<double>(counted_before + (d_->values().count() != 0 ? bad_ : 0)));
+        }
+    }
+
+    cw_moe_gemm_args args_;
+    int64_t tokens_;
+    int32_t experts_;
+    int64_t n_;
+    int64_t k_;
+    bool combines_;
+    const Operand* a_;
+    const Operand* weight_;
+    const Operand* gate_ = nullptr;
+    const Operand* bias_ = nullptr;
+    const Operand* gate_bias_ = nullptr;
+    const Operand* ids_;
+    const Operand* scales_ = nullptr;
+    const Operand* expert_ids_;
+    const Operand* count_;
+    Operand* d_;
+    Operand* bad_count_ = nullptr;
+
+    std::vector<int64_t> entries_; // of each pair; -1 if it is not listed
+    int64_t live_ = 0;
+    int64_t bad_ = 0;
+};
+
+const bool registered = define<Product>("moe_gemm");
+
+} // namespace
+} // namespace problems::moe
