@@ -20,6 +20,11 @@ from .drop_in import provide_mamba_ssm as provide_mamba_ssm
 from .gemm import gemm as gemm
 from .gemm import linear as linear
 from .mamba import mamba_inner_fn as mamba_inner_fn
+from .moe import MoeRouting as MoeRouting
+from .moe import moe_experts as moe_experts
+from .moe import moe_gating as moe_gating
+from .moe import moe_gemm as moe_gemm
+from .moe import moe_sorting as moe_sorting
 from .norm import RMSNorm as RMSNorm
 from .norm import _layer_norm_fwd as _layer_norm_fwd
 from .norm import gated_norm as gated_norm
