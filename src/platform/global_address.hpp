@@ -1,12 +1,32 @@
-// Loads from an address that is held as a number, as one that has passed through shared memory is.
+// What a kernel knows of an address. Given one of unknown origin, as from shared memory, AMD's compiler emits a flat
+// access, which every later wait for shared memory would wait for too.
 #pragma once
 
 #include "platform/instructions.hpp"
 
 namespace cw {
 
-// Global memory that nothing writes during the launch. Given a plain pointer of unknown origin, AMD's compiler emits a
-// flat load, which every later wait for shared memory would wait for too.
+CW_DEVICE char* in_global_memory(char* pointer) {
+#if defined(__HIP_DEVICE_COMPILE__)
+    // Only a C cast may change the address space.
+    return (char*)reinterpret_cast<__attribute__((address_space(1))) char*>(reinterpret_cast<uintptr_t>(pointer));
+#else
+    return pointer;
+#endif
+}
+
+// Memory that nothing writes during the launch, at an address that the whole wave shares. AMD's scalar unit reads it,
+// and does not wait behind the wave's other loads.
+template <class T>
+CW_DEVICE T load_uniform(const void* address) {
+#if defined(__HIP_DEVICE_COMPILE__)
+    return *reinterpret_cast<const __attribute__((address_space(4))) T*>(reinterpret_cast<uintptr_t>(address));
+#else
+    return load<T>(address);
+#endif
+}
+
+// Global memory that nothing writes during the launch.
 template <class T>
 CW_DEVICE T load_global(uintptr_t address) {
 #if defined(__HIP_DEVICE_COMPILE__)

@@ -10,8 +10,9 @@ struct TiledBackward {
     using Arch = Chips;
     using Summarizer = Broad<Arch>;
     static_assert(Summarizer::channels == gradient_slab_channels);
+    static constexpr int resident_blocks = GradientKernel<Arch, BFloat16>::resident_blocks;
     static constexpr Pace pace =
-        Arch::wave_size == 64 ? Pace{600, 600, 1} : Pace{250, 560, GradientKernel<Arch, BFloat16>::resident_blocks};
+        Arch::wave_size == 64 ? Pace{400, 550, resident_blocks} : Pace{250, 560, resident_blocks};
 
     static Schedule schedule(const Device& device, const Scan& scan) {
         if (Chunked) return chunked_schedule(device, scan, gradient_slab_channels, pace, Summarizer::pace);

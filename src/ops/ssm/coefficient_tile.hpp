@@ -4,6 +4,7 @@
 #include "ops/ssm/functions.hpp"
 #include "ops/ssm/problem.hpp"
 #include "ops/ssm/signal_tile.hpp"
+#include "platform/quad.hpp"
 #include "tile/wave.hpp"
 
 namespace cw::ssm {
@@ -11,7 +12,6 @@ namespace cw::ssm {
 // The tiled kernels hold this many states, in quads. Those that a problem lacks stay zero.
 constexpr int tile_states = 16;
 constexpr int tile_quads = tile_states / 4;
-using Quad = Vector<float, 4>;
 
 inline bool coefficients_fit(const Field& field) {
     return larger(field.state_stride, field.token_stride) * float_bytes(field.first.dtype) <= most_tile_stride;

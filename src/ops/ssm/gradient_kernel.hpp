@@ -4,6 +4,7 @@
 
 #include "ops/ssm/gradient_sweep.hpp"
 #include "platform/launch.hpp"
+#include "platform/scheduling.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::ssm {
@@ -31,11 +32,12 @@ struct GradientKernel : KernelDefaults {
     using Tile = typename Sweep::Tile;
     using Coefficients = typename Sweep::Coefficients;
     static constexpr int threads = Sweep::threads;
-    static constexpr int resident_blocks = Arch::wave_size == 64                              ? 1
+    // By shared memory at wave 64, and otherwise by registers.
+    static constexpr int resident_blocks = Arch::wave_size == 64 ? Arch::shared_bytes / sizeof(SharedStorage)
                                            : sizeof(T) == 2 && Arch::shared_bytes > 64 * 1024 ? 3
                                                                                               : 2;
-    // In registers, where a unit has no other block to hide the loads.
-    static constexpr bool holds_next_tile = resident_blocks == 1;
+    // In registers, which only wave 64 has to spare. So it is with the next checkpoint.
+    static constexpr bool holds_next_tile = Arch::wave_size == 64;
     static constexpr int channels = gradient_slab_channels;
     static constexpr int lane_channels = Sweep::lane_channels;
 
@@ -231,7 +233,7 @@ struct GradientKernel : KernelDefaults {
         Coefficients::prefetch(slab.c, scan, window);
     }
 
-    static CW_DEVICE void write_partials(const SharedStorage& shared, const Params& params, int64_t row, int64_t slab,
+    static CW_DEVICE void write_partials(SharedStorage& shared, const Params& params, int64_t row, int64_t slab,
                                          const Window& window, int first) {
         const int token = thread_index() / (2 * tile_quads);
         const int matrix = thread_index() / tile_quads % 2;
@@ -240,7 +242,7 @@ struct GradientKernel : KernelDefaults {
         Quad sum{};
         CW_UNROLL
         for (int wave = 0; wave < Sweep::waves; ++wave) {
-            const auto terms = load<Quad>(&shared.wave_sums[wave][token][matrix * tile_states + state]);
+            const auto terms = load<Quad>(&shared.wave_sums(wave, token, matrix, state / 4));
             CW_UNROLL
             for (int index = 0; index < 4; ++index) sum[index] += terms[index];
         }
@@ -252,24 +254,34 @@ struct GradientKernel : KernelDefaults {
     // `entering` is that checkpoint, and becomes the one before it.
     static CW_DEVICE void reverse_interval(Lane& lane, SharedStorage& shared, const Params& params,
                                            const Window& window, int first, Cells& entering) {
-        Sweep::prepare(lane, shared, params.scan, window, first, 0);
-        Sweep::prepare(lane, shared, params.scan, window, first, Sweep::sweep_tokens);
+        Sweep::prepare_steps(lane, shared, params.scan, window, first, 0);
+        Sweep::prepare_steps(lane, shared, params.scan, window, first, Sweep::sweep_tokens);
         wave_sync();
         CW_NO_UNROLL
         for (int half = first + Sweep::sweep_tokens < window.end ? Sweep::sweep_tokens : 0; half >= 0;
              half -= Sweep::sweep_tokens) {
+            const auto next_entering = [&]() CW_INLINE_LAMBDA {
+                const int64_t token = window.token + first - (half == 0 ? checkpoint_interval : 0);
+                const bool needed = token + checkpoint_interval > shared.slab.range.first;
+                return needed ? state_before(lane, params, shared.slab, token) : Cells{};
+            };
             Cells states = entering;
+            if constexpr (holds_next_tile) entering = next_entering();
+            Sweep::prepare_pulls(lane, shared, params.scan, first + half);
             if (half != 0) {
                 CW_UNROLL
                 for (int token = 0; token < Sweep::sweep_tokens; ++token)
                     Sweep::advance(states, lane, shared, first, 0, token);
             }
             const auto sums = Sweep::sweep(lane, shared, first, half, states);
-            // Asked for only now, and so twice, as the sweep has no registers to hold it.
-            const int64_t token = window.token + first - (half == 0 ? checkpoint_interval : 0);
-            const bool needed = token + checkpoint_interval > shared.slab.range.first;
-            entering = needed ? state_before(lane, params, shared.slab, token) : Cells{};
+            if constexpr (holds_next_tile) {
+                // Awaited here: at the top of the loop, the wait would take in the loads of the next tile.
+                await_load(entering[0][0]);
+            } else {
+                entering = next_entering(); // only now, and so twice, as the sweep has no registers to hold it
+            }
             Sweep::emit(lane, shared, params.scan, window, first, half, sums);
+            Sweep::leave_wave_sums(lane, shared, half, sums);
         }
     }
 };

@@ -35,10 +35,14 @@ struct GradientSweep {
     // Of a sweep's tokens, each lane does the per-token work for this many, of one channel.
     static constexpr int own_tokens = lane_channels * sweep_tokens / tile_quads;
 
-    using Tile = SignalTile<T, channels, threads>;
+    // With no padding, two blocks of 16-bit tensors share CDNA's 64 KiB.
+    using Tile = SignalTile<T, channels, threads, WaveSize == 64 && sizeof(T) == 2>;
     using Coefficients = CoefficientTile<T, threads>;
     using Own = Vector<float, own_tokens>;
     using Cells = Vector<Quad, lane_channels>;
+
+    static constexpr int step_plane = 0;
+    static constexpr int drive_plane = 1;
 
     struct Storage {
         GradientSlab slab;
@@ -46,11 +50,14 @@ struct GradientSweep {
         Coefficients b, c;
         float biases[channels];
         float skips[channels];
-        // Four tokens of a channel each: dt, dt u and g.
-        Quad steps[checkpoint_interval / 4][channels];
-        Quad drives[checkpoint_interval / 4][channels];
-        Quad pulls[checkpoint_interval / 4][channels];
-        alignas(chunk_bytes) float wave_sums[waves][checkpoint_interval][2 * tile_states]; // grad_b, then grad_c
+        // Four tokens of a channel each: dt, dt u and, for one sweep, g. See `wave_sums` for the first two's later use.
+        Quad planes[2][checkpoint_interval / 4][channels];
+        Quad pulls[sweep_tokens / 4][channels];
+
+        // A wave's share of a quad of grad_b or grad_c takes the place of the steps and drives that it has used up.
+        CW_DEVICE Quad& wave_sums(int wave, unsigned token, int matrix, int quad) {
+            return planes[matrix][token / 4][wave * wave_channels + (token % 4 ^ matrix) * tile_quads + quad];
+        }
     };
 
     struct Lane {
@@ -67,42 +74,47 @@ struct GradientSweep {
         [[nodiscard]] CW_DEVICE int channel(int index) const { return first_channel + index * Lanes::columns; }
     };
 
-    // Over a channel's states, for each of a lane's channels and a sweep's tokens.
-    struct StateSums {
+    struct Sums {
+        // Over a lane's states, for each of its channels and a sweep's tokens.
         Vector<float, lane_channels * sweep_tokens> y, adjoint_b, decay_slope;
+        // Over the wave's channels: one state's grad_b or grad_c.
+        Vector<float, sweep_tokens> coefficient;
     };
 
-    static CW_DEVICE float* own_entry(const Lane& lane, Quad (&rows)[checkpoint_interval / 4][channels], int half) {
+    static CW_DEVICE float* own_entry(const Lane& lane, Quad (*rows)[channels], int half) {
         const unsigned token = half + lane.own_token;
         return &rows[token / 4][lane.own_channel][token % 4];
     }
 
-    static CW_DEVICE void prepare(const Lane& lane, Storage& shared, const Scan& scan, const Window& window, int first,
-                                  int half) {
+    static CW_DEVICE void prepare_steps(const Lane& lane, Storage& shared, const Scan& scan, const Window& window,
+                                        int first, int half) {
         const int token = first + half + lane.own_token;
         Own steps = shared.delta.template get<own_tokens>(lane.own_channel, token);
         Own drives = shared.u.template get<own_tokens>(lane.own_channel, token);
-        Own pulls = shared.grad_out.template get<own_tokens>(lane.own_channel, token);
         make_steps(steps, scan, shared.biases[lane.own_channel]);
         CW_UNROLL
         for (int index = 0; index < own_tokens; ++index) {
             steps[index] = window.holds(token + index) ? steps[index] : 0;
             drives[index] *= steps[index];
         }
+        store(own_entry(lane, shared.planes[step_plane], half), steps);
+        store(own_entry(lane, shared.planes[drive_plane], half), drives);
+    }
+
+    static CW_DEVICE void prepare_pulls(const Lane& lane, Storage& shared, const Scan& scan, int first_token) {
+        const int token = first_token + lane.own_token;
+        Own pulls = shared.grad_out.template get<own_tokens>(lane.own_channel, token);
         if (scan.z.present()) {
             const Own z = shared.z.template get<own_tokens>(lane.own_channel, token);
             CW_UNROLL
             for (int index = 0; index < own_tokens; ++index) pulls[index] *= silu(z[index]);
         }
-        store(own_entry(lane, shared.steps, half), steps);
-        store(own_entry(lane, shared.drives, half), drives);
-        store(own_entry(lane, shared.pulls, half), pulls);
+        store(own_entry(lane, shared.pulls, 0), pulls);
     }
 
     // Read as a quad, which the compiler shares among four tokens.
-    static CW_DEVICE float prepared(const Quad (&rows)[checkpoint_interval / 4][channels], int channel, int half,
-                                    int token) {
-        return load<Quad>(&rows[static_cast<unsigned>(half) / 4 + token / 4][channel])[token % 4];
+    static CW_DEVICE Quad prepared(const Quad (*rows)[channels], int channel, int half, int token) {
+        return all_four(load<Quad>(&rows[static_cast<unsigned>(half) / 4 + token / 4][channel])[token % 4]);
     }
 
     // One token forward. Returns its decays.
@@ -112,18 +124,31 @@ struct GradientSweep {
         Cells decays;
         CW_UNROLL
         for (int index = 0; index < lane_channels; ++index) {
-            const float step = prepared(shared.steps, lane.channel(index), half, token);
-            const float drive = prepared(shared.drives, lane.channel(index), half, token);
-            CW_UNROLL
-            for (int state = 0; state < 4; ++state) {
-                decays[index][state] = fast_exp2(step * lane.rates[index][state]);
-                states[index][state] = decays[index][state] * states[index][state] + drive * b[state];
-            }
+            const Quad step = prepared(shared.planes[step_plane], lane.channel(index), half, token);
+            const Quad drive = prepared(shared.planes[drive_plane], lane.channel(index), half, token);
+            decays[index] = fast_exp2(step * lane.rates[index]);
+            states[index] = multiply_add(decays[index], states[index], drive * b);
         }
         return decays;
     }
 
-    static CW_DEVICE StateSums sweep(Lane& lane, Storage& shared, int first, int half, const Cells& entering) {
+    struct Token {
+        Quad b, c;
+        Cells steps, drives, pulls;
+    };
+
+    static CW_DEVICE Token read_token(const Lane& lane, const Storage& shared, int first, int half, int token) {
+        Token read{shared.b.quad(first + half + token, lane.quad), shared.c.quad(first + half + token, lane.quad)};
+        CW_UNROLL
+        for (int index = 0; index < lane_channels; ++index) {
+            read.steps[index] = prepared(shared.planes[step_plane], lane.channel(index), half, token);
+            read.drives[index] = prepared(shared.planes[drive_plane], lane.channel(index), half, token);
+            read.pulls[index] = prepared(shared.pulls, lane.channel(index), 0, token);
+        }
+        return read;
+    }
+
+    static CW_DEVICE Sums sweep(Lane& lane, const Storage& shared, int first, int half, const Cells& entering) {
         Cells states[sweep_tokens + 1] = {entering};
         Cells decays[sweep_tokens];
         CW_UNROLL
@@ -131,77 +156,75 @@ struct GradientSweep {
             states[token + 1] = states[token];
             decays[token] = advance(states[token + 1], lane, shared, first, half, token);
         }
-        wave_sync(); // only so that b and the steps are read again, and not held in registers
+        wave_sync(); // for the pulls; and b and the steps are now read again, and not held in registers
 
-        StateSums sums{};
-        Vector<float, 4 * sweep_tokens>
-            pair_sums; // over two lanes' channels: of grad_b or of grad_c, by state and token
+        Sums sums{};
+        // Over two lanes' channels: of grad_b or of grad_c, by state and token.
+        Vector<float, 4 * sweep_tokens> pair_sums;
+        Token earlier = read_token(lane, shared, first, half, sweep_tokens - 1);
         CW_UNROLL
         for (int token = sweep_tokens - 1; token >= 0; --token) {
-            const Quad b = shared.b.quad(first + half + token, lane.quad);
-            const Quad c = shared.c.quad(first + half + token, lane.quad);
-            Vector<float, 8> grad_b_c{};
+            // Read a token ahead, since AMD's compiler moves no read across the opaque values below.
+            const auto [b, c, steps, drives, pulls] = earlier;
+            if (token > 0) earlier = read_token(lane, shared, first, half, token - 1);
+            Quad grad_b{};
+            Quad grad_c{};
             CW_UNROLL
             for (int index = 0; index < lane_channels; ++index) {
-                const float step = prepared(shared.steps, lane.channel(index), half, token);
-                const float drive = prepared(shared.drives, lane.channel(index), half, token);
-                const float pull = prepared(shared.pulls, lane.channel(index), half, token);
+                const Quad& step = steps[index];
+                const Quad& drive = drives[index];
+                const Quad& pull = pulls[index];
+                const Quad& after = states[token + 1][index];
+                const Quad adjoint = multiply_add(pull, c, lane.carried[index]);
+                const Quad decay = keeps_decays ? decays[token][index] : fast_exp2(step * lane.rates[index]);
+                lane.carried[index] = decay * adjoint;
+                const Quad grad_exponent = lane.carried[index] * states[token][index];
+                grad_b = index == 0 ? adjoint * drive : multiply_add(adjoint, drive, grad_b);
+                grad_c = index == 0 ? pull * after : multiply_add(pull, after, grad_c);
+
+                // Opaque, or AMD's compiler puts these sums off until after the sweep, and holds all their terms.
                 const int sum = index * sweep_tokens + token;
-                CW_UNROLL
-                for (int state = 0; state < 4; ++state) {
-                    const float after = states[token + 1][index][state];
-                    const float adjoint = pull * c[state] + lane.carried[index][state];
-                    const float decay =
-                        keeps_decays ? decays[token][index][state] : fast_exp2(step * lane.rates[index][state]);
-                    lane.carried[index][state] = decay * adjoint;
-                    const float grad_exponent = lane.carried[index][state] * states[token][index][state];
-                    lane.grad_a[index][state] += grad_exponent * step;
-                    accumulate(sums.y[sum], c[state], after, state == 0);
-                    accumulate(sums.adjoint_b[sum], adjoint, b[state], state == 0);
-                    accumulate(sums.decay_slope[sum], grad_exponent, lane.rates[index][state], state == 0);
-                    accumulate(grad_b_c[state], adjoint, drive, index == 0);
-                    accumulate(grad_b_c[4 + state], pull, after, index == 0);
-                }
-                // Or AMD's compiler puts these sums off until after the sweep, and holds all their terms.
-                sums.y[sum] = opaque(sums.y[sum]);
-                sums.adjoint_b[sum] = opaque(sums.adjoint_b[sum]);
-                sums.decay_slope[sum] = opaque(sums.decay_slope[sum]);
+                sums.y[sum] = opaque(dot(c, after));
+                sums.adjoint_b[sum] = opaque(dot(adjoint, b));
+                sums.decay_slope[sum] = opaque(dot(grad_exponent, lane.rates[index]));
+                lane.grad_a[index] = multiply_add(grad_exponent, step, lane.grad_a[index]);
                 CW_UNROLL
                 for (float& value : lane.grad_a[index].values) value = opaque(value);
             }
-            const Quad halves = split_sum<2>(grad_b_c);
+            const Quad halves = split_sum<2>(bit_cast<Vector<float, 8>>(Vector<Quad, 2>{grad_b, grad_c}));
             CW_UNROLL
             for (int state = 0; state < 4; ++state) pair_sums[state * sweep_tokens + token] = halves[state];
         }
         // All the tokens go through each further split together, so that no shuffle waits for the one before it.
-        Vector<float, sweep_tokens> channel_sums = split_sum<8>(split_sum<4>(pair_sums));
+        sums.coefficient = split_sum<8>(split_sum<4>(pair_sums));
         if constexpr (Lanes::columns == 16) {
             CW_UNROLL
-            for (float& sum : channel_sums.values) sum += shuffle_xor<16>(sum);
-        }
-
-        // The three splits gave the bits of the column, from the lowest up, the matrix and the state's two bits.
-        const int column = Lanes::column();
-        const int entry = (column & 1) * tile_states + 4 * lane.quad + (column & 2) + (column >> 2 & 1);
-        CW_UNROLL
-        for (int token = 0; token < sweep_tokens; ++token) {
-            if (column < 8) shared.wave_sums[wave_index<WaveSize>()][half + token][entry] = channel_sums[token];
+            for (float& sum : sums.coefficient.values) sum += shuffle_xor<16>(sum);
         }
         return sums;
     }
 
-    static CW_DEVICE void accumulate(float& sum, float first, float second, bool starts) {
-        sum = starts ? first * second : first * second + sum;
+    // The three splits gave the bits of the column, from the lowest up, the matrix and the state's two bits.
+    static CW_DEVICE void leave_wave_sums(const Lane& lane, Storage& shared, int half, const Sums& sums) {
+        const int column = Lanes::column();
+        const int state = (column & 2) + (column >> 2 & 1);
+        wave_sync();
+        CW_UNROLL
+        for (int token = 0; token < sweep_tokens; ++token) {
+            if (column >= 8) continue;
+            shared.wave_sums(wave_index<WaveSize>(), (half & -sweep_tokens) + token, column & 1, lane.quad)[state] =
+                sums.coefficient[token];
+        }
     }
 
     static CW_DEVICE void emit(Lane& lane, Storage& shared, const Scan& scan, const Window& window, int first, int half,
-                               const StateSums& sums) {
+                               const Sums& sums) {
         const int token = first + half + lane.own_token;
         Own y = Lanes::split_sums(sums.y);
         const Own adjoint_b = Lanes::split_sums(sums.adjoint_b);
         const Own decay_slope = Lanes::split_sums(sums.decay_slope);
-        const auto steps = load<Own>(own_entry(lane, shared.steps, half));
-        const auto pulls = load<Own>(own_entry(lane, shared.pulls, half));
+        const auto steps = load<Own>(own_entry(lane, shared.planes[step_plane], half));
+        const auto pulls = load<Own>(own_entry(lane, shared.pulls, 0));
         const Own u = shared.u.template get<own_tokens>(lane.own_channel, token);
         const Own delta = shared.delta.template get<own_tokens>(lane.own_channel, token);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ops/ssm/sequences.hpp"
+#include "platform/global_address.hpp"
 #include "platform/prefetch.hpp"
 
 namespace cw::ssm {
@@ -87,7 +88,7 @@ struct Window {
     [[nodiscard]] CW_DEVICE uint32_t token_bits() const { return ~0U << first & ~0U >> (tile_tokens - end); }
     [[nodiscard]] CW_DEVICE bool whole() const { return first == 0 && end == tile_tokens; }
     [[nodiscard]] CW_DEVICE char* origin(const Signal& signal) const {
-        return signal.data + token * signal.token_bytes;
+        return in_global_memory(signal.data) + token * signal.token_bytes;
     }
 };
 

@@ -5,8 +5,9 @@
 
 namespace cw::ssm {
 
-// What lies outside the window reads as zero, and is not written.
-template <class T, int Channels, int Threads>
+// What lies outside the window reads as zero, and is not written. A column is spread over the banks by padding, or by
+// a swizzle, which takes no memory but serves only accesses within a chunk.
+template <class T, int Channels, int Threads, bool Swizzled = false>
 class SignalTile {
     static constexpr int per_chunk = chunk_bytes / sizeof(T);
     static constexpr int per_word = 4 / sizeof(T);
@@ -18,6 +19,7 @@ class SignalTile {
     static constexpr int thread_elements = Channels / element_rows;
     using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
     static_assert(words % 4 == 0 && Threads % tile_tokens == 0 && Threads % token_words == 0);
+    static_assert(!Swizzled || words <= per_chunk);
 
   public:
     // A thread's share of a tile on its way in.
@@ -25,12 +27,13 @@ class SignalTile {
 
     template <int Count>
     [[nodiscard]] CW_DEVICE Vector<float, Count> get(int channel, int token) const {
-        return to_floats(load<Vector<T, Count>>(&values_[channel][token]));
+        static_assert(!Swizzled || Count <= per_chunk);
+        return to_floats(load<Vector<T, Count>>(&values_[channel][column(channel, token)]));
     }
 
     template <int Count>
     CW_DEVICE void set(int channel, int token, const Vector<float, Count>& floats) {
-        store(&values_[channel][token], from_floats<T>(floats));
+        store(&values_[channel][column(channel, token)], from_floats<T>(floats));
     }
 
     // The way of a tile, for with_access.
@@ -243,10 +246,14 @@ class SignalTile {
         }
     }
 
-    CW_DEVICE T* at(Spot spot) { return &values_[spot.channel][spot.token]; }
+    template <class Index>
+    static CW_DEVICE Index column(Index channel, Index token) {
+        return Swizzled ? token ^ static_cast<Index>((channel >> 1 & (row_chunks - 1)) * per_chunk) : token;
+    }
 
-    // The padding spreads a column over the banks.
-    alignas(chunk_bytes) T values_[Channels][tile_tokens + per_chunk];
+    CW_DEVICE T* at(Spot spot) { return &values_[spot.channel][column(spot.channel, spot.token)]; }
+
+    alignas(chunk_bytes) T values_[Channels][tile_tokens + (Swizzled ? 0 : per_chunk)];
 };
 
 } // namespace cw::ssm

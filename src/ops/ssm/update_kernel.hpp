@@ -7,6 +7,7 @@
 #include "ops/ssm/functions.hpp"
 #include "ops/ssm/update_problem.hpp"
 #include "platform/launch.hpp"
+#include "platform/quad.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::ssm {
@@ -44,7 +45,6 @@ template <class State>
 struct UpdateKernel : KernelDefaults {
     using Arch = AnyChip;
     using Params = UpdateParams;
-    using Quad = Vector<float, 4>;
     static constexpr bool vectors = !std::is_void_v<State>;
     using Stored = Vector<std::conditional_t<vectors, State, float>, 4>;
     static constexpr int threads = 128;

@@ -307,36 +307,57 @@ struct WalkKernel : KernelDefaults {
         }
     }
 
+    struct Token {
+        Quad steps; // of its run of four
+        Quad drives;
+        Quad b[quads];
+        Quad c[quads];
+    };
+
+    // Moves on to `token`, which counts from the round's first.
+    static CW_DEVICE void read_token(Token& read, const Lane& lane, const SharedStorage& shared, int first_token,
+                                     int first_prepared, int token) {
+        if (token % 4 == 0) {
+            const int row = static_cast<unsigned>(first_prepared) / 4 + token / 4;
+            const int rows_part = static_cast<unsigned>(row) / prepared_rounds;
+            read.steps = load<Quad>(&shared.planes[0][row][lane.column(0, rows_part)]);
+            read.drives = load<Quad>(&shared.planes[1][row][lane.column(1, rows_part)]);
+        }
+        CW_UNROLL
+        for (int index = 0; index < quads; ++index) {
+            if constexpr (reads_b) read.b[index] = shared.b.quad(first_token + token, lane.quad(index));
+            if constexpr (reads_c) read.c[index] = shared.c.quad(first_token + token, lane.quad(index));
+        }
+    }
+
     // One round of tokens. Returns this lane's share of each one's y.
     static CW_DEVICE Vector<float, round_tokens> advance(Lane& lane, const SharedStorage& shared, int first_token,
                                                          int first_prepared) {
+        // AMD's compiler puts each read just before its use, and two waves are too few to hide that.
+        constexpr bool reads_ahead = (Arch::targets & target::nvidia) == 0;
         Vector<float, round_tokens> terms{};
+        Token next{};
         CW_UNROLL
-        for (int run = 0; run < Shape::parts; ++run) {
-            const int row = static_cast<unsigned>(first_prepared) / 4 + run;
-            const int rows_part = static_cast<unsigned>(row) / prepared_rounds;
-            const auto steps = load<Quad>(&shared.planes[0][row][lane.column(0, rows_part)]);
-            const auto drives = load<Quad>(&shared.planes[1][row][lane.column(1, rows_part)]);
+        for (int token = 0; token < round_tokens; ++token) {
+            if (!reads_ahead || token == 0) read_token(next, lane, shared, first_token, first_prepared, token);
+            const Token now = next;
+            if (reads_ahead && token + 1 < round_tokens) {
+                read_token(next, lane, shared, first_token, first_prepared, token + 1);
+                schedule_fence();
+            }
+            const float step = now.steps[token % 4];
+            const Quad drive = all_four(now.drives[token % 4]);
+            lane.duration += step;
             CW_UNROLL
-            for (int offset = 0; offset < 4; ++offset) {
-                const int token = 4 * run + offset;
-                lane.duration += steps[offset];
-                CW_UNROLL
-                for (int index = 0; index < quads; ++index) {
-                    const Quad b = reads_b ? shared.b.quad(first_token + token, lane.quad(index)) : Quad{};
-                    const Quad c = reads_c ? shared.c.quad(first_token + token, lane.quad(index)) : Quad{};
-                    CW_UNROLL
-                    for (int state = 0; state < 4; ++state) {
-                        const float decay = fast_exp2(steps[offset] * lane.rates[index][state]);
-                        float& value = lane.states[index][state];
-                        if constexpr (Kind == Walk::adjoint_summary) {
-                            lane.decays[index][state] *= decay;
-                            value += lane.decays[index][state] * (drives[offset] * c[state]);
-                        } else {
-                            value = decay * value + drives[offset] * b[state];
-                            terms[token] += c[state] * value;
-                        }
-                    }
+            for (int index = 0; index < quads; ++index) {
+                const Quad decays = fast_exp2(all_four(step) * lane.rates[index]);
+                Quad& states = lane.states[index];
+                if constexpr (Kind == Walk::adjoint_summary) {
+                    lane.decays[index] = lane.decays[index] * decays;
+                    states = multiply_add(lane.decays[index], drive * now.c[index], states);
+                } else {
+                    states = multiply_add(decays, states, drive * now.b[index]);
+                    terms[token] = index == 0 ? dot(now.c[index], states) : dot(now.c[index], states, terms[token]);
                 }
             }
         }
