@@ -143,6 +143,8 @@ struct BackwardKernel : Shape<Square, Configuration> {
             if constexpr (transposes) first_.land_transposed(stage.first_transposed, first, job.first_column);
             if constexpr (transposes && OwnsKeys)
                 second_.land_transposed(stage.second_transposed, second, job.first_column);
+            bias_.settle();
+            if constexpr (OwnsKeys) await_load(statistic_);
             if (job.params.problem.in.bias.present()) bias_.land(stage.bias, job.bias(step));
             const int thread = thread_index();
             if (OwnsKeys && thread < 2 * S::other_lines) {
@@ -176,6 +178,8 @@ struct BackwardKernel : Shape<Square, Configuration> {
         if constexpr (!OwnsKeys) {
             lse.read(job.params.statistics.lse + job.statistic(own));
             delta.read(job.params.statistics.delta + job.statistic(own));
+            await_load(lse.values[0]);
+            await_load(delta.values[0]);
         }
         if constexpr (S::own_in_registers) shared_sync();
 

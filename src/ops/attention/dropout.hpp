@@ -3,6 +3,7 @@
 
 #include "ops/attention/problem.hpp"
 #include "ops/attention/squares.hpp"
+#include "platform/global_address.hpp"
 
 namespace cw::attention {
 
@@ -27,8 +28,10 @@ class KeptBits {
   public:
     // `pair` is batch * heads + head.
     CW_DEVICE KeptBits(const Dropout& dropout, int pair, int first_own, int first_other) {
-        const uint64_t seed = dropout.device_seed != nullptr ? *dropout.device_seed : dropout.seed;
-        const uint64_t offset = dropout.offset + (dropout.device_offset != nullptr ? *dropout.device_offset : 0);
+        const uint64_t seed =
+            dropout.device_seed != nullptr ? load_uniform<uint64_t>(dropout.device_seed) : dropout.seed;
+        const uint64_t offset =
+            dropout.offset + (dropout.device_offset != nullptr ? load_uniform<uint64_t>(dropout.device_offset) : 0);
         const int lane = opaque(thread_index()) & (Square::Arch::wave_size - 1);
         CW_UNROLL
         for (int word = 0; word < words; ++word) {

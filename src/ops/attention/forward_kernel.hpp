@@ -141,6 +141,7 @@ struct ForwardKernel : Shape<Square, Configuration> {
 
             if constexpr (!Square::reads_transposed) value_transfer.land_transposed(tiles.v, v);
             if constexpr (S::extras) {
+                bias_transfer.settle();
                 if (in.bias.present()) bias_transfer.land(tiles.bias, bias.from(0, key));
             }
             await_transfers<Arch>();

@@ -95,29 +95,46 @@ class OwnLines {
 template <class Square>
 constexpr bool has_wide_operands = sizeof(typename Square::Own) > chunk_bytes;
 
-// Left alone, AMD's compiler reads all of a product's operands first, and spills if they are as wide as WMMA's. This
-// lets it see two squares at a time.
 template <class Square>
-CW_DEVICE void limit_reads_ahead(int index) {
-    if (has_wide_operands<Square> && index % 2 == 1) schedule_fence();
+constexpr int reads_ahead = std::is_same_v<typename Square::Arch, Cdna> ? 6 : 0;
+
+// Calls `use(index, read(index))` for each of a product's operands in shared memory. Left alone, AMD's compiler reads
+// MFMA's one by one and waits for each; and WMMA's all at first, and spills them.
+template <class Square, int Count, class Read, class Use>
+CW_DEVICE void for_each_operand(const Read& read, const Use& use) {
+    if constexpr (reads_ahead<Square> == 0) {
+        CW_UNROLL
+        for (int index = 0; index < Count; ++index) {
+            use(index, read(index));
+            if (has_wide_operands<Square> && index % 2 == 1) schedule_fence();
+        }
+    } else {
+        typename Square::Other operands[Count];
+        CW_UNROLL
+        for (int index = -reads_ahead<Square>; index < Count; ++index) {
+            if (index + reads_ahead<Square> < Count)
+                operands[index + reads_ahead<Square>] = read(index + reads_ahead<Square>);
+            if (index < 0) continue;
+            memory_schedule_fence();
+            use(index, operands[index]);
+        }
+    }
 }
 
 // scores[own][other] += own[own][:] . tile[other][:]
 template <class Square, int Rows, int Columns, class Own, class OtherTile>
 CW_DEVICE void add_scores(typename Square::Sums (&scores)[Rows][Columns], const Own& own, OtherTile& tile) {
-    CW_UNROLL
-    for (int step = 0; step < OtherTile::columns / square; ++step) {
-        typename Square::Own operands[Rows];
-        CW_UNROLL
-        for (int row = 0; row < Rows; ++row) operands[row] = own(row, step);
-        CW_UNROLL
-        for (int column = 0; column < Columns; ++column) {
-            const auto other = Square::read_other(tile, column * square, step * square);
+    typename Square::Own operands[Rows] = {};
+    for_each_operand<Square, OtherTile::columns / square * Columns>(
+        [&](int index)
+            CW_INLINE_LAMBDA { return Square::read_other(tile, index % Columns * square, index / Columns * square); },
+        [&](int index, const auto& other) CW_INLINE_LAMBDA {
             CW_UNROLL
-            for (int row = 0; row < Rows; ++row) Square::multiply(scores[row][column], operands[row], other);
-            limit_reads_ahead<Square>(step * Columns + column);
-        }
-    }
+            for (int row = 0; row < Rows; ++row) {
+                if (index % Columns == 0) operands[row] = own(row, index / Columns);
+                Square::multiply(scores[row][index % Columns], operands[row], other);
+            }
+        });
     if constexpr (has_wide_operands<Square>) {
         // Or the products are put off until their first use, and all their operands wait in registers.
         CW_UNROLL
@@ -133,19 +150,18 @@ template <class Square, int Rows, int Columns, int Steps, class OtherTile>
 CW_DEVICE void add_weighted(typename Square::Sums (&sums)[Rows][Columns],
                             const typename Square::Sums (&weights)[Rows][Steps], OtherTile& tile,
                             int first_column = 0) {
-    CW_UNROLL
-    for (int step = 0; step < Steps; ++step) {
-        typename Square::Own operands[Rows];
-        CW_UNROLL
-        for (int row = 0; row < Rows; ++row) operands[row] = Square::to_operand(weights[row][step]);
-        CW_UNROLL
-        for (int column = 0; column < Columns; ++column) {
-            const auto other = Square::read_across(tile, step * square, first_column + column * square);
+    typename Square::Own operands[Rows] = {};
+    for_each_operand<Square, Steps * Columns>(
+        [&](int index) CW_INLINE_LAMBDA {
+            return Square::read_across(tile, index / Columns * square, first_column + index % Columns * square);
+        },
+        [&](int index, const auto& other) CW_INLINE_LAMBDA {
             CW_UNROLL
-            for (int row = 0; row < Rows; ++row) Square::multiply(sums[row][column], operands[row], other);
-            limit_reads_ahead<Square>(column);
-        }
-    }
+            for (int row = 0; row < Rows; ++row) {
+                if (index % Columns == 0) operands[row] = Square::to_operand(weights[row][index / Columns]);
+                Square::multiply(sums[row][index % Columns], operands[row], other);
+            }
+        });
 }
 
 } // namespace cw::attention

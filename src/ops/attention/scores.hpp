@@ -134,7 +134,7 @@ struct ScoreRow {
 
     template <class Sums, int Count>
     CW_DEVICE void add_alibi(Sums (&scores)[Count]) const {
-        const auto slope = load<float>(in.slopes.of(batch, head).data);
+        const auto slope = load_uniform<float>(in.slopes.of(batch, head).data);
         const int lane = fresh_lane();
         const int origin = first_other + Square::other(lane, 0);
         for_each_element<Square, Count>([&](int column, int element) CW_INLINE_LAMBDA {

@@ -3,6 +3,7 @@
 
 #include "ops/attention/problem.hpp"
 #include "ops/attention/squares.hpp"
+#include "platform/scheduling.hpp"
 #include "tile/select.hpp"
 
 namespace cw::attention {
@@ -62,10 +63,19 @@ class Transfer {
                 chunks_[copy] = load_chunk_or_zero(matrix.data, offset + below * row_bytes, below < rows_left);
             }
         }
+        memory_schedule_fence();
+    }
+
+    // `land` does this. A caller that may skip `land` does it too; see await_load.
+    CW_DEVICE void settle() const {
+        schedule_fence(); // or the wait rises above the product that hides the loads
+        CW_UNROLL
+        for (const Chunk& chunk : chunks_) await_load(chunk);
     }
 
     CW_DEVICE void land([[maybe_unused]] Plain& tile, [[maybe_unused]] const Matrix& matrix) {
         if constexpr (!is_async) {
+            settle();
             if (AnyStrides && !matrix.has_chunks) return copy_elements<false>(tile, matrix);
             const auto [row, column] = first();
             if (!all_copy && row >= Rows) return;
@@ -87,6 +97,7 @@ class Transfer {
     template <int Kept>
     CW_DEVICE void land_transposed(Tile<Square, Kept, Rows>& tile, const Matrix& matrix, int first_column = 0) {
         static_assert(takes_neighbours);
+        settle();
         if (AnyStrides && !matrix.has_chunks) return copy_elements<true>(tile, matrix.from(0, first_column));
         const auto [row, column] = first();
         if (Kept < Columns && (column < first_column || column >= first_column + Kept)) return;
