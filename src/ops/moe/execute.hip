@@ -16,7 +16,7 @@ void join_tiles(const Queue& queue, const Strips& strips) {
 
 void execute(const Queue& queue, const Product& product, Plan plan, void* workspace, Multiply multiply) {
     ProductParams& params = plan.params;
-    Strips& strips = params.schedule.strips;
+    Strips& strips = params.strips;
     const SortedList& list = product.list;
     const bool sums_later = plan.terms_offset != Plan::absent;
     if (sums_later) {

@@ -25,14 +25,24 @@ struct GroupedKernel {
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
-        const SortedList& list = params.schedule.strips.list;
-        const int live_tokens = wave_uniform(list.live_tokens());
-        const auto items = static_cast<unsigned>(wave_uniform(params.schedule.items()));
+        const SortedList& list = params.strips.list;
+        bool has_more = true;
         CW_NO_UNROLL
-        for (auto item = static_cast<unsigned>(block); item < items; item += params.blocks) {
-            const Work work = work_of(params, static_cast<int>(item));
+        for (auto item = static_cast<unsigned>(block); has_more; item += params.blocks) {
+            // Read again for each item, since keeping them would take registers from the main loop.
+            const int length = wave_uniform(list.length());
+            const int live_tokens = wave_uniform(list.live_tokens());
+            const int strips = wave_uniform(params.strips.count(length));
+            const auto items = static_cast<unsigned>(params.schedule.items(strips));
+            if (item >= items) return;
+            has_more = item + params.blocks < items;
+
+            // A strip of few rows is short, so all the loads that it starts with are in flight together.
+            Work work = work_of(params, static_cast<int>(item), strips, length);
+            const bool holds_pair = lane_holds_pair(list, work.strip, live_tokens);
             const auto rows = Operands::rows(params, work.strip, live_tokens);
-            if (!has_pairs(list, work.strip, live_tokens) || !list.has_expert(work.strip.expert)) continue;
+            work.strip.expert = wave_uniform(work.strip.expert);
+            if (ballot(holds_pair && list.has_expert(work.strip.expert)) == 0) continue;
 
             WaveSums sums;
             Loop::run(shared.tiles, rows, Operands::weights(params, work.strip.expert, work.tile_column), work.steps,
@@ -53,23 +63,23 @@ struct GroupedKernel {
         int split;
     };
 
-    static CW_DEVICE Work work_of(const Params& params, int item) {
-        const auto [tile, steps, slot] = params.schedule.segment(item);
-        const Strip strip = params.schedule.strips.at(tile.row);
-        return {{wave_uniform(strip.first), wave_uniform(strip.end), wave_uniform(strip.expert)},
+    static CW_DEVICE Work work_of(const Params& params, int item, int strips, int length) {
+        const auto [tile, steps, slot] = params.schedule.segment(wave_uniform(item), strips);
+        const Strip strip = params.strips.at(tile.row, length);
+        return {{wave_uniform(strip.first), wave_uniform(strip.end), strip.expert},
                 {wave_uniform(steps.first), wave_uniform(steps.count), 0},
                 wave_uniform(tile.column),
                 wave_uniform(tile.batch)};
     }
 
-    // Every wave finds the same answer for itself.
-    static CW_DEVICE bool has_pairs(const SortedList& list, const Strip& strip, int live_tokens) {
+    // Each wave looks at all the rows, so that all agree with no barrier.
+    static CW_DEVICE bool lane_holds_pair(const SortedList& list, const Strip& strip, int live_tokens) {
         bool found = false;
         CW_UNROLL
         for (int first = 0; first < Shape::m; first += wave_size) {
             found |= list.pair_at(strip.first + first + lane_index<wave_size>(), strip.end, live_tokens).exists();
         }
-        return ballot(found) != 0;
+        return found;
     }
 
     // Lane i holds the targets of the wave's rows i, i + wave_size, ..., so that no load comes between the stores.
@@ -78,7 +88,7 @@ struct GroupedKernel {
 
     static CW_DEVICE Targets read_targets(const Params& params, const Work& work, int first_row, int live_tokens,
                                           bool records) {
-        const SortedList& list = params.schedule.strips.list;
+        const SortedList& list = params.strips.list;
         Targets targets;
         CW_UNROLL
         for (int index = 0; index < targets_a_lane; ++index) {

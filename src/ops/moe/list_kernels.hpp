@@ -46,15 +46,16 @@ struct JoinTiles : KernelDefaults {
         admit_next_launch();
         const SortedList& list = strips.list;
         const int length = list.length();
-        const int tiles = divide_up(length, list.tile_size);
+        const int tile_size = list.tile_size.value;
+        const int tiles = divide_up(length, tile_size);
         int open_run = 0;
         int count = 0;
         CW_NO_UNROLL
         for (int first_tile = 0; first_tile < tiles; first_tile += threads) {
             const int tile = smaller(first_tile + thread_index(), tiles - 1);
             const int expert = list.expert_ids.read(tile);
-            const int begin = tile * list.tile_size;
-            const int end = first_tile + thread_index() < tiles ? smaller(begin + list.tile_size, length) : begin;
+            const int begin = tile * tile_size;
+            const int end = first_tile + thread_index() < tiles ? smaller(begin + tile_size, length) : begin;
             const auto start =
                 shared.run_starts.run(expert != list.expert_ids.read(larger(tile - 1, 0)) ? begin : open_run,
                                       [](int one, int other) CW_INLINE_LAMBDA { return larger(one, other); });
@@ -98,12 +99,13 @@ struct CopyRows : KernelDefaults {
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
         const Strips& strips = params.strips;
-        const int64_t rows = int64_t{strips.count()} * strips.rows;
+        const int length = strips.list.length();
+        const int64_t rows = int64_t{strips.count(length)} * strips.rows;
         const int lane = lane_index<row_threads>();
         CW_NO_UNROLL
         for (int64_t row = block * rows_a_block + wave_index<row_threads>(); row < rows;
              row += params.blocks * rows_a_block) {
-            const Strip strip = strips.at(static_cast<int>(row / strips.rows));
+            const Strip strip = strips.at(static_cast<int>(row / strips.rows), length);
             const int entry = strip.first + static_cast<int>(row % strips.rows);
             Pair pair = strips.list.pair_at(entry, strip.end, strips.list.live_tokens());
             if (!strips.list.has_expert(strip.expert)) pair = {};

@@ -10,7 +10,7 @@ class Planner {
     Planner(const Device& device, const Product& product, const KernelProfile& kernel, Summing summing)
         : device_(device), product_(product), list_(product.list), kernel_(kernel), summing_(summing),
           element_bytes_(float_bytes(product.a.first.dtype)), pairs_(static_cast<double>(list_.tokens) * list_.top_k),
-          plan_{.params = {{{list_}}, product.a, product.weight, product.gate, product.epilogue}} {
+          plan_{.params = {{list_}, {}, product.a, product.weight, product.gate, product.epilogue}} {
         // As if every token chose at random.
         const double experts = std::max(list_.experts, 1);
         busy_experts_ = std::max(1.0, experts * (1 - std::pow(1 - 1 / experts, pairs_)));
@@ -78,17 +78,20 @@ class Planner {
         return product_.combines || has_whole_output_chunks() ? nullptr : "d's rows are not aligned multiples of 8";
     }
 
-    // Tiles are joined where an expert is likely to have several, and they do not divide into strips.
+    // Tiles are joined where an expert is likely to have several, and they do not divide into strips. Hopper's
+    // schedule takes joined ones only.
     void plan_strips() {
-        Strips& strips = plan_.params.schedule.strips;
+        const int tile_size = list_.tile_size.value;
+        Strips& strips = plan_.params.strips;
         strips.rows = kernel_.tile.m;
-        strips.strips_a_tile = divide_up(list_.tile_size, strips.rows);
-        const bool joins = list_.tile_size % strips.rows != 0 && pairs_ / busy_experts_ > list_.tile_size / 2.0;
-        most_strips_ = int64_t{divide_up(list_.capacity, list_.tile_size)} * strips.strips_a_tile;
+        strips.strips_a_tile = Divisor::of(divide_up(tile_size, strips.rows));
+        const bool joins = kernel_.access == Access::boxes ||
+                           (tile_size % strips.rows != 0 && pairs_ / busy_experts_ > tile_size / 2.0);
+        most_strips_ = int64_t{divide_up(list_.capacity, tile_size)} * strips.strips_a_tile.value;
 
         const double runs = std::min<double>(list_.experts, pairs_);
-        const double entries = pairs_ + runs * (list_.tile_size - 1);
-        const double likely = joins ? entries / strips.rows + runs : entries / list_.tile_size * strips.strips_a_tile;
+        const double entries = pairs_ + runs * (tile_size - 1);
+        const double likely = joins ? entries / strips.rows + runs : entries / tile_size * strips.strips_a_tile.value;
         plan_.likely_strips = static_cast<int>(std::max(1.0, std::min(likely, static_cast<double>(most_strips_))));
         if (!joins) return;
         plan_.strips_offset = workspace_.add((most_strips_ + 2) * sizeof(StripStart));

@@ -27,6 +27,7 @@ struct alignas(chunk_bytes) RowAddress {
 
 // What a main kernel is given.
 struct ProductParams {
+    Strips strips;
     StripSchedule schedule;
     InputRows a;
     MatrixView weight;

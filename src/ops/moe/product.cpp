@@ -70,7 +70,7 @@ Product describe(const cw_moe_gemm_args& args, const Checks& checks) {
                      .expert_ids = line_of<int32_t>(expert_ids),
                      .count = line_of<int32_t>(count),
                      .capacity = static_cast<int>(std::min(ids.size(0), tiles * args.tile_size)),
-                     .tile_size = args.tile_size,
+                     .tile_size = Divisor::of(args.tile_size),
                      .tokens = static_cast<int>(a.size(0)),
                      .top_k = args.top_k,
                      .experts = static_cast<int>(weight.size(0)),
@@ -110,8 +110,8 @@ void fill_table(Table<Product>& table) {
 std::string Product::summary() const {
     const auto word = [](bool applies, const char* text) { return applies ? text : ""; };
     return formatted("%s out=%s tokens=%d top_k=%d experts=%d tile_size=%d n=%d k=%d", cw_dtype_name(a.first.dtype),
-                     cw_dtype_name(epilogue.terms.first.dtype), list.tokens, list.top_k, list.experts, list.tile_size,
-                     epilogue.columns, a.depth) +
+                     cw_dtype_name(epilogue.terms.first.dtype), list.tokens, list.top_k, list.experts,
+                     list.tile_size.value, epilogue.columns, a.depth) +
            word(a.slot_stride != 0, " pair_rows") + word(epilogue.is_gated, " gated") +
            word(epilogue.activation != CW_ACTIVATION_NONE, " activated") +
            word(epilogue.bias.present() || epilogue.gate_bias.present(), " bias") + word(combines, " combined") +

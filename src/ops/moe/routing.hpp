@@ -19,8 +19,9 @@ struct Line {
     T* data;
     int64_t stride;
 
-    [[nodiscard]] CW_DEVICE T read(int64_t index) const { return load_constant<T>(data + index * stride); }
-    CW_DEVICE void write(int64_t index, T value) const { data[index * stride] = value; }
+    [[nodiscard]] CW_DEVICE T* at(int64_t index) const { return data + index * stride; }
+    [[nodiscard]] CW_DEVICE T read(int64_t index) const { return load_constant<T>(at(index)); }
+    CW_DEVICE void write(int64_t index, T value) const { *at(index) = value; }
 };
 
 // [tokens][columns], with strides in elements.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/moe/routing.hpp"
-#include "tile/arithmetic.hpp"
+#include "tile/divisor.hpp"
 
 namespace cw::moe {
 
@@ -23,7 +23,7 @@ struct SortedList {
     Line<int32_t> expert_ids;
     Line<int32_t> count;
     int capacity;
-    int tile_size;
+    Divisor tile_size;
     int tokens;
     int top_k;
     int experts;
@@ -38,9 +38,7 @@ struct SortedList {
     [[nodiscard]] CW_DEVICE bool has_expert(int expert) const {
         return static_cast<unsigned>(expert) < static_cast<unsigned>(experts);
     }
-    [[nodiscard]] CW_DEVICE int expert_of(int entry) const {
-        return expert_ids.read(static_cast<unsigned>(entry) / static_cast<unsigned>(tile_size));
-    }
+    [[nodiscard]] CW_DEVICE int expert_of(int entry) const { return expert_ids.read(tile_size.divide(entry).quotient); }
 
     // None for padding, and for entries from `end` on. The entry before `end` must exist.
     [[nodiscard]] CW_DEVICE Pair pair_at(int entry, int end, int live) const {

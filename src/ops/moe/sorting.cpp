@@ -76,10 +76,10 @@ Sorting describe(const cw_moe_sorting_args& args, const Checks& checks) {
             .bad = {static_cast<int64_t*>(counter.data())},
             .format = format_of(args.id_format, tokens, top_k),
             .tokens = tokens,
-            .top_k = std::max(top_k, 1),
+            .top_k = Divisor::of(top_k),
             .pairs = tokens * top_k,
             .experts = args.experts,
-            .tile_size = args.tile_size,
+            .tile_size = Divisor::of(args.tile_size),
             .keeps_empty_experts = args.keep_empty_experts != 0,
             .reports_live_tokens = count.size(0) == 2};
 }
@@ -88,7 +88,7 @@ Sorting describe(const cw_moe_sorting_args& args, const Checks& checks) {
 
 std::string Sorting::summary() const {
     return formatted("%s tokens=%d top_k=%d experts=%d tile_size=%d zeroed_row_bytes=%" PRId64,
-                     cw_dtype_name(ids.dtype), tokens, top_k, experts, tile_size,
+                     cw_dtype_name(ids.dtype), tokens, top_k.value, experts, tile_size.value,
                      zeroing.row_units * zeroing.unit_bytes);
 }
 

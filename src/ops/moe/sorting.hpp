@@ -3,6 +3,7 @@
 #include "dispatch/table.hpp"
 #include "ops/moe/routing.hpp"
 #include "ops/moe/zeroing.hpp"
+#include "tile/divisor.hpp"
 
 namespace cw::moe {
 
@@ -30,10 +31,10 @@ struct Sorting {
 
     IdFormat format;
     int tokens;
-    int top_k; // at least 1
+    Divisor top_k;
     int pairs;
     int experts;
-    int tile_size;
+    Divisor tile_size;
     bool keeps_empty_experts;
     bool reports_live_tokens;
 

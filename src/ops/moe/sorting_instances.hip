@@ -7,10 +7,6 @@
 namespace cw::moe {
 namespace {
 
-// Few pairs leave much padding, which is then the most that there is to write. More blocks share it.
-constexpr int runs_a_block = 16;
-static_assert(runs_a_block <= sorting_threads);
-
 constexpr double round_cost = 0.3;                     // of placing one pair a thread
 constexpr double counting_cost = memory_latency / 8;   // of counting one
 constexpr double table_cell_cost = memory_latency / 8; // of adding one cell a thread
@@ -29,7 +25,7 @@ SortingParams plan_spans(const Device& device, const Sorting& sorting, bool has_
             table_shift,
             spans,
             span_rounds * sorting_threads,
-            std::max(spans, divide_up(sorting.experts, runs_a_block)),
+            spans + divide_up(sorting.experts, runs_a_block),
             static_cast<int>(zeroing_blocks)};
 }
 

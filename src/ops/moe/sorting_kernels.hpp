@@ -1,6 +1,8 @@
 // A stable counting sort. A block owns a span of the pairs, and places them once it knows how many pairs each expert
 // has in all, and before the span. With few pairs every block counts them all for itself, so there is one launch. With
 // many, a launch before it leaves each span's counts in a table.
+//
+// A small sort is all latency, so its three jobs go to different blocks: placing, padding and zeroing.
 #pragma once
 
 #include "ops/moe/block_scan.hpp"
@@ -14,6 +16,7 @@ namespace cw::moe {
 
 constexpr int sorting_threads = 256;
 constexpr int experts_a_thread = most_experts / sorting_threads;
+constexpr int runs_a_block = 16; // that it pads
 using Counts = Vector<int, experts_a_thread>;
 
 struct SortingParams {
@@ -21,8 +24,8 @@ struct SortingParams {
     Counts* table;   // [spans][1 << table_shift], or null
     int table_shift; // rows are a power of two long, so that a thread stays in one column
     int spans;
-    int span_pairs; // a multiple of the threads
-    int sorting_blocks;
+    int span_pairs;     // a multiple of the threads
+    int sorting_blocks; // one for each span, then those that pad
     int zeroing_blocks;
 
     [[nodiscard]] CW_DEVICE int span_begin(int span) const {
@@ -36,7 +39,7 @@ struct SortingParams {
     }
 };
 
-// One pair's id. No load waits for another, not even for the live count: a sort this small is all latency.
+// One pair's id. No load waits for another, not even for the live count.
 struct Choice {
     int token;
     int slot;
@@ -45,8 +48,7 @@ struct Choice {
 
     // Pairs from `end` on choose no expert.
     static CW_DEVICE Choice read(const Sorting& sorting, int pair, int end) {
-        const auto token = static_cast<int>(static_cast<unsigned>(pair) / static_cast<unsigned>(sorting.top_k));
-        const int slot = pair - token * sorting.top_k;
+        const auto [token, slot] = sorting.top_k.divide(pair);
         const int words = sorting.ids.dtype == CW_I64 ? 2 : 1;
         Choice choice{token, slot, -1, -1};
         if (pair < end) {
@@ -116,31 +118,29 @@ struct PlacePairs : KernelDefaults {
     using Arch = Wave<WaveSize>;
     using Params = SortingParams;
     static constexpr int threads = sorting_threads;
-    static constexpr int waves = threads / WaveSize;
+
     using Voters = Vector<uint32_t, threads / 32>; // a bit for each thread
 
     struct Progress {
-        int entries;
+        int tiles;
         int kept_experts;
     };
 
-    // What an expert's run holds besides its pairs.
     struct Run {
-        int first;
+        int first_tile;
+        int tiles;
         int pairs;
-        int entries;
-        int number; // among the kept experts
+        int number; // of its expert, among the kept ones
     };
 
     struct SharedStorage {
         alignas(Counts) int before[most_experts]; // the span; then where its next pair goes, or -1 if it is dropped
         alignas(Counts) int later[most_experts];
         alignas(chunk_bytes) uint32_t voters[most_experts][threads / 32];
-        Run runs[threads];
+        Run runs[runs_a_block];
         BlockScan<Progress, WaveSize, threads> scan;
     };
 
-    // A block pads the runs of every sorting_blocks-th expert, of which there must be no more than `threads`.
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         const Sorting& sorting = params.sorting;
         const int span = static_cast<int>(block);
@@ -149,22 +149,29 @@ struct PlacePairs : KernelDefaults {
 
         const int begin = params.span_begin(span);
         const int end = params.span_begin(span + 1);
-        const Pair first_pair = Pair::read(sorting, begin + thread_index(), end);
+        const Choice first_counted = Choice::read(sorting, thread_index(), params.table == nullptr ? sorting.pairs : 0);
+        const Pair first_placed = Pair::read(sorting, begin + thread_index(), end);
         const Counts kept = read_mask(sorting);
         clear(sorting, shared);
         shared_sync();
+
         if (params.table != nullptr) {
             add_table(params, shared, span);
         } else {
-            count_pairs(params, live_tokens, 0, sorting.pairs,
-                        [&](int pair) CW_INLINE_LAMBDA { return pair < begin ? shared.before : shared.later; });
+            const auto counts_of = [&](int pair)
+                                       CW_INLINE_LAMBDA { return pair < begin ? shared.before : shared.later; };
+            if (first_counted.has_expert(sorting, live_tokens))
+                atomic_add(counts_of(thread_index()) + first_counted.low, 1);
+            count_pairs(params, live_tokens, threads, sorting.pairs, counts_of);
         }
         shared_sync();
-        const int entries = lay_out_runs(params, shared, kept, span);
+
+        const int first_padded = (span - params.spans) * runs_a_block;
+        const int tiles = lay_out_runs(sorting, shared, kept, first_padded);
         shared_sync();
-        if (span == 0 && thread_index() == 0) report(params, entries, live_tokens);
-        pad_runs(params, shared, span);
-        place_span(sorting, shared, first_pair, begin, end, live_tokens);
+        if (first_padded >= 0) return pad_runs(sorting, shared);
+        if (span == 0 && thread_index() == 0) report(params, tiles * sorting.tile_size.value, live_tokens);
+        place_span(sorting, shared, first_placed, begin, end, live_tokens);
     }
 
   private:
@@ -188,13 +195,16 @@ struct PlacePairs : KernelDefaults {
     }
 
     static CW_DEVICE Counts read_mask(const Sorting& sorting) {
+        const int first_expert = thread_index() * experts_a_thread;
         Counts kept;
         CW_UNROLL
+        for (int index = 0; index < experts_a_thread; ++index)
+            kept[index] = first_expert + index < sorting.experts ? 1 : 0;
+        if (sorting.mask_bytes == 0) return kept;
+        CW_UNROLL
         for (int index = 0; index < experts_a_thread; ++index) {
-            const int expert = thread_index() * experts_a_thread + index;
-            kept[index] = expert < sorting.experts ? 1 : 0;
-            if (sorting.mask_bytes == 0 || expert >= sorting.experts) continue;
-            const uint8_t* element = sorting.mask.data + expert * sorting.mask.stride;
+            if (kept[index] == 0) continue;
+            const uint8_t* element = sorting.mask.data + (first_expert + index) * sorting.mask.stride;
             kept[index] = sorting.mask_bytes == 1 ? load_constant<uint8_t>(element) : load_constant<int32_t>(element);
         }
         return kept;
@@ -240,38 +250,39 @@ struct PlacePairs : KernelDefaults {
         }
     }
 
-    // Gives the entries of all the runs.
-    static CW_DEVICE int lay_out_runs(const Params& params, SharedStorage& shared, const Counts& kept, int span) {
+    // Sets the cursors, and the runs from `first_padded` on if that is an expert. Gives the tiles of all the runs.
+    static CW_DEVICE int lay_out_runs(const Sorting& sorting, SharedStorage& shared, const Counts& kept,
+                                      int first_padded) {
         const int first_expert = thread_index() * experts_a_thread;
+        const int tile_size = sorting.tile_size.value;
         const auto before = load<Counts>(shared.before + first_expert);
         const auto later = load<Counts>(shared.later + first_expert);
-        Counts entries;
+        Counts tiles;
         Progress own = {};
         CW_UNROLL
         for (int index = 0; index < experts_a_thread; ++index) {
-            const int least = params.sorting.keeps_empty_experts ? 1 : 0;
-            const unsigned pairs = kept[index] != 0 ? larger(before[index] + later[index], least) : 0;
-            entries[index] = static_cast<int>(round_up(pairs, params.sorting.tile_size));
-            own = {own.entries + entries[index], own.kept_experts + (kept[index] != 0 ? 1 : 0)};
+            const int pairs = larger(before[index] + later[index], sorting.keeps_empty_experts ? 1 : 0);
+            tiles[index] = kept[index] != 0 ? sorting.tile_size.divide(pairs + tile_size - 1).quotient : 0;
+            own = {own.tiles + tiles[index], own.kept_experts + (kept[index] != 0 ? 1 : 0)};
         }
         const auto [inclusive, total] = shared.scan.run(own, [](Progress first, Progress second) CW_INLINE_LAMBDA {
-            return Progress{first.entries + second.entries, first.kept_experts + second.kept_experts};
+            return Progress{first.tiles + second.tiles, first.kept_experts + second.kept_experts};
         });
 
-        Progress next{inclusive.entries - own.entries, inclusive.kept_experts - own.kept_experts};
+        const auto first_run = static_cast<unsigned>(first_expert - first_padded);
+        Progress next{inclusive.tiles - own.tiles, inclusive.kept_experts - own.kept_experts};
         Counts cursors;
         CW_UNROLL
         for (int index = 0; index < experts_a_thread; ++index) {
-            const unsigned expert = first_expert + index;
-            const unsigned turn = expert / static_cast<unsigned>(params.sorting_blocks);
-            if (static_cast<int>(expert - turn * params.sorting_blocks) == span && turn < threads) {
-                shared.runs[turn] = {next.entries, before[index] + later[index], entries[index], next.kept_experts};
+            if (first_run < runs_a_block) {
+                shared.runs[first_run + index] = {next.tiles, tiles[index], before[index] + later[index],
+                                                  next.kept_experts};
             }
-            cursors[index] = kept[index] != 0 ? next.entries + before[index] : -1;
-            next = {next.entries + entries[index], next.kept_experts + (kept[index] != 0 ? 1 : 0)};
+            cursors[index] = kept[index] != 0 ? next.tiles * tile_size + before[index] : -1;
+            next = {next.tiles + tiles[index], next.kept_experts + (kept[index] != 0 ? 1 : 0)};
         }
         store(shared.before + first_expert, cursors);
-        return total.entries;
+        return total.tiles;
     }
 
     static CW_DEVICE void report(const Params& params, int entries, int live_tokens) {
@@ -281,24 +292,19 @@ struct PlacePairs : KernelDefaults {
         if (live_tokens != params.clamped(live_tokens)) sorting.bad.add_one();
     }
 
-    // A wave to a run.
-    static CW_DEVICE void pad_runs(const Params& params, const SharedStorage& shared, int span) {
-        const Sorting& sorting = params.sorting;
-        const int lane = lane_index<WaveSize>();
+    // All the runs at once, each by a few lanes.
+    static CW_DEVICE void pad_runs(const Sorting& sorting, const SharedStorage& shared) {
+        constexpr int lanes = threads / runs_a_block;
+        const Run run = shared.runs[wave_index<lanes>()];
+        const int first = run.first_tile * sorting.tile_size.value;
         CW_NO_UNROLL
-        for (int turn = wave_index<WaveSize>(); turn * params.sorting_blocks + span < sorting.experts; turn += waves) {
-            const Run run = shared.runs[turn];
-            const int end = run.first + run.entries;
-            CW_NO_UNROLL
-            for (int entry = run.first + run.pairs + lane; entry < end; entry += WaveSize) {
-                sorting.sorted_ids.write(entry, sorting.format.padding);
-                sorting.sorted_weights.write(entry, 0);
-            }
-            CW_NO_UNROLL
-            for (int tile = static_cast<int>(static_cast<unsigned>(run.first) / sorting.tile_size) + lane;
-                 tile * sorting.tile_size < end; tile += WaveSize) {
-                sorting.sorted_experts.write(tile, run.number);
-            }
+        for (int entry = run.pairs + lane_index<lanes>(); entry < run.tiles * sorting.tile_size.value; entry += lanes) {
+            sorting.sorted_ids.write(first + entry, sorting.format.padding);
+            sorting.sorted_weights.write(first + entry, 0);
+        }
+        CW_NO_UNROLL
+        for (int tile = lane_index<lanes>(); tile < run.tiles; tile += lanes) {
+            sorting.sorted_experts.write(run.first_tile + tile, run.number);
         }
     }
 
@@ -310,7 +316,8 @@ struct PlacePairs : KernelDefaults {
         CW_NO_UNROLL
         for (int first = begin; first < end; first += threads) {
             const auto [choice, weight] = next;
-            next = Pair::read(sorting, first + threads + thread_index(), end);
+            const bool is_last = first + threads >= end;
+            if (!is_last) next = Pair::read(sorting, first + threads + thread_index(), end);
             if (choice.is_bad(sorting, live_tokens)) sorting.bad.add_one();
             const int cursor = choice.has_expert(sorting, live_tokens) ? shared.before[choice.low] : -1;
             if (cursor >= 0) atomic_or(&shared.voters[choice.low][own_word], own_bit);
@@ -330,7 +337,7 @@ struct PlacePairs : KernelDefaults {
                                          choice.token * format.token_factor + choice.slot * format.slot_factor);
                 sorting.sorted_weights.write(cursor + ahead, weight);
             }
-            if (first + threads >= end) return;
+            if (is_last) return;
             shared_sync();
             if (cursor >= 0 && ahead == 0) {
                 shared.before[choice.low] = cursor + all;

@@ -1,7 +1,7 @@
 // The operands of a strip, as sources (see tile/product/sources.hpp).
 //
 // With a gate, the first half of a tile's columns is the gate's and the second half the same columns of the weight.
-// Each thread fetches from one half only, so that to a source there is just one matrix.
+// Each wave fetches from one half only, so that to a source there is just one matrix.
 #pragma once
 
 #include "ops/moe/plan.hpp"
@@ -9,23 +9,28 @@
 
 namespace cw::moe {
 
-// A k-major layout in which each half of the threads has a half of the lines. Outer-major layouts already are so.
-template <class Whole>
+// A layout in which each half of the threads has a half of the outer indices. Transposing layouts already are so.
+template <class Whole, int Threads>
 struct HalvedLayout : Whole {
-    static constexpr int lines_a_copy = Whole::lines_a_copy / 2;
+    static constexpr bool k_major = Whole::major == Major::k;
+    static constexpr int line_threads = k_major ? Whole::line_chunks : Whole::line_chunks / 2;
+    static constexpr int lines_a_copy = Threads / 2 / line_threads;
 
     static CW_DEVICE InputIndex first() {
-        const InputIndex index = Whole::first();
-        const auto line = static_cast<unsigned>(index.outer);
-        return {static_cast<int>(line / lines_a_copy * (Whole::outer / 2) + line % lines_a_copy), index.k};
+        const int half = wave_index<Threads / 2>() * (Whole::outer / 2);
+        const int line = wave_index<line_threads>() & (lines_a_copy - 1);
+        const int element = lane_index<line_threads>() * per_chunk<typename Whole::Element>;
+        return k_major ? InputIndex{half + line, element} : InputIndex{half + element, line};
     }
-    static CW_DEVICE InputIndex shift(int copy) { return {copy * lines_a_copy, 0}; }
+    static CW_DEVICE InputIndex shift(int copy) {
+        return k_major ? InputIndex{copy * lines_a_copy, 0} : InputIndex{0, copy * lines_a_copy};
+    }
 };
 
 template <class Loop, Major Order, class Whole = typename Loop::template Layout<Loop::Shape::n, Order>>
-using WeightLayout = std::conditional_t<Order == Major::k, HalvedLayout<Whole>, Whole>;
+using WeightLayout = std::conditional_t<Whole::transposes, Whole, HalvedLayout<Whole, Loop::Shape::threads>>;
 
-// This thread's matrix, and the row of it that the tile's first line stands for.
+// This wave's matrix, and the row of it that the tile's first line stands for.
 struct WeightHalf {
     MatrixView view;
     int first_outer;
@@ -34,10 +39,8 @@ struct WeightHalf {
     static CW_DEVICE WeightHalf of(const ProductParams& params, int tile_column) {
         constexpr int half = Layout::outer / 2;
         static_assert(!Layout::transposes || half % (8 * per_chunk<typename Layout::Element>) == 0);
-        int which = Layout::first().outer / half;
-        // Only cp.async has a wave on both halves of a line, and it takes a whole address from each lane.
-        if constexpr (Layout::major == Major::k || Layout::transposes) which = wave_uniform(which);
-        const auto& [schedule, a, weight, gate, epilogue, index, blocks] = params;
+        const int which = wave_uniform(Layout::first().outer / half);
+        const auto& [strips, schedule, a, weight, gate, epilogue, index, blocks] = params;
         const auto pick = [&](auto first, auto second) CW_INLINE_LAMBDA { return which == 0 ? first : second; };
         return {{pick(gate.data, weight.data), weight.outer, weight.depth, pick(gate.batch_stride, weight.batch_stride),
                  pick(gate.outer_stride, weight.outer_stride), pick(gate.k_stride, weight.k_stride)},
@@ -141,7 +144,7 @@ struct ChunkOperands {
     static constexpr bool tuned = true;
 
     static CW_DEVICE A rows(const ProductParams& params, const Strip& strip, int live_tokens) {
-        return {params.a, params.schedule.strips.list, strip, live_tokens};
+        return {params.a, params.strips.list, strip, live_tokens};
     }
     static CW_DEVICE B weights(const ProductParams& params, int expert, int tile_column) {
         auto [view, first_outer] = WeightHalf::of<typename B::Layout>(params, tile_column);
@@ -159,7 +162,7 @@ struct StridedOperands {
 
     static CW_DEVICE A rows(const ProductParams& params, const Strip& strip, int live_tokens) {
         return {params.a.first, params.a.k_stride, params.a.depth, [&](int row) CW_INLINE_LAMBDA {
-                    const Pair pair = params.schedule.strips.list.pair_at(strip.first + row, strip.end, live_tokens);
+                    const Pair pair = params.strips.list.pair_at(strip.first + row, strip.end, live_tokens);
                     return pair.exists() ? params.a.offset_of(pair, 0) : A::no_line;
                 }};
     }

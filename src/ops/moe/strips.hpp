@@ -22,43 +22,42 @@ struct StripStart {
 struct Strips {
     SortedList list;
     int rows;
-    int strips_a_tile;
+    Divisor strips_a_tile;
     int* joined_count;         // null if the tiles are not joined
     StripStart* joined_starts; // one more than the strips
 
-    [[nodiscard]] CW_DEVICE int count() const {
+    // `length` is the list's.
+    [[nodiscard]] CW_DEVICE int count(int length) const {
         if (joined_count != nullptr) return load_constant<int>(joined_count);
-        const unsigned length = list.length();
-        const unsigned whole_tiles = length / static_cast<unsigned>(list.tile_size);
-        return static_cast<int>(whole_tiles * strips_a_tile + divide_up(length - whole_tiles * list.tile_size, rows));
+        const auto [whole_tiles, rest] = list.tile_size.divide(length);
+        return whole_tiles * strips_a_tile.value + static_cast<int>(divide_up<unsigned>(rest, rows));
     }
 
-    // It has at least one entry.
-    [[nodiscard]] CW_DEVICE Strip at(int index) const {
-        if (joined_count != nullptr) {
-            const auto start = load_constant<StripStart>(joined_starts + index);
-            return {start.first, load_constant<int>(&joined_starts[index + 1].first), start.expert};
+    // It has at least one entry. Nothing waits for the expert's load here.
+    [[nodiscard]] CW_DEVICE Strip at(int index, int length) const {
+        const auto [tile, part] = strips_a_tile.divide(index);
+        const bool is_joined = joined_count != nullptr;
+        const int expert = load_constant<int>(is_joined ? &joined_starts[index].expert : list.expert_ids.at(tile));
+        if (is_joined) {
+            return {load_constant<int>(&joined_starts[index].first),
+                    load_constant<int>(&joined_starts[index + 1].first), expert};
         }
-        const auto tile = static_cast<int>(static_cast<unsigned>(index) / static_cast<unsigned>(strips_a_tile));
-        const int first = tile * list.tile_size + (index - tile * strips_a_tile) * rows;
-        return {first, smaller(first + rows, smaller((tile + 1) * list.tile_size, list.length())),
-                list.expert_ids.read(tile)};
+        const int first = tile * list.tile_size.value + part * rows;
+        return {first, smaller(first + rows, smaller((tile + 1) * list.tile_size.value, length)), expert};
     }
 };
 
 // A dense product's order of tiles. A tile's row is its strip, and its batch is which part of k it sums.
 struct StripSchedule {
-    Strips strips;
     Schedule order; // but for the rows
     int splits;
 
-    [[nodiscard]] CW_DEVICE int items() const { return strips.count() * order.tile_columns * splits; }
-    [[nodiscard]] static CW_DEVICE int segments(int /*item*/) { return 1; }
+    [[nodiscard]] CW_DEVICE int items(int strips) const { return strips * order.tile_columns * splits; }
 
-    [[nodiscard]] CW_DEVICE Segment segment(int item, int /*index*/ = 0) const {
+    [[nodiscard]] CW_DEVICE Segment segment(int item, int strips) const {
         Schedule all = order;
-        all.tile_rows = strips.count();
-        all.whole_tiles = all.tile_rows * order.tile_columns * splits;
+        all.tile_rows = strips;
+        all.whole_tiles = items(strips);
         const TileIndex tile = all.locate(all.gathered_on_chiplets(item));
         const int first = tile.batch * order.run_steps;
         return {tile, {first, smaller(order.run_steps, order.steps - first), 0}, -1};

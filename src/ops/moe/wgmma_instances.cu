@@ -19,15 +19,16 @@ struct WgmmaTiling {
     }
 
     static void multiply(const Queue& queue, const Plan& plan) {
-        const auto& [schedule, a, weight, gate, epilogue, index, blocks] = plan.params;
-        const SortedList& list = schedule.strips.list;
+        const auto& [strips, schedule, a, weight, gate, epilogue, index, blocks] = plan.params;
+        const SortedList& list = strips.list;
         const MatrixView rows{a.first.data, list.capacity, a.depth, 0, a.entry_stride, 1};
         using HalfTile = BoxSource<wgmma_columns / 2>;
         launch<Kernel>(
             queue, {blocks, Cluster},
             {BoxSource<wgmma_rows>::make(rows, Major::k, 1),
              {HalfTile::make(gate, plan.major, list.experts), HalfTile::make(weight, plan.major, list.experts)},
-             schedule,
+             strips,
+             {strips.joined_count, schedule.order},
              plan.addresses,
              static_cast<char*>(epilogue.terms.first.data),
              epilogue.columns,

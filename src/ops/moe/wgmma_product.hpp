@@ -14,10 +14,25 @@ namespace cw::moe {
 constexpr int wgmma_rows = 128;
 constexpr int wgmma_columns = 256;
 
+// StripSchedule for joined strips and whole tiles. The tensor cores idle while a consumer finds its next tile.
+struct JoinedSchedule {
+    const int* strips;
+    Schedule order;
+
+    [[nodiscard]] CW_DEVICE int items() const { return load_constant<int>(strips) * order.tile_columns; }
+    [[nodiscard]] static CW_DEVICE int segments(int /*item*/) { return 1; }
+    [[nodiscard]] CW_DEVICE Segment segment(int item, int /*index*/) const {
+        Schedule all = order;
+        all.tile_rows = load_constant<int>(strips);
+        return {all.locate(item), {0, order.steps, 0}, -1};
+    }
+};
+
 struct WgmmaParams {
     BoxSource<wgmma_rows> rows;
     BoxSource<wgmma_columns / 2> halves[2];
-    StripSchedule schedule;
+    Strips strips;
+    JoinedSchedule schedule;
     const RowAddress* addresses;
     char* terms; // 16-bit rows of whole, aligned chunks
     int columns;
@@ -40,16 +55,17 @@ class PendingTerms {
     using Box = SharedTile<Half, rows>;
     using Sums = float[wgmma_columns / 2];
 
-    [[nodiscard]] CW_DEVICE bool empty() const { return pieces_left_ == 0; }
+    [[nodiscard]] CW_DEVICE bool empty() const { return next_piece_ == end_piece_; }
 
     // `address` is that of row lane % 16.
     CW_DEVICE void take(const Sums& sums, const WgmmaParams& params, RowAddress address, int first_column) {
         const int lane = opaque(thread_index()) & 31;
         const float scales[2] = {shuffle(address.scale, lane / 4), shuffle(address.scale, lane / 4 + 8)};
-        pieces_left_ = params.is_gated ? pieces / 2 : pieces;
+        next_piece_ = 0;
+        end_piece_ = params.is_gated ? pieces / 2 : pieces;
         CW_UNROLL
         for (int piece = 0; piece < pieces; ++piece) {
-            if (piece >= pieces_left_) break;
+            if (piece >= end_piece_) break;
             Vector<float, per_piece> values;
             CW_UNROLL
             for (int index = 0; index < per_piece; ++index) values[index] = sums[piece * per_piece + index];
@@ -73,24 +89,22 @@ class PendingTerms {
         constexpr int row_lanes = piece_columns / per_chunk<Half>;
         const int lane = opaque(thread_index()) & 31;
         wave_sync(); // the piece before has been read
-        CW_UNROLL
-        for (int square = 0; square < piece_columns / 16; ++square) {
-            store_matrices(box.at({lane % 16, lane / 16 * 8}, {0, square * 16}), rounded_[0][square]);
-        }
+        with_constant<pieces>(next_piece_, [&]<class Index>(Index) CW_INLINE_LAMBDA {
+            CW_UNROLL
+            for (int square = 0; square < piece_columns / 16; ++square) {
+                store_matrices(box.at({lane % 16, lane / 16 * 8}, {0, square * 16}), rounded_[Index::value][square]);
+            }
+        });
         wave_sync();
         const InputIndex own{lane / row_lanes, lane % row_lanes * per_chunk<Half>};
-        const int column = column_ + own.k;
+        const int column = column_ + next_piece_ * piece_columns + own.k;
         CW_UNROLL
         for (int row = 0; row < rows; row += 32 / row_lanes) {
             const int64_t offset = shuffle(offset_, row + own.outer);
             const auto chunk = load<Chunk>(box.at(own, {row, 0}));
             if (offset >= 0 && column < params.columns) store(params.terms + offset + column * sizeof(Half), chunk);
         }
-
-        column_ += piece_columns;
-        --pieces_left_;
-        CW_UNROLL
-        for (int piece = 1; piece < pieces; ++piece) rounded_[piece - 1] = rounded_[piece];
+        ++next_piece_;
     }
 
     CW_DEVICE void send_all(Box& box, const WgmmaParams& params) {
@@ -109,7 +123,8 @@ class PendingTerms {
     Piece rounded_[pieces] = {};
     int64_t offset_ = 0;
     int column_ = 0;
-    int pieces_left_ = 0;
+    int next_piece_ = 0;
+    int end_piece_ = 0;
 };
 
 template <int Cluster>
@@ -137,9 +152,9 @@ struct WgmmaGrouped {
         // A strip with a bad expert has only padding, and is multiplied like any other, since the ring must turn.
         CW_DEVICE Producer(const Params& given, TileIndex tile, int block_rank)
             : params(given), rank(block_rank), first_column(given.first_column(tile.column)) {
-            const Strip strip = given.schedule.strips.at(tile.row);
-            first_row = strip.first + rank * wgmma_rows;
-            expert = given.schedule.strips.list.has_expert(strip.expert) ? strip.expert : 0;
+            const auto start = load_constant<StripStart>(given.strips.joined_starts + tile.row);
+            first_row = start.first + rank * wgmma_rows;
+            expert = given.strips.list.has_expert(start.expert) ? start.expert : 0;
         }
 
         static CW_DEVICE int bytes() { return sizeof(Stage); }

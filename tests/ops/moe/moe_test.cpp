@@ -172,6 +172,9 @@ TEST_CASE("several tiles each way", "[medium]") {
     sweep.check("tokens=140 top_k=1 experts=1 n=136 k=8 tile_size=256 gated=1 combine=1");
     sweep.check("tokens=300 experts=2 n=8 k=8 tile_size=1 routing=skewed"); // more tiles than a block joins at once
     sweep.check("tokens=1 top_k=1 experts=1 n=2056 k=8 combine=1");
+    sweep.check("tokens=3 top_k=1 experts=1 n=264 k=72 layout=kn gated=1");
+    sweep.check("tokens=3 top_k=1 experts=1 n=264 k=8 layout=kn");
+    sweep.check_repeatable("tokens=2 top_k=3 experts=1 n=8 k=840 combine=1 bias=1");
     if (testing::on_emulator()) return;
     for (const char* keys :
          {"", "tile_size=256", "gated=1 activation=silu", "gated=1 layout=kn dtype=f16 tile_size=128",
@@ -195,6 +198,23 @@ TEST_CASE("a damaged list is skipped and counted", "[medium]") {
     check({1, 2, 0, 1}, {INT32_MAX, 4}, 6);
     check({0, 1, INT32_MIN, -1}, {6, 2}, 1);
     check({0, 0, 0, 0}, {-1, 3}, 1);
+}
+
+// Poison names no entry of the list, but zeros name one that belongs to another pair.
+TEST_CASE("what the workspace held before adds no term", "[medium]") {
+    const auto problem = testing::make("moe_gemm", "tokens=9 experts=2 n=8 k=8 combine=1 unrouted=0.5");
+    problem->run(nullptr);
+    const std::string first = testing::written_bytes(*problem);
+    const size_t bytes = problem->workspace_size(nullptr);
+    for (const int32_t word : {0, 1, 33, INT32_MAX}) {
+        std::vector<int32_t> stale(bytes / sizeof word, word);
+        std::fill_n(stale.begin(), 9 * 2 * 4, 0x3F803F80); // the terms come first
+        const crosswave::Buffer workspace(problem->handle(), stale);
+        problem->reset();
+        problem->enqueue(nullptr, workspace.data(), bytes, nullptr);
+        CHECK(problem->verify() == "");
+        CHECK((testing::written_bytes(*problem) == first));
+    }
 }
 
 TEST_CASE("NaN stays in its own token", "[medium]") {
