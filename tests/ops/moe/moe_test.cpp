@@ -262,11 +262,13 @@ TEST_CASE("seeded random problems", "[medium]") {
 }
 
 TEST_CASE("graphs and threads", "[medium]") {
-    for (const auto check : {testing::check_in_graph, testing::check_in_threads}) {
-        check("moe_gating", "tokens=4");
-        check("moe_sorting", "zeroed=8");
-        check("moe_gemm", "tokens=4 experts=2 n=8 k=8 combine=1");
-    }
+    const auto check = [](const std::string& operation, const std::string& keys) {
+        testing::check_in_graph(operation, keys);
+        testing::check_in_threads(operation, keys);
+    };
+    check("moe_gating", "tokens=4");
+    check("moe_sorting", "zeroed=8");
+    check("moe_gemm", "tokens=4 experts=2 n=8 k=8 combine=1");
 }
 
 TEST_CASE("gating refuses bad arguments", "[small]") {
