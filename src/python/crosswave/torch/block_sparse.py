@@ -65,6 +65,7 @@ def _blocks_gradient(blocks: Tensor, a: Tensor, b: Tensor, offsets: Tensor, pair
     """A `scatter_mm`, summed in f32 over the batches that `blocks` served."""
     shared = batch_shape((a, b, offsets, pairs), (3, 3, 1, 2)) != tuple(blocks.shape[:-3])
     dtype = torch.float32 if shared else blocks.dtype
+    a = a.contiguous()  # the fast instances need row-major blocks
     return gradient_of(blocks, _scatter_mm(a, b, offsets, pairs, None, alpha, 0.0, dtype))
 
 
@@ -139,7 +140,7 @@ def _bsr_mm_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         dvalues = _blocks_gradient(values, bands, b_bands.mT, positions, _pairs(block_rows, columns), ctx.alpha)
     if ctx.needs_input_grad[4]:
         by_column = _grouped(columns, b_bands.shape[-3], _pairs(positions[:-1], block_rows))
-        db = _blocks_gradient(b_bands, values.mT.contiguous(), bands, *by_column, ctx.alpha).flatten(-3, -2)
+        db = _blocks_gradient(b_bands, values.mT, bands, *by_column, ctx.alpha).flatten(-3, -2)
     if ctx.needs_input_grad[5]:
         dc = gradient_of(c, ctx.beta * gradient)
     return None, None, dvalues, None, db, dc, None, None

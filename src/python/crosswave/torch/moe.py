@@ -199,13 +199,12 @@ class _Linear:
     def _multiply(self, a: Tensor, weight: Tensor, bias: Tensor | None, sum_slots: bool) -> Tensor:
         _, token_ids, expert_ids, counts, top_k, tile_size, _ = self.routing
         lists = token_ids, expert_ids, counts, top_k, tile_size
-        return _gemm(a, weight, bias, None, None, None, *lists, None, sum_slots, torch.float32, False)
+        return _gemm(a, weight, bias, None, None, None, *lists, None, sum_slots, a.dtype, False)
 
     def result(self) -> Tensor:
         return self._multiply(self.a, self.weight, self.bias, False)
 
     def gradients(self, gradient: Tensor, of_a: bool, of_weight: bool, of_bias: bool) -> list[Tensor | None]:
-        gradient = gradient.to(self.a.dtype)
         da = self._multiply(gradient, self.weight.mT, None, self.a.dim() == 2) if of_a else None
         if not of_weight and not of_bias:
             return [da, None, None]
@@ -215,7 +214,7 @@ class _Linear:
         positions = torch.arange(tiles, device=gradient.device)
         owners = torch.where(positions * size < self.routing.counts[0], self.routing.expert_ids[:tiles], experts)
         offsets = torch.searchsorted(owners, torch.arange(experts + 1, device=owners.device, dtype=owners.dtype))
-        left = self.pairs.by_entry(gradient).view(tiles, size, gradient.shape[-1]).mT
+        left = self.pairs.by_entry(gradient).view(tiles, size, gradient.shape[-1]).mT.contiguous()
 
         def sum_by_expert(right: Tensor, dtype: torch.dtype) -> Tensor:
             return scatter_mm(left, right, offsets, positions[:, None].expand(tiles, 2), out_dtype=dtype)
@@ -257,7 +256,7 @@ def _gemm_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 
     if gradient.dim() == 2:
         gradient = gradient[:, None].expand(-1, ctx.top_k, -1)
-    dlinear = gradient if scales is None else gradient * pairs.by_pair(scales)[..., None]
+    dlinear = (gradient if scales is None else gradient * pairs.by_pair(scales)[..., None]).to(a.dtype)
     of_gate: list[Tensor | None] = [None] * 3
     dscales = None
     if gate is not None or activation is not None or wanted[5]:
@@ -266,16 +265,16 @@ def _gemm_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         activated = _activate(activation, before)
         if wanted[5]:
             terms = activated if gate is None else activated * u
-            dscales = pairs.by_entry((gradient * terms).sum(-1, keepdim=True))[:, 0]
+            dscales = pairs.by_entry((gradient * terms).sum(-1, keepdim=True, dtype=torch.float32))[:, 0]
         if gate is None:
-            dlinear = _activation_backward(activation, dlinear.float(), u)
+            dlinear = _activation_backward(activation, dlinear, u)
         else:
             of_gate = gate.gradients(_activation_backward(activation, dlinear * u, before), wanted[0], *wanted[3:5])
             dlinear = dlinear * activated
 
     da, dweight, dbias = linear.gradients(dlinear, *wanted[:3])
-    if da is not None:
-        da = (da if of_gate[0] is None else da + of_gate[0]).to(a.dtype)
+    if da is not None and of_gate[0] is not None:
+        da = da + of_gate[0]
     return da, dweight, dbias, *of_gate[1:], dscales, *[None] * 9
 
 
