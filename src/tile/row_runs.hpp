@@ -7,6 +7,7 @@
 // A fetch does not wait for its data, so a kernel starts all of them before it converts the first.
 #pragma once
 
+#include "platform/optional_load.hpp"
 #include "tile/arithmetic.hpp"
 #include "tile/floats.hpp"
 
@@ -47,9 +48,7 @@ struct TypedRuns {
     using Raw = Vector<uint32_t, sizeof(T) * Length / 4>;
 
     static CW_DEVICE Raw fetch(const FloatMatrix& matrix, int64_t row, int64_t column, bool wanted) {
-        Raw raw{};
-        if (wanted) raw = load<Raw>(matrix.address<T>(row, column));
-        return raw;
+        return load_or_zero<Raw>(matrix.address<T>(row, column), wanted);
     }
 
     static CW_DEVICE Vector<float, Length> floats(const FloatMatrix& /*matrix*/, const Raw& raw) {
