@@ -20,13 +20,13 @@ def widened(value):
     return value.detach().to(torch.promote_types(value.dtype, torch.float64)).requires_grad_(value.requires_grad)
 
 
-def assert_near(ours, reference, dtype=None, name="result"):
-    """Every element, within the tolerance of `dtype`, which is by default that of `ours`."""
-    bound = TOLERANCES[dtype or ours.dtype] * (reference.abs().max().item() if reference.numel() else 0)
+def assert_near(ours, reference, dtype=None, name="result", stages=1):
+    """Every element, within the tolerance of `dtype`, by default that of `ours`, for each stage that rounds."""
+    bound = stages * TOLERANCES[dtype or ours.dtype] * (reference.abs().max().item() if reference.numel() else 0)
     torch.testing.assert_close(widened(ours), widened(reference), rtol=0, atol=bound, msg=lambda why: f"{name}: {why}")
 
 
-def assert_matches(function, reference, dtype=None, **arguments):
+def assert_matches(function, reference, dtype=None, *, gradient_stages=1, **arguments):
     """The results, and the gradient of every argument that wants one, against `reference` in float64."""
     wide = {name: widened(value) for name, value in arguments.items()}
     ours, theirs = tensors(function(**arguments)), tensors(reference(**wide))
@@ -40,7 +40,7 @@ def assert_matches(function, reference, dtype=None, **arguments):
     gradients = torch.autograd.grad(ours, [arguments[name] for name in names], seeds)
     expected = torch.autograd.grad(theirs, [wide[name] for name in names], [widened(seed) for seed in seeds])
     for name, gradient, wanted in zip(names, gradients, expected, strict=True):
-        assert_near(gradient, wanted, dtype, f"gradient of {name}")
+        assert_near(gradient, wanted, dtype, f"gradient of {name}", gradient_stages)
 
 
 def assert_compiles(function, *arguments, backend="aot_eager", dynamic=None):
@@ -56,3 +56,13 @@ def assert_compiles(function, *arguments, backend="aot_eager", dynamic=None):
     for compiled, eager in zip(*outcomes, strict=True):
         assert compiled.dtype == eager.dtype
         assert_near(compiled, eager)
+
+
+def assert_replays(function, first, *others):
+    """A CUDA graph of the function gives its eager results once the first argument has changed."""
+    function(first, *others)  # loads the kernels
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        results = function(first, *others)
+    first.copy_(first.flip(0))
+    graph.replay()
+    torch.testing.assert_close(results, function(first, *others), rtol=0, atol=0)

@@ -42,16 +42,22 @@ def call_on_rows(name: str, fields: dict[str, Any]) -> None:
         _native.call_on_rows(name, fields)
 
 
+def autocast_type(tensor: Tensor) -> torch.dtype | None:
+    """The type of matrix products on the tensor's device, if autocast is on there."""
+    if not torch._C._is_any_autocast_enabled():
+        return None
+    device = tensor.device.type
+    return torch.get_autocast_dtype(device) if device in ("cpu", "cuda") and torch.is_autocast_enabled(device) else None
+
+
 def autocast(tensor: MaybeTensor) -> MaybeTensor:
     """The tensor as autocast would hand it to a matrix product."""
-    if tensor is None or not torch._C._is_any_autocast_enabled():
+    if tensor is None:
         return tensor
-    device = tensor.device.type
-    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+    dtype = autocast_type(tensor)
+    if dtype is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
         return tensor
-    if not tensor.is_floating_point() or tensor.dtype == torch.float64:
-        return tensor
-    return typing.cast(MaybeTensor, tensor.to(torch.get_autocast_dtype(device)))
+    return typing.cast(MaybeTensor, tensor.to(dtype))
 
 
 def empty_like(tensor: MaybeTensor, wanted: bool = True) -> MaybeTensor | None:

@@ -42,13 +42,18 @@ def _factor_gradient(left: Tensor, right: Tensor, alpha: float, factor: Tensor) 
     return product.sum_to_size(factor.shape).to(factor.dtype)
 
 
+def activation_backward(activation: str, gradient: Tensor, before: Tensor) -> Tensor:
+    """The gradient of an activation's input. For ReLU, `before` may be its output."""
+    function, options = ("threshold", (0,)) if activation == "relu" else (activation, ())
+    result: Tensor = getattr(torch.ops.aten, f"{function}_backward")(gradient, before, *options)
+    return result
+
+
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     a, b, c, bias, d = ctx.saved_tensors
-    if ctx.activation == "relu":
-        gradient = torch.ops.aten.threshold_backward(gradient, d, 0)
-    elif ctx.activation not in (None, "none"):
-        before = _gemm(a, b, c, bias, ctx.alpha, ctx.beta, None, gradient.dtype)
-        gradient = getattr(torch.ops.aten, f"{ctx.activation}_backward")(gradient, before)
+    if ctx.activation not in (None, "none"):
+        before = d if ctx.activation == "relu" else _gemm(a, b, c, bias, ctx.alpha, ctx.beta, None, gradient.dtype)
+        gradient = activation_backward(ctx.activation, gradient, before)
 
     wanted = ctx.needs_input_grad
     factor = gradient.to(a.dtype)

@@ -1,0 +1,39 @@
+"""Every operation of the library can be reached from crosswave.torch, through a custom operator."""
+
+import types
+
+import crosswave
+import crosswave.torch as cw
+from crosswave.torch._operator import Operator
+
+
+def codes_within(code):
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from codes_within(constant)
+
+
+def operations_reached(roots):
+    """Follows the package's global names from the roots, and gathers the operations that operators name."""
+    named, seen, pending = set(), set(), [(root, False) for root in roots]
+    while pending:
+        thing, in_operator = pending.pop()
+        if (id(thing), in_operator) in seen:
+            continue
+        seen.add((id(thing), in_operator))
+        if isinstance(thing, Operator):
+            pending += [(thing.function, True), (thing.definition._backward_fn, False)]
+        elif isinstance(thing, types.FunctionType) and thing.__module__.startswith("crosswave.torch"):
+            for code in codes_within(thing.__code__):
+                pending += [(thing.__globals__.get(name), in_operator) for name in code.co_names]
+                named.update(code.co_consts if in_operator else ())
+    return named & set(crosswave.operations())
+
+
+def test_every_operation_has_a_wrapper():
+    assert set(crosswave.operations()) - operations_reached(vars(cw).values()) == set()
+
+
+def test_a_wrapper_answers_only_for_its_own_operations():
+    assert operations_reached([cw.attention]) == {"attention", "attention_backward"} & set(crosswave.operations())
