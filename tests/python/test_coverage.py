@@ -28,7 +28,8 @@ def operations_reached(roots):
             for code in codes_within(thing.__code__):
                 pending += [(thing.__globals__.get(name), in_operator) for name in code.co_names]
                 named.update(code.co_consts if in_operator else ())
-    return named & set(crosswave.operations())
+    # Before a ** argument, Python keeps the name in a tuple of one.
+    return {name for name in crosswave.operations() if name in named or (name,) in named}
 
 
 def test_every_operation_has_a_wrapper():

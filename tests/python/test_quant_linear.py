@@ -97,9 +97,11 @@ def test_a_loader_may_set_the_buffers_itself(device):
 
 def test_g_idx_is_optional(device):
     tensors, _ = checkpoint(device)
-    layer = gptq_layer(checkpoint(device, act_order=True)[0])
+    first, _ = checkpoint(device, act_order=True)
+    layer, before = gptq_layer(first), copy.deepcopy(first)
     layer.load_state_dict({name: tensor for name, tensor in tensors.items() if name != "g_idx"})
     assert_holds(layer, tensors)
+    torch.testing.assert_close(first, before, rtol=0, atol=0)
 
 
 def test_moves_and_casts(device):
@@ -124,7 +126,7 @@ def test_a_pickle_holds_no_packed_bytes(device):
 
 def test_a_failed_load_changes_nothing(device):
     tensors, other = checkpoint(device)[0], checkpoint(device)[0]
-    layer = gptq_layer(copy.deepcopy(tensors))
+    layer = gptq_layer(tensors)
     with pytest.raises(crosswave.InvalidArgumentError, match="g_idx has 48 bad entries"):
         layer.load_state_dict({**other, "g_idx": torch.zeros_like(other["g_idx"])})
     with pytest.raises(RuntimeError, match="size mismatch for scales"):

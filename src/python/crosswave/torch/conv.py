@@ -75,7 +75,7 @@ def _pair(name: str, value: Pair, least: int) -> list[int]:
 def _pads(padding: Padding, weight: Tensor, stride: list[int], dilation: list[int]) -> tuple[list[int], list[int]]:
     """Before and after, for the height and the width."""
     if not isinstance(padding, str):
-        axes = list(padding) if isinstance(padding, Sequence) else [padding]
+        axes: list[Pair] = list(padding) if isinstance(padding, Sequence) else [padding]
         if not 1 <= len(axes) <= 2:
             raise InvalidArgumentError(f"padding is {padding}: it must have one or two entries")
         (top, bottom), (left, right) = _pair("padding", axes[0], 0), _pair("padding", axes[-1], 0)

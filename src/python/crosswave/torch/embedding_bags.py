@@ -227,7 +227,7 @@ class QuantizedEmbeddingBags(torch.nn.Module):
         self._settle()
         return self
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
         # The buffers describe one another, so none is loaded unless all can be.
         own = self.state_dict(prefix=prefix)
         given = {key: value for key, value in state_dict.items() if key.startswith(prefix)}

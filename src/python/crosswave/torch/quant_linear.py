@@ -1,6 +1,7 @@
 """A linear layer whose weights are those of a GPTQ or AWQ checkpoint."""
 # mypy: allow-untyped-calls
 
+import copy
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -148,7 +149,8 @@ class QuantizedLinear(torch.nn.Module):
                     f"{name} has sizes {list(given[name].shape)}: "
                     f"they must be {list(own.shape)} for {layer.extra_repr()}"
                 )
-        layer.load_state_dict({**given, "scales": given["scales"].to(dtype)}, assign=True)
+        own_bias = {"bias": given["bias"].clone()} if "bias" in given else {}
+        layer.load_state_dict({**given, **own_bias, "scales": given["scales"].to(dtype)}, assign=True)
         return layer
 
     def forward(self, input: Tensor) -> Tensor:
@@ -220,15 +222,16 @@ class QuantizedLinear(torch.nn.Module):
         buffers = self._unpacked_buffers()
         destination.update({prefix + name: buffers[name] for name in _STORED if buffers[name] is not None})
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
         if self.format != "awq" and prefix + "qweight" in state_dict:  # older checkpoints have no g_idx
             state_dict.setdefault(prefix + "g_idx", self._groups_in_order(state_dict[prefix + "qweight"].device))
+        # The load goes into copies, so that one which fails changes nothing.
         buffers, bias, dtype = dict(self._buffers), self.bias, self.dtype
         bias_values = None if bias is None else bias.detach().clone()
         errors: list[str] = arguments[-1]
         errors_before, loaded = len(errors), False
         try:
-            self._buffers.update(self._unpacked_buffers())
+            self._buffers.update(self._unpacked_buffers() if self.packed is not None else copy.deepcopy(buffers))
             super()._load_from_state_dict(state_dict, prefix, *arguments)
             if len(errors) == errors_before:
                 self._pack()
