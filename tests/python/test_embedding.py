@@ -175,6 +175,11 @@ def test_compiles_and_still_counts(device):
     assert model.bags.bad_count == 2
 
 
+def test_exports(device):
+    model = Model(device)
+    model.assert_served_by(torch.export.export(model.bags, model.request).module())
+
+
 @pytest.mark.gpu
 def test_a_graph_replays_on_new_indices(device):
     model = Model(device)

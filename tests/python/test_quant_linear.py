@@ -87,9 +87,10 @@ def test_a_model_loads_a_checkpoint(device, way):
     assert_computes(model.to(device), tensors, weight)
 
 
-def test_a_loader_may_set_the_buffers_itself(device):
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_loader_may_set_the_buffers_itself(device, is_packed):
     tensors, weight = checkpoint(device)
-    layer = cw.QuantizedLinear(K, N, format="gptq", bits=4, group_size=32, device="meta")
+    layer = cw.QuantizedLinear(K, N, format="gptq", bits=4, group_size=32, device=device if is_packed else "meta")
     for name, tensor in tensors.items():
         setattr(layer, name, torch.nn.Parameter(tensor) if name == "bias" else tensor)
     assert_computes(layer, tensors, weight)
@@ -176,6 +177,11 @@ def test_compiles_under_autocast(device, dynamic):
     assert out.dtype == torch.bfloat16
     assert_near(out, functional.linear(x.double(), weight))
     assert_compiles(run, *arguments, dynamic=dynamic)
+
+
+def test_exports(device):
+    layer, x = gptq_layer(checkpoint(device)[0]), torch.randn(3, K, device=device).half()
+    assert torch.equal(torch.export.export(layer, (x,)).module()(x), layer(x))
 
 
 @pytest.mark.gpu

@@ -89,9 +89,9 @@ class QuantizedEmbeddingBags(torch.nn.Module):
             "remap_offsets": remap_offsets if is_pruned else None,
             "original_rows": _unless_empty(original_rows) if is_pruned else None,
         }
-        for name, tensor in buffers.items():
-            self.register_buffer(name, tensor)
         self.register_buffer("bad_count", table_offsets.new_zeros(1, dtype=torch.int64), persistent=False)
+        for name in sorted(buffers, key=lambda name: buffers[name] is None):  # torch.export miscounts after a None
+            self.register_buffer(name, buffers[name])
         self._settle()
 
     @classmethod

@@ -87,11 +87,11 @@ class QuantizedLinear(torch.nn.Module):
         rows, columns = (-(-features * bits // 32) for features in (in_features, out_features))
         sizes = (in_features, columns) if format == "awq" else (rows, out_features)
         scales = torch.zeros(groups, out_features, dtype=dtype, device=device)
+        self.register_buffer("packed", None, persistent=False)  # first: torch.export miscounts after a None
         self.register_buffer("qweight", scales.new_zeros(sizes, dtype=torch.int32))
         self.register_buffer("qzeros", scales.new_zeros(groups, columns, dtype=torch.int32))
         self.register_buffer("scales", scales)
         self.register_buffer("g_idx", None if format == "awq" else self._groups_in_order(scales.device))
-        self.register_buffer("packed", None, persistent=False)
         self.bias = torch.nn.Parameter(scales.new_zeros(out_features), requires_grad=False) if bias else None
         self._pack()
 
@@ -242,6 +242,11 @@ class QuantizedLinear(torch.nn.Module):
                 self.bias, self.dtype = bias, dtype
                 if bias is not None and bias_values is not None:
                     bias.detach().copy_(bias_values)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _STORED and self.packed is not None:  # the packed bytes would hide the new tensor
+            self._buffers.update(self._unpacked_buffers())
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_buffers": self._unpacked_buffers(), "_descriptor": ()}
