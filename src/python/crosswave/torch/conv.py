@@ -1,7 +1,7 @@
 """The forward 2-D convolution."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -75,7 +75,7 @@ def _pair(name: str, value: Pair, least: int) -> list[int]:
 def _pads(padding: Padding, weight: Tensor, stride: list[int], dilation: list[int]) -> tuple[list[int], list[int]]:
     """Before and after, for the height and the width."""
     if not isinstance(padding, str):
-        axes: list[Pair] = list(padding) if isinstance(padding, Sequence) else [padding]
+        axes: Sequence[Any] = padding if isinstance(padding, Sequence) else [padding]
         if not 1 <= len(axes) <= 2:
             raise InvalidArgumentError(f"padding is {padding}: it must have one or two entries")
         (top, bottom), (left, right) = _pair("padding", axes[0], 0), _pair("padding", axes[-1], 0)
