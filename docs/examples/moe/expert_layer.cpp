@@ -128,8 +128,9 @@ class ExpertLayer {
 std::vector<double> expected_row(const Weights& weights, const uint16_t* x, const uint16_t* logits) {
     std::vector<int> order(experts);
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(),
-                     [&](int first, int second) { return widened(logits[first]) > widened(logits[second]); });
+    std::sort(order.begin(), order.end(), [&](int first, int second) {
+        return std::pair(-widened(logits[first]), first) < std::pair(-widened(logits[second]), second);
+    });
     order.resize(top_k);
     double total = 0;
     for (const int expert : order) total += std::exp(widened(logits[expert]));

@@ -175,7 +175,10 @@ class Planner {
         const double term_cost = memory_cost(pairs_ * splits * epilogue.columns * float_bytes(dtype));
         if (summing_ == Summing::atomic) {
             epilogue.is_atomic = true;
-            plan_.offer.cost += 8 * term_cost; // a word at a time
+            // They go a word at a time, and where each is a compare and swap, one waits for another.
+            const bool has_instruction =
+                device_.is(target::gfx942 | (has_f32_output() ? target::nvidia : target::sm90a));
+            plan_.offer.cost += 8 * (term_cost + (has_instruction ? 0 : term_cost + memory_latency));
             return;
         }
         const int64_t pitch = round_up(epilogue.columns, Run::length);

@@ -114,8 +114,8 @@ TEST_CASE("sorting's sizes and options", "[medium]") {
              "live=-1 zeroed=8",
              "live=2147483647 zeroed=8",
              "dropped=1",
-             "topk_ids.order=1,0 topk_weights.strides=0,1 dropped=0.3 expert_mask.step=3 sorted_token_ids.step=2 "
-             "sorted_weights.step=3 sorted_expert_ids.step=2 sorted_count.step=5",
+             "topk_ids.order=1,0 topk_weights.strides=0,1 dropped=0.3 expert_mask.step=3",
+             "sorted_token_ids.step=2 sorted_weights.step=3 sorted_expert_ids.step=2 sorted_count.step=5",
              "zeroed=2100 zeroed.pad=4 dtype=f32 live=9",
              "zeroed=7 dtype=u8",
              "zeroed=8 zeroed.offset=1",

@@ -1,4 +1,6 @@
 // Each token's largest logits and their softmax. docs/moe.md lists the keys.
+#include <tuple>
+
 #include "problems/bounded.hpp"
 #include "problems/moe/routing.hpp"
 
@@ -28,9 +30,11 @@ class Gating : public Problem {
             const auto logit = [&](int64_t expert) { return logits_->values().at(token * experts_ + expert); };
             std::vector<int64_t> order(experts_);
             std::iota(order.begin(), order.end(), 0);
-            std::ranges::stable_sort(order, [&](int64_t first, int64_t second) {
-                return logit(first) > logit(second) || (std::isnan(logit(first)) && !std::isnan(logit(second)));
-            });
+            const auto rank = [&](int64_t expert) {
+                const bool is_number = !std::isnan(logit(expert));
+                return std::tuple(is_number, is_number ? -logit(expert) : 0, expert);
+            };
+            std::ranges::sort(order, {}, rank);
 
             // The exponent's own rounding grows with its size, and exponentials below 2^-126 come out as 0.
             const auto power = [&](int64_t expert) {
