@@ -29,6 +29,12 @@ class BlockOutput {
                 transposed};
     }
 
+    // Unscaled f32 sums, in aligned rows `pitch` apart.
+    static CW_DEVICE BlockOutput of_partial_sums(const Product& product, float* first, int64_t pitch) {
+        return {{{{first, CW_F32}, 0, pitch, 1, true}, {}, {}, product.height, product.n, 1, 0, CW_ACTIVATION_NONE},
+                false};
+    }
+
     [[nodiscard]] CW_DEVICE bool runs_along_rows(Origin origin, int width) const {
         return !transposed_ && epilogue_.runs_along_rows(origin, width);
     }

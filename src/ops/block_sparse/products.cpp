@@ -1,7 +1,7 @@
 // cw_bsr_mm and cw_scatter_mm: both check their arguments and state the same kind of problem.
 #include "dispatch/operation.hpp"
 #include "ops/block_sparse/arguments.hpp"
-#include "ops/block_sparse/problem.hpp"
+#include "ops/block_sparse/plan.hpp"
 
 namespace cw::block_sparse {
 namespace {
@@ -135,7 +135,16 @@ Product describe_scatter(const cw_scatter_mm_args& args, const Checks& checks) {
                        .bad_count = static_cast<int64_t*>(counter.data())});
 }
 
-void fill_table(Table<Product>& table) { add_general_instance(table); }
+void fill_table(Table<Product>& table) {
+#if defined(CW_BACKEND_CUDA)
+    add_wgmma_instances(table);
+#endif
+    add_mma_instances(table);
+    add_mfma_instances(table);
+    add_wmma_instances(table);
+    add_fma_instances(table);
+    add_general_instance(table);
+}
 
 } // namespace
 

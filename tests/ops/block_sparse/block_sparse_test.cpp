@@ -127,6 +127,71 @@ TEST_CASE("NaN spreads only through the blocks that name it", "[medium]") {
     }
 }
 
+TEST_CASE("long rows among short ones", "[medium]") {
+    Sweep sweep("bsr_mm");
+    // A row that takes several passes, and is cut by a balanced walk.
+    const std::string skewed = "block=16,128 m=64 k=4352 n=8 density=0.27 full_every=4";
+    sweep.check_repeatable(skewed + " alpha=0.5 beta=1 in_place=1");
+    check_each("bsr_mm", "m=64 k=768 n=8 density=0.3 full_every=4",
+               {"dtype=f32 d.order=1,0", "batch=2 b.order=0,2,1 n=3", "block=4,16 m=16 n=1", "longest_row=1",
+                "m=128 k=320 density=1 bad_offsets=3 seed=4"});
+    if (!testing::on_emulator()) {
+        for (const char* block : {"16", "32", "64", "128"}) {
+            sweep.check_repeatable(std::string("m=2048 k=4096 n=64 density=0.1 full_every=16 block=") + block);
+            sweep.check(std::string("m=2048 k=512 n=520 batch=3 values.batch=3 density=0.3 block=") + block);
+        }
+    }
+}
+
+TEST_CASE("bands of rows, gathered on chiplets", "[medium]") {
+    // With two units the bands are lower than the matrix; an MI300 of 76 has two chiplets.
+    Sweep("bsr_mm", testing::emulated_with_units(2)).check("m=112 k=16 n=8 batch=2 density=0.9 b.pad=8");
+    Sweep("bsr_mm", testing::emulated_with_units(76)).check("m=48 k=32 n=8 batch=3 density=0.7");
+}
+
+TEST_CASE("the choice suits the blocks and the rows, with little workspace", "[host]") {
+    struct Card {
+        const char* architecture;
+        int units;
+        int shared_kibibytes;
+        std::string family;
+    };
+    for (const Card& card : {Card{"gfx942:sramecc+:xnack-", 304, 64, "mfma_"}, Card{"gfx90a", 110, 64, "mfma_"},
+                             Card{"gfx1100", 48, 64, "wmma_"}, Card{"sm_80", 108, 163, "mma_"},
+                             Card{"sm_89", 128, 99, "mma_"}, Card{"sm_90", 132, 227, "mma_"}}) {
+        const auto handle = testing::described(card.architecture, card.units, card.shared_kibibytes);
+        if (!handle) continue;
+        constexpr int64_t size = 4096;
+        const auto choice = [&](int64_t side, int64_t batch, int64_t n, int64_t longest_row) {
+            const int64_t blocks = size / side * size / side / 10;
+            auto args = crosswave::make_args<cw_bsr_mm_args>();
+            args.a = {size,
+                      size,
+                      longest_row,
+                      crosswave::tensor(nullptr, CW_BF16, {blocks, side, side}),
+                      crosswave::tensor(nullptr, CW_I32, {size / side + 1}),
+                      crosswave::tensor(nullptr, CW_I32, {blocks})};
+            args.b = args.d = crosswave::tensor(nullptr, CW_BF16, {batch, size, n});
+            std::string chosen;
+            for (const cw_candidate& candidate : crosswave::explain(*handle, args)) {
+                CHECK(candidate.workspace_bytes < size * size * 2 / 3);
+                if (candidate.selected != 0) chosen = candidate.instance;
+            }
+            return chosen;
+        };
+        INFO(card.architecture);
+        for (const int side : {16, 32, 64, 128}) {
+            const std::string chosen = choice(side, 8, 1024, 0);
+            INFO(chosen);
+            CHECK(chosen.starts_with(card.family + std::to_string(side) + "x"));
+        }
+        CHECK(choice(16, 1, 128, 256).ends_with("_balanced"));
+        CHECK_FALSE(choice(16, 8, 1024, 26).ends_with("_balanced"));
+        CHECK(choice(64, 8, 1023, 0).find("_strided") != std::string::npos);
+        CHECK(choice(1, 1, 1024, 0) == "general");
+    }
+}
+
 TEST_CASE("sums of listed products", "[medium]") {
     check_each("scatter_mm", "d_blocks=2 n=24",
                {"m=32 k=48 dtype=f16 beta=1 in_place=1", "m=5 k=7 n=3 dtype=f32 scrambled=1",
