@@ -14,7 +14,7 @@ struct FmaF32 : Defaults {
 };
 
 void add_fma_instances(Table<Product>& table) {
-    add_rows<Tiling<FmaF32<16, 64, 1, 4>>>(table, "fma_f32_16x64");
+    add_rows<Tiling<FmaF32<16, 64, 1, 3>>>(table, "fma_f32_16x64");
     add_rows<Tiling<FmaF32<64, 128, 2, 1>>>(table, "fma_f32_64x128");
 }
 

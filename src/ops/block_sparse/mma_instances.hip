@@ -17,9 +17,9 @@ struct Mma : Defaults {
 
 struct MmaStrided : Defaults {
     template <class T>
-    using Loop = StagedLoop<BlockShape<MmaAtom<T>, 64, 128, 2, 4>>;
+    using Loop = StagedLoop<BlockShape<MmaAtom<T>, 64, 128, 4, 4>>;
     static constexpr Access access = Access::elements;
-    static constexpr int resident = 2;
+    static constexpr int resident = 1;
     static constexpr double efficiency = 0.1;
 };
 

@@ -25,6 +25,10 @@ struct RowKernel {
     static constexpr unsigned promises =
         promise::no_spills | (Shape::Atom::on_matrix_cores ? promise::matrix_instructions : 0);
 
+    // On AMD the task waits for the epilogue in scalar registers. On NVIDIA it would take some from the main loop.
+    static constexpr bool parks_task = (Arch::targets & target::nvidia) != 0;
+    struct Nothing {};
+
     // Each thread lists one strip, so a longer row takes several passes.
     struct SharedStorage {
         union {
@@ -33,20 +37,30 @@ struct RowKernel {
         };
         typename SourceA::Entry a_strips[threads];
         typename SourceB::Entry b_strips[threads];
+        [[no_unique_address]] std::conditional_t<parks_task, Task, Nothing> task;
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
-        const Product& product = params.product;
-        const Task task = params.walk.task(product, static_cast<unsigned>(block));
+        Task task = params.walk.task(params.product, static_cast<unsigned>(block));
         if (!task.exists()) return;
-        const Shifts batch = product.batches.at(task.batch);
-        const int first_row = task.row_tile * Shape::m;
-        const int first_column = task.column_tile * Shape::n;
-        const SourceA a(params.a, batch.a, first_row, shared.a_strips);
-        const SourceB b(params.b, batch.b, first_column, shared.b_strips);
-        const auto strips_a_term = static_cast<int>(divide_up(product.depth, strip_depth));
-
+        if constexpr (parks_task) {
+            if (thread_index() == 0) shared.task = task;
+        }
         typename Shape::WaveSums sums;
+        multiply(params, shared, task, sums);
+        shared_sync();
+        if constexpr (parks_task) task = shared.task;
+        shared.slabs.finish(sums, params.walk.output_of(params.product, task),
+                            {0, task.row_tile * Shape::m, task.column_tile * Shape::n});
+    }
+
+  private:
+    static CW_DEVICE void multiply(const Params& params, SharedStorage& shared, const Task& task,
+                                   typename Shape::WaveSums& sums) {
+        const Shifts batch = params.product.batches.at(task.batch);
+        const SourceA a(params.a, batch.a, task.row_tile * Shape::m, shared.a_strips);
+        const SourceB b(params.b, batch.b, task.column_tile * Shape::n, shared.b_strips);
+        const auto strips_a_term = static_cast<int>(divide_up(params.product.depth, strip_depth));
         const int end = task.piece.end * strips_a_term;
         CW_NO_UNROLL
         for (int first = task.piece.begin * strips_a_term; first < end; first += threads) {
@@ -54,12 +68,10 @@ struct RowKernel {
             shared_sync();
             const int steps = divide_up(smaller(end - first, threads), strips_a_step<typename Shape::Element>);
             Loop::run(shared.tiles, a, b, {0, steps}, sums);
-            shared_sync();
+            if (first + threads < end) shared_sync(); // frees the tiles and the lists for the next pass
         }
-        shared.slabs.finish(sums, params.walk.output_of(product, task), {0, first_row, first_column});
     }
 
-  private:
     // A skipped term is missing from both operands, since zeros would not cancel a NaN in the other.
     static CW_DEVICE void list_strip(const Params& params, SharedStorage& shared, const Shifts& batch, unsigned strip,
                                      unsigned end, unsigned strips_a_term) {

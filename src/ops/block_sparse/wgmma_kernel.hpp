@@ -123,7 +123,7 @@ struct WgmmaKernel : KernelDefaults {
             const int steps = wave_uniform(task.exists() ? terms_of(task) * steps_a_term(params) : 0);
             if (steps == 0) break;
 
-            float sums[n / 2];
+            float sums[n / 2] = {}; // or nvcc carries them from tile to tile as integers, and serialises the wgmmas
             with_constant<4>(variant, [&]<class Variant>(Variant) CW_INLINE_LAMBDA {
                 using Atom = WgmmaAtom<std::conditional_t<Variant::value >= 2, Half, BFloat16>, n>;
                 wgmma_loop<Atom, Major::k, Major{Variant::value % 2}>(sums, shared.tiles, shared.ring, cursor, wave / 4,

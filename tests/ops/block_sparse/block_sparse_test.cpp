@@ -133,11 +133,16 @@ TEST_CASE("long rows among short ones", "[medium]") {
     const std::string skewed = "block=16,128 m=64 k=4352 n=8 density=0.27 full_every=4";
     sweep.check_repeatable(skewed + " alpha=0.5 beta=1 in_place=1");
     check_each("bsr_mm", "m=64 k=768 n=8 density=0.3 full_every=4",
-               {"dtype=f32 d.order=1,0", "batch=2 b.order=0,2,1 n=3", "block=4,16 m=16 n=1", "longest_row=1",
-                "m=128 k=320 density=1 bad_offsets=3 seed=4"});
+               {"dtype=f32 d.order=1,0", "batch=2 b.order=0,2,1 n=3", "block=4,16 m=16 n=1", "longest_row=1"});
+    // Offsets that give half of the rows every block, and so more pieces than a list has room for.
+    sweep.check(
+        *testing::make("bsr_mm", "k=768 n=1 bad_count=1",
+                       {{"rows", array_of(CW_I32, {9}, {0, 40})}, {"columns", array_of(CW_I32, {40}, {0, 9, 47})}}));
     if (!testing::on_emulator()) {
         for (const char* block : {"16", "32", "64", "128"}) {
             sweep.check_repeatable(std::string("m=2048 k=4096 n=64 density=0.1 full_every=16 block=") + block);
+            sweep.check(std::string("m=1024 k=512 n=264 dtype=f16 b.order=1,0 bad_indices=3 density=0.2 block=") +
+                        block);
             sweep.check(std::string("m=2048 k=512 n=520 batch=3 values.batch=3 density=0.3 block=") + block);
         }
     }
@@ -292,6 +297,39 @@ TEST_CASE("bad arguments are refused", "[small]") {
     check_refused<cw_bsr_to_dense_args>(
         *testing::make("bsr_to_dense", "block=2"), [](auto& args) { args.dense.sizes[1] = 6; },
         "it must be 8, column_count");
+}
+
+TEST_CASE("more than 2^32 elements", "[large]") {
+    // The last of very many batches must come out as it does alone.
+    constexpr int64_t batches = (1 << 16) + 3;
+    constexpr int64_t batch_bytes = int64_t{2} * 64 * 1024;
+    const auto alone = testing::make("bsr_mm", "block=64 m=64 k=64 n=1024 density=1 dtype=f16");
+    const cw_bsr_mm_args small = alone->args<cw_bsr_mm_args>();
+    cw_handle handle = testing::handle();
+    const crosswave::Buffer b(handle, batches * batch_bytes);
+    const crosswave::Buffer d(handle, batches * batch_bytes);
+    const auto last_of = [](const crosswave::Buffer& buffer) {
+        return static_cast<char*>(buffer.data()) + buffer.bytes() - batch_bytes;
+    };
+    crosswave::check(cw_fill(handle, b.data(), 0x3C, b.bytes(), nullptr));
+    crosswave::check(cw_copy(handle, last_of(b), small.b.data, batch_bytes, nullptr));
+    cw_bsr_mm_args args = small;
+    args.b = crosswave::tensor(b.data(), CW_F16, {batches, 64, 1024});
+    args.d = crosswave::tensor(d.data(), CW_F16, {batches, 64, 1024});
+
+    int ran = 0;
+    for (const cw_candidate& candidate : crosswave::explain(handle, args)) {
+        if (candidate.refusal != nullptr) continue;
+        INFO(candidate.instance);
+        args.instance = candidate.instance;
+        const crosswave::Buffer workspace(handle, candidate.workspace_bytes);
+        crosswave::check(cw_fill(handle, d.data(), problems::poison, d.bytes(), nullptr));
+        crosswave::run(handle, args, workspace);
+        crosswave::check(cw_copy(handle, small.d.data, last_of(d), batch_bytes, nullptr));
+        CHECK(alone->verify() == "");
+        ++ran;
+    }
+    CHECK(ran > 0);
 }
 
 } // namespace
