@@ -4,7 +4,7 @@
 
 namespace cw::block_sparse {
 
-// Bound by the L2. The LDS has room for three blocks, and two steps of each keep over 100 KiB in flight on a unit.
+// Bound by the L2. The LDS has room for three blocks, and each keeps two steps in flight.
 template <int M>
 struct MfmaLow : Defaults {
     template <class T>
@@ -45,6 +45,11 @@ struct MfmaF32 : Defaults {
     static constexpr double efficiency = M == 16 ? 0.6 : 0.8;
 };
 
+struct MfmaF32Strided : MfmaF32<32, 128, 2, 2> {
+    static constexpr Access access = Access::elements;
+    static constexpr double efficiency = 0.25;
+};
+
 void add_mfma_instances(Table<Product>& table) {
     add_rows<Tiling<MfmaLow<16>>>(table, "mfma_16x128");
     add_rows<Tiling<MfmaLow<32>>>(table, "mfma_32x128");
@@ -53,6 +58,7 @@ void add_mfma_instances(Table<Product>& table) {
     add_rows<Tiling<MfmaStrided>>(table, "mfma_64x128_strided");
     add_rows<Tiling<MfmaF32<16, 64, 1, 5>>>(table, "mfma_f32_16x64");
     add_rows<Tiling<MfmaF32<64, 128, 2, 2>>>(table, "mfma_f32_64x128");
+    add_rows<Tiling<MfmaF32Strided>>(table, "mfma_f32_32x128_strided");
 }
 
 } // namespace cw::block_sparse

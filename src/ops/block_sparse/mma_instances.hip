@@ -11,6 +11,7 @@ template <int M, int N, int WaveRows, int Resident, int EfficiencyPercent>
 struct Mma : Defaults {
     template <class T>
     using Loop = AsyncLoop<BlockShape<MmaAtom<T>, M, N, WaveRows, 4 / WaveRows>, 3>;
+    static constexpr bool takes_k_major_b = N < 256; // its short lines cost more than a wide tile saves
     static constexpr int resident = Resident;
     static constexpr double efficiency = EfficiencyPercent / 100.0;
 };

@@ -37,6 +37,7 @@ const char* refusal_of(const Product& product, const KernelProfile& kernel, bool
     if (product.depth % strip_depth != 0) return "the blocks' width is no multiple of 16";
     if (product.a_chunks != Chunks::along_rows) return "the blocks are not row-major with rows aligned to 16 bytes";
     if (product.b_chunks == Chunks::none) return "neither b's rows nor its columns are whole, aligned runs of 16 bytes";
+    if (plan.b_major == Major::k && !kernel.takes_k_major_b) return "b is column-major";
     const int element_bytes = float_bytes(product.dtype());
     if (kernel.access == Access::chunks && !(fits_window(plan.a, pattern.a_blocks, kernel.tile.m, element_bytes) &&
                                              fits_window(plan.b, pattern.b_blocks, kernel.tile.n, element_bytes))) {

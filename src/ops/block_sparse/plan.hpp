@@ -13,6 +13,7 @@ struct KernelProfile {
     TileProfile tile;
     Access access;
     bool takes_f32; // and nothing else
+    bool takes_k_major_b = true;
 };
 
 struct Plan {

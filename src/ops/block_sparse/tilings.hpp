@@ -11,6 +11,7 @@ namespace cw::block_sparse {
 
 struct Defaults {
     static constexpr bool takes_f32 = false;
+    static constexpr bool takes_k_major_b = true;
     static constexpr Access access = Access::chunks;
 };
 
@@ -38,14 +39,14 @@ class Tiling {
     static KernelProfile profile(const Device& device) {
         return {
             profile_of_loop<Loop<Typical>>(device, Configuration::resident, shared_bytes, Configuration::efficiency),
-            Configuration::access, Configuration::takes_f32};
+            Configuration::access, Configuration::takes_f32, Configuration::takes_k_major_b};
     }
 
     static void multiply(const Queue& queue, const Product& product, const Plan& plan) {
         const RowParams params{plan.a, plan.b, plan.walk, product};
         dispatch_float_type(product.dtype(), [&]<class T>(T) {
             if constexpr (sizeof(T) == sizeof(Typical)) {
-                if constexpr (reads_chunks) {
+                if constexpr (reads_chunks && Configuration::takes_k_major_b) {
                     if (plan.b_major == Major::k) return launch<Kernel<T, Major::k>>(queue, {plan.tiles}, params);
                 }
                 launch<Kernel<T, Major::outer>>(queue, {plan.tiles}, params);
