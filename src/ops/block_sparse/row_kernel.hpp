@@ -23,7 +23,7 @@ struct RowKernel {
     static constexpr int threads = Shape::threads;
     static constexpr int resident_blocks = Resident;
     static constexpr unsigned promises =
-        promise::no_spills | (Shape::Atom::on_matrix_cores ? promise::matrix_instructions : 0);
+        (SourceA::tuned ? promise::no_spills : 0) | (Shape::Atom::on_matrix_cores ? promise::matrix_instructions : 0);
 
     // On AMD the task waits for the epilogue in scalar registers. On NVIDIA it would take some from the main loop.
     static constexpr bool parks_task = (Arch::targets & target::nvidia) != 0;

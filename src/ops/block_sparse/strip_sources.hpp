@@ -18,6 +18,7 @@ class ChunkStrips {
     using Layout = LayoutType;
     using Element = typename Layout::Element;
     using Entry = uint32_t;
+    static constexpr bool tuned = true;
 
   private:
     static constexpr bool k_major = Layout::major == Major::k;
@@ -86,6 +87,7 @@ class ElementStrips {
   public:
     using Layout = LayoutType;
     using Element = typename Layout::Element;
+    static constexpr bool tuned = false;
     static_assert(Layout::major == Major::k || Layout::transposes, "a thread's chunks must share a strip");
 
     struct Entry {
