@@ -9,6 +9,8 @@ namespace {
 constexpr double most_partial_bytes = 16 << 20;
 // A shorter piece would spend more time filling its pipeline than it saves.
 constexpr double least_piece_steps = 4;
+// So that a band for each chiplet can be counted in 32 bits.
+constexpr double highest_band = 1 << 20;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
@@ -63,7 +65,8 @@ class Estimate {
     [[nodiscard]] int64_t band(int64_t lines) const {
         const double slab = real(product_.pattern.b_blocks) * tile_columns();
         const double line = terms_ / rows_ * tile_rows();
-        const double best = std::clamp(std::sqrt(slots_ / device_.chiplets() * slab / line), 1.0, real(lines));
+        const double best =
+            std::clamp(std::sqrt(slots_ / device_.chiplets() * slab / line), 1.0, std::min(real(lines), highest_band));
         return divide_up(lines, std::llround(real(lines) / best));
     }
 
