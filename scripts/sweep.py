@@ -44,12 +44,18 @@ class Case:
         return PEERS / "torch_dense.py" if self.baseline == "pytorch" and not own.exists() else own
 
 
+def take_option(arguments: list[str], option: str) -> str:
+    """Removes it, and returns its value, or "" if it is absent."""
+    if option not in arguments:
+        return ""
+    position = arguments.index(option)
+    del arguments[position]
+    return arguments.pop(position)
+
+
 def read_case(row: dict[str, str], family: str) -> Case:
-    arguments = baseline_arguments = shlex.split(row["arguments"])
-    if "--baseline-problem" in arguments:
-        position = arguments.index("--baseline-problem")
-        baseline_arguments = arguments[position + 1].split()
-        del arguments[position : position + 2]
+    arguments = shlex.split(row["arguments"])
+    baseline_arguments = take_option(arguments, "--baseline-problem").split() or arguments
     folder = PEERS / ("gemm" if baseline_arguments[0] == "gemm" else family)
     return Case(row["case"], row["baseline"], float(row["bar"]), arguments, baseline_arguments, folder)
 
@@ -63,9 +69,10 @@ def read_cases(folder: Path) -> list[Case]:
 
 
 def for_amd(cases: list[Case], architecture: str) -> list[Case]:
-    """The cases are written for Hopper. Their bars do not carry over, nor do those that name NVIDIA's instances."""
-    cases = [case for case in cases if "--instance" not in case.arguments]
+    """The cases are written for Hopper. Their bars and instances do not carry over, which leaves some alike."""
+    distinct: dict[tuple[str, ...], Case] = {}
     for case in cases:
+        take_option(case.arguments, "--instance")
         case.baseline = AMD_BASELINES.get(case.baseline, case.baseline)
         case.bar = None
         if architecture == "gfx942":
@@ -73,7 +80,8 @@ def for_amd(cases: list[Case], architecture: str) -> list[Case]:
                 [f"{word}fnuz" if word == "dtype=e4m3" else word for word in words]
                 for words in (case.arguments, case.baseline_arguments)
             )
-    return cases
+        distinct.setdefault((case.baseline, *case.arguments), case)
+    return list(distinct.values())
 
 
 def run_bench(bench: Path, *arguments: str) -> list[dict[str, Any]]:

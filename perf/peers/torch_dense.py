@@ -10,12 +10,19 @@ FP8_TYPES = {"e4m3": torch.float8_e4m3fn, "e4m3fnuz": torch.float8_e4m3fnuz}
 
 
 def gemm(arguments: list[str]) -> Callable[[], object]:
-    keys = read_keys(arguments, {"gemm"}, {"batch", "m", "n", "k", "dtype", "layout"})
+    keys = read_keys(arguments, {"gemm"}, {"batch", "m", "n", "k", "dtype", "layout", "broadcast"})
     m, n, k = (int(keys[name]) for name in "mnk")
-    batch = (int(keys["batch"]),) if "batch" in keys else ()
     dtype, layout = TYPES[keys.get("dtype", "bf16")], keys.get("layout", "nt")
-    a = uniform((*batch, m, k), dtype) if layout[0] == "n" else uniform((*batch, k, m), dtype).mT
-    b = uniform((*batch, k, n), dtype) if layout[1] == "n" else uniform((*batch, n, k), dtype).mT
+
+    def operand(name: str, rows: int, columns: int, storage: str) -> torch.Tensor:
+        batch = (int(keys.get("batch", 1)),)
+        stored = (1,) if keys.get("broadcast") == name else batch
+        values = (
+            uniform((*stored, rows, columns), dtype) if storage == "n" else uniform((*stored, columns, rows), dtype).mT
+        )
+        return values.expand(*batch, rows, columns) if "batch" in keys else values[0]
+
+    a, b = operand("a", m, k, layout[0]), operand("b", k, n, layout[1])
     return lambda: a @ b
 
 

@@ -75,17 +75,22 @@ class Sweep(ToolTest):
 
     def test_an_amd_card_gets_its_own_peers_and_fp8_type(self):
         peer = self.write("peer.py", b"def microseconds(arguments, library):\n    return len(arguments[0])\n")
-        globs = [f"--only={glob}" for glob in ("gemm.portable", "quant.w4a16.m1", "quant.fp8", "spmv.graph")]
+        globs = [
+            f"--only={glob}" for glob in ("gemm.portable", "moe.gemm", "quant.w4a16.m1", "quant.fp8", "spmv.graph")
+        ]
         self.assertNotIn("bar", self.sweep(*globs, "--peer", f"pytorch={peer}", AMD="gfx942").stdout)
         self.assertEqual(
             [(line["case"], line["baseline"], line["baseline_us"]) for line in self.results()],
             [
+                ("moe.gemm", "pytorch", len("gemm")),
                 ("quant.w4a16.m1", "pytorch", len("gemm")),
                 ("quant.fp8", "pytorch", len("scaled_gemm")),
                 ("spmv.graph", "hipsparse", 40),
             ],
         )
-        self.assertIn("dtype=e4m3fnuz", (self.folder / "bench.calls").read_text())
+        calls = (self.folder / "bench.calls").read_text()
+        self.assertIn("dtype=e4m3fnuz", calls)
+        self.assertNotIn("--instance", calls)
 
     def test_a_file_that_is_not_ours_is_left_alone(self):
         for text, words in [(b"notes\n", "does not hold"), (b'{"case": "x", "device": "B"}\n', "another card")]:
