@@ -129,6 +129,9 @@ class Forward : public Norm {
         if (options.flag("statistics")) {
             if (settings_.centred) mean_ = &output(setup, "mean", CW_F32, statistic_sizes());
             rstd_ = &output(setup, "rstd", CW_F32, statistic_sizes());
+            for (Operand* statistic : {mean_, rstd_}) {
+                if (statistic != nullptr && columns_ == 0) statistic->allow_unwritten(); // an empty row has none
+            }
         }
         auto args = common_args<cw_norm_args>();
         args.residual = tensor_of(residual_);
