@@ -56,14 +56,19 @@ void product(Draw& draw) {
 }
 
 const bool registered = add_rows({
-    {.operation = "moe_gating", .draw = gating, .specimens = {"tokens=5 experts=9 top_k=3"}},
+    {.operation = "moe_gating",
+     .draw = gating,
+     .specimens = {"tokens=5 experts=9 top_k=3"},
+     .accepts = "logits.size1=less"},
     {.operation = "moe_sorting",
      .draw = sorting,
-     .specimens = {"tokens=7 experts=5 top_k=3 tile_size=4 live=6 dropped=0.2 zeroed=9 bad_count=1 index_dtype=i64"}},
+     .specimens = {"tokens=7 experts=5 top_k=3 tile_size=4 live=6 dropped=0.2 zeroed=9 bad_count=1 index_dtype=i64"},
+     .accepts = "zeroed.dtype=wrong zeroed.size1=less"},
     {.operation = "moe_gemm",
      .draw = product,
      .specimens = {"tokens=7 experts=5 top_k=3 n=8 k=16 gated=1 bias=1 combine=1 bad_count=1",
-                   "tokens=7 experts=5 top_k=3 n=8 k=16 pair_rows=1"}},
+                   "tokens=7 experts=5 top_k=3 n=8 k=16 pair_rows=1"},
+     .accepts = "weight.size0=less sorted_token_ids.size0=less"},
 });
 
 } // namespace
