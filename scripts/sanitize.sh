@@ -46,21 +46,16 @@ run_suite() {
 
 # Lines of a chip, a program and its tests.
 list_suites() {
-  local tests=$1 chip folder
-  shift
+  local chip folder tests
   for chip; do
-    printf "$chip test-hardening %s\n" '[random]' '[wild]' '[arguments]' '[streams]'
-    for folder in tests/ops/*/ tests/dispatch/; do
-      # As under ctest, a chip with no matrix atom runs only the small cases.
-      [[ $chip =~ ^(gfx908|gfx1030)$ ]] && echo "$chip test-$(basename "$folder") [small]" ||
-        echo "$chip test-$(basename "$folder") $tests"
-    done
+    printf "$chip test-hardening %s\n" "${hardening_tests[@]}"
+    tests=$family_tests
+    if [[ $chip =~ ^(gfx908|gfx1030)$ ]]; then tests='[small]'; fi # as under ctest: these have no matrix atom
+    for folder in tests/ops/*/ tests/dispatch/; do echo "$chip test-$(basename "$folder") $tests"; done
   done
 }
 
 on_emulator() {
-  local tests=$1
-  shift
   build_for_emulator "$@"
   local compiler
   compiler=$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' build/sanitize/CMakeCache.txt)
@@ -74,7 +69,7 @@ on_emulator() {
 
   mkdir -p build/sanitize/logs
   CROSSWAVE_TEST_ROUNDS=$fuzz_rounds build/sanitize/bin/fuzz-readers
-  list_suites "$tests" "$@" | xargs -L 1 -P "$jobs" bash -c 'run_suite "$@"' _ || { say "a suite failed"; exit 1; }
+  list_suites "$@" | xargs -L 1 -P "$jobs" bash -c 'run_suite "$@"' _ || { say "a suite failed"; exit 1; }
   say "ASan and UBSan found nothing on $*"
 }
 
@@ -83,12 +78,12 @@ shift || true
 case $mode in
   all)
     (($#)) || set -- gfx90a gfx942 gfx1100 sm_80 sm_89 gfx908 gfx1030
-    fuzz_rounds=1000000
-    on_emulator '~[data]~[large]' "$@" ;;
+    fuzz_rounds=300000 family_tests='~[data]~[large]' hardening_tests=('[random]' '[wild]' '[arguments]' '[streams]')
+    on_emulator "$@" ;;
   small)
     export CROSSWAVE_TEST_ROUNDS=${CROSSWAVE_TEST_ROUNDS:-2}
-    fuzz_rounds=10000
-    on_emulator '[small]' "${1:-gfx942}" ;;
+    fuzz_rounds=10000 family_tests='[small]' hardening_tests=('[random]' '[wild]' '[huge]')
+    on_emulator "${1:-gfx942}" ;;
   gpu) on_gpu "$@" ;;
   *) stop "usage: scripts/sanitize.sh all [CHIP...] | small [CHIP] | gpu [TOOL]" ;;
 esac

@@ -197,7 +197,7 @@ void check_huge_sizes(Problem& problem) {
     }
 }
 
-TEST_CASE("huge sizes are planned soundly, or refused by a rule", "[arguments]") {
+TEST_CASE("huge sizes are planned soundly, or refused by a rule", "[arguments][huge]") {
     for (const Row* row : chosen_rows()) for_each_specimen(*row, check_huge_sizes);
 }
 
