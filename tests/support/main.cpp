@@ -6,7 +6,14 @@
 #include <catch2/catch.hpp>
 #endif
 
+#include "crosswave/core.h"
+
 int main(int count, char** words) {
+    Catch::Session session;
+    if (session.applyCommandLine(count, words) != 0) return 1;
+    // On the emulator the large cases would take hours, and all the memory.
+    auto& chosen = session.configData().testsOrTags;
+    if (chosen.empty() && std::string(cw_backend()) == "emu") chosen.emplace_back("~[large]");
     // A status of 77 must only ever mean a skip, never 77 failed assertions.
-    return Catch::Session().run(count, words) == 0 ? 0 : 1;
+    return session.run() == 0 ? 0 : 1;
 }

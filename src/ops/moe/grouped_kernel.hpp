@@ -123,7 +123,7 @@ struct GroupedKernel {
         CW_NO_UNROLL
         for (int row = 0; row < smaller(Shape::wave_m, work.strip.end - work.strip.first); row += Atom::m) {
             with_constant<WaveSums::atom_rows>(row / Atom::m, [&]<class Index>(Index) CW_INLINE_LAMBDA {
-                put(shared.slabs.slabs[wave], sums.values[Index::value], opaque(lane));
+                BlockSlabs<Shape>::put(shared.slabs.slabs[wave], sums.values[Index::value], opaque(lane));
             });
             Target own = targets[0];
             CW_UNROLL
@@ -143,18 +143,6 @@ struct GroupedKernel {
                                        load<Run::Values>(gates.at(run.row, run.column)));
             }
             shared_sync();
-        }
-    }
-
-    template <class WaveSlab>
-    static CW_DEVICE void put(WaveSlab& slab, const typename Atom::D (&atoms)[WaveSums::atom_columns], int lane) {
-        CW_UNROLL
-        for (int atom = 0; atom < WaveSums::atom_columns; ++atom) {
-            CW_UNROLL
-            for (int element = 0; element < WaveSums::per_atom; ++element) {
-                const OutputIndex index = Atom::d_index(lane & (wave_size - 1), element);
-                *slab.at(index.row, atom * Atom::n + index.column) = atoms[atom][element];
-            }
         }
     }
 };

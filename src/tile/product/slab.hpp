@@ -74,7 +74,6 @@ struct BlockSlabs {
         }
     }
 
-  private:
     template <class WaveSlab>
     static CW_DEVICE void put(WaveSlab& slab, const typename Atom::D (&atoms)[WaveSums::atom_columns], int lane) {
         CW_UNROLL

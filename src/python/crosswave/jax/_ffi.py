@@ -1,5 +1,4 @@
 """Custom calls into the handler in src/python/jax."""
-# mypy: allow-untyped-calls
 
 import ctypes
 from collections.abc import Sequence

@@ -1,5 +1,4 @@
 """What the JAX primitives share: batch axes, shapes, vmap, shard_map and lowering."""
-# mypy: allow-untyped-calls
 
 import functools
 import math

@@ -1,5 +1,4 @@
 """Products and conversions of CSR and COO matrices."""
-# mypy: allow-untyped-calls
 
 import operator
 from collections.abc import Sequence

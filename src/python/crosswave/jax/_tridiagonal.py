@@ -1,5 +1,4 @@
 """The tridiagonal solve."""
-# mypy: allow-untyped-calls
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,5 +1,4 @@
 """Any number of batch axes that broadcast, as the one that the library takes."""
-# mypy: allow-untyped-calls
 
 import math
 from collections.abc import Sequence

@@ -1,5 +1,4 @@
 """Fused attention."""
-# mypy: allow-untyped-calls
 
 import math
 from typing import Any, Literal

@@ -1,5 +1,4 @@
 """Block-sparse (BSR) products and conversions. Every gradient of a product is a `scatter_mm`."""
-# mypy: allow-untyped-calls
 
 from collections.abc import Sequence
 from typing import Any

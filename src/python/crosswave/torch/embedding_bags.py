@@ -1,5 +1,4 @@
 """A module of quantised embedding tables, served by one launch."""
-# mypy: allow-untyped-calls
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise

@@ -2,7 +2,6 @@
 
 A pair is a token and one of its top_k slots. Nothing here waits for the device, backward passes included.
 """
-# mypy: allow-untyped-calls
 
 from typing import Any, Literal, NamedTuple
 

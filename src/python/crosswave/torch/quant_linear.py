@@ -1,5 +1,4 @@
 """A linear layer whose weights are those of a GPTQ or AWQ checkpoint."""
-# mypy: allow-untyped-calls
 
 import copy
 from collections.abc import Callable

@@ -1,5 +1,4 @@
 """Products and conversions of CSR and COO matrices."""
-# mypy: allow-untyped-calls
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
