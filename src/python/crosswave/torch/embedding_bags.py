@@ -1,4 +1,5 @@
 """A module of quantised embedding tables, served by one launch."""
+# mypy: allow-untyped-calls
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise

@@ -1,4 +1,5 @@
 """A linear layer whose weights are those of a GPTQ or AWQ checkpoint."""
+# mypy: allow-untyped-calls
 
 import copy
 from collections.abc import Callable
