@@ -162,8 +162,8 @@ void repair_tuning(std::string& bytes) {
     try {
         (void)cw::Tuning::parse(bytes, "file");
     } catch (const cw::Error& error) {
-        constexpr std::string_view before = "the checksum ";
-        const char* wanted = std::strstr(error.message, before.data());
+        const std::string before = "the checksum ";
+        const char* wanted = std::strstr(error.message, before.c_str());
         if (wanted != nullptr)
             bytes = bytes.substr(0, bytes.rfind("end ")) + "end " + std::string(wanted + before.size(), 8);
     }

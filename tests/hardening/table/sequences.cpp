@@ -120,7 +120,8 @@ void ssm_settings(Draw& draw) {
 void scan_settings(Draw& draw) {
     ssm_settings(draw);
     const int64_t groups = draw.chance(0.3) ? draw.count("groups", 1, 3) : 1;
-    draw.set("channels", groups * draw.length(draw.chance(0.2) ? 40 / groups : 9));
+    const int64_t channels = draw.set("channels", groups * draw.length(draw.chance(0.2) ? 40 / groups : 9));
+    if (channels == 0) draw.add("bad_count=0"); // a call with nothing to write counts nothing
     draw.one_of("states", draw.tidy() ? "16|16|8|32" : "1|3|8|16|16|19|64");
     sequences(draw, draw.size("length", draw.chance(0.15) ? 300 : 70), "pool");
     draw.one_of("layout", "time|channel_last");
