@@ -235,9 +235,10 @@ struct GradientKernel : KernelDefaults {
 
     static CW_DEVICE void write_partials(SharedStorage& shared, const Params& params, int64_t row, int64_t slab,
                                          const Window& window, int first) {
-        const int token = thread_index() / (2 * tile_quads);
-        const int matrix = thread_index() / tile_quads % 2;
-        const int state = thread_index() % tile_quads * 4;
+        const auto thread = opaque(static_cast<unsigned>(thread_index())); // as in leave_wave_sums
+        const auto token = static_cast<int>(thread / (2 * tile_quads));
+        const auto matrix = static_cast<int>(thread / tile_quads % 2);
+        const auto state = static_cast<int>(thread % tile_quads * 4);
         if (token >= checkpoint_interval || !window.holds(first + token) || state >= params.scan.states) return;
         Quad sum{};
         CW_UNROLL

@@ -206,7 +206,7 @@ struct GradientSweep {
 
     // The three splits gave the bits of the column, from the lowest up, the matrix and the state's two bits.
     static CW_DEVICE void leave_wave_sums(const Lane& lane, Storage& shared, int half, const Sums& sums) {
-        const int column = Lanes::column();
+        const int column = opaque(Lanes::column()); // or the addresses would take registers from the sweep
         const int state = (column & 2) + (column >> 2 & 1);
         wave_sync();
         CW_UNROLL
