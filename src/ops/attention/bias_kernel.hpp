@@ -108,11 +108,14 @@ struct BiasKernel : Shape<Square, Configuration> {
         CW_NO_UNROLL
         while (job.has(next)) {
             const Term term = next;
-            const int64_t index = job.statistic(term) + line;
             OwnStatistic<Square> lse;
             OwnStatistic<Square> delta;
-            lse.read(statistics.lse + index);
-            delta.read(statistics.delta + index);
+            const auto read_statistics = [&]() CW_INLINE_LAMBDA {
+                const int64_t index = job.statistic(term) + line;
+                lse.read(statistics.lse + index);
+                delta.read(statistics.delta + index);
+            };
+            if constexpr (!has_wide_operands<Square>) read_statistics();
 
             typename S::Scores scores = {};
             typename S::Scores gradients = {};
@@ -129,6 +132,7 @@ struct BiasKernel : Shape<Square, Configuration> {
                 multiply(gradients, shared.operands[1]);
             }
 
+            if constexpr (has_wide_operands<Square>) read_statistics(); // no registers held them through the products
             const Band band = Band::of<false>(in, term.queries, term.keys);
             const ScoreRow<Square, false, true> at{in, band, term.batch, term.head, job.query + line, job.key};
             at.finish(scores[0], shared.bias, line);
