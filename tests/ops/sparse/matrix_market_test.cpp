@@ -4,7 +4,6 @@
 
 namespace {
 
-using problems::Array;
 using problems::BadInput;
 using Values = std::vector<std::complex<double>>;
 using namespace std::complex_literals;
