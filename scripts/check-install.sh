@@ -21,7 +21,7 @@ foreign=$(nm -D --defined-only "$library" | awk '$3 !~ /^(cw_|CROSSWAVE_)/ {prin
 cmake -G Ninja -S . -B consumer -DCMAKE_PREFIX_PATH="$scratch/prefix" >/dev/null
 cmake --build consumer >/dev/null
 export PKG_CONFIG_PATH=$scratch/$(dirname "$library")/pkgconfig
-read -ra flags < <(pkg-config --cflags --libs crosswave)
+read -ra flags <<<"$(pkg-config --cflags --libs crosswave)"
 cc -std=c99 -pedantic -Wall -Werror bf16_product.c "${flags[@]}" -Wl,-rpath,"$scratch/$(dirname "$library")" -o by_pkg_config
 
 for program in consumer/linear_layer consumer/bf16_product ./by_pkg_config; do

@@ -13,5 +13,5 @@ status=0
 while read -ra problem; do
   printf '\n$ crosswave-bench run %s --verify\n' "${problem[*]}"
   "$bench" run "${problem[@]}" --verify || status=1
-done < <(cat "$root"/perf/demos/*.txt)
+done <<<"$(cat "$root"/perf/demos/*.txt)"
 exit $status
