@@ -2,6 +2,7 @@
 #pragma once
 
 #include "crosswave/sparse.h"
+#include "problems/matrix_market.hpp"
 #include "support/testing.hpp"
 
 namespace sparse_cases {

@@ -1,6 +1,5 @@
 // Real matrices, and sizes beyond 32 bits.
 #include "ops/sparse/cases.hpp"
-#include "problems/matrix_market.hpp"
 
 namespace {
 
