@@ -51,7 +51,7 @@ std::string fault_in(Problem& problem, const Spoil& spoil, bool may_accept, bool
         accepted = true;
         if (!may_accept) return "it is accepted";
         if (const std::string input = changed_input(problem); !input.empty()) return "it changes the input " + input;
-        return stray_write(problem);
+        return testing::stray_write(problem);
     }
     if (!is_refusal(status)) return std::string("the status is ") + cw_status_name(status) + ": " + message;
     if (!message.starts_with("cw_" + problem.library_operation() + ": ") || !holds_word(message, spoil.words)) {

@@ -32,7 +32,7 @@ class OtherOrder {
 
 std::string fault_in_instance(problems::Problem& problem, const char* instance, bool must_repeat) {
     problem.run(instance);
-    if (std::string fault = problem.verify() + stray_write(problem); !fault.empty()) return fault;
+    if (std::string fault = problem.verify() + testing::stray_write(problem); !fault.empty()) return fault;
     if (const std::string input = changed_input(problem); !input.empty()) return "it changes the input " + input;
     if (!must_repeat) return "";
     const std::string first = testing::written_bytes(problem);

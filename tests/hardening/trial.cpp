@@ -144,14 +144,6 @@ std::string changed_input(problems::Problem& problem) {
     return "";
 }
 
-std::string stray_write(problems::Problem& problem) {
-    std::string damage;
-    for (const Operand& operand : problem.operands()) {
-        (void)operand.download(&damage);
-    }
-    return damage;
-}
-
 Workspace::Workspace(cw_handle handle, size_t bytes)
     : guard_bytes_(problems::guard_bytes()),
       memory_(handle, std::vector<uint8_t>(bytes + 2 * guard_bytes_, problems::poison)) {}

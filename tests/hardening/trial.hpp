@@ -33,8 +33,6 @@ class RandomProblem {
 
 // The name of an input that no longer holds its values, or "".
 std::string changed_input(problems::Problem& problem);
-// What was written around or between the elements of an operand, or "".
-std::string stray_write(problems::Problem& problem);
 
 // Poisoned, between guards.
 class Workspace {

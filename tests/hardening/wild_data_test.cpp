@@ -95,7 +95,7 @@ void check_survives(Problem& problem, uint64_t seed, const std::function<bool(co
         const Workspace workspace(problem.handle(), candidate.workspace_bytes);
         CHECK_NOTHROW(problem.enqueue(candidate.instance, workspace.data(), workspace.bytes(), nullptr));
         CHECK(workspace.guards_are_intact());
-        CHECK(stray_write(problem) == "");
+        CHECK(testing::stray_write(problem) == "");
         for (problems::Operand& operand : problem.operands()) operand.reset();
     }
 }

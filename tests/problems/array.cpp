@@ -195,4 +195,16 @@ void Array::reshape(Sizes sizes) {
     sizes_ = std::move(sizes);
 }
 
+Array reals(cw_dtype dtype, const std::vector<double>& values, const Sizes& sizes) {
+    Array array(dtype, sizes.empty() ? Sizes{std::ssize(values)} : sizes);
+    for (int64_t index = 0; index < array.count(); ++index) array.set(index, values.at(index));
+    return array;
+}
+
+Array integers(cw_dtype dtype, const Sizes& values, const Sizes& sizes) {
+    Array array(dtype, sizes.empty() ? Sizes{std::ssize(values)} : sizes);
+    for (int64_t index = 0; index < array.count(); ++index) array.set_integer(index, values.at(index));
+    return array;
+}
+
 } // namespace problems

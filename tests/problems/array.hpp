@@ -3,6 +3,7 @@
 
 #include <complex>
 #include <cstdint>
+#include <map>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -61,6 +62,12 @@ class Array {
     size_t element_bytes_ = 0;
     std::vector<char> bytes_;
 };
+
+using Files = std::map<std::string, Array>; // by operand
+
+// With no sizes, a vector of all the values.
+Array reals(cw_dtype dtype, const std::vector<double>& values, const Sizes& sizes = {});
+Array integers(cw_dtype dtype, const Sizes& values, const Sizes& sizes = {});
 
 // Calls `visit(index, offset)` for each element in row-major order, with its offset under `strides`.
 template <class Visit>

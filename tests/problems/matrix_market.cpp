@@ -247,12 +247,6 @@ Array read_array(Lines& lines, const Header& header) {
     return matrix;
 }
 
-Array array_of(const std::vector<int64_t>& numbers) {
-    Array array(CW_I64, {std::ssize(numbers)});
-    for (int64_t index = 0; index < array.count(); ++index) array.set_integer(index, numbers[index]);
-    return array;
-}
-
 Files read_coordinates(Lines& lines, const Header& header, const std::string& name) {
     std::vector<int64_t> rows;
     std::vector<int64_t> columns;
@@ -279,9 +273,9 @@ Files read_coordinates(Lines& lines, const Header& header, const std::string& na
     }
 
     Files files;
-    files[name + ".shape"] = array_of({header.rows, header.columns});
-    files[name + ".rows"] = array_of(rows);
-    files[name + ".columns"] = array_of(columns);
+    files[name + ".shape"] = integers(CW_I64, {header.rows, header.columns});
+    files[name + ".rows"] = integers(CW_I64, rows);
+    files[name + ".columns"] = integers(CW_I64, columns);
     Array& array = files[name + ".values"] = Array(header.dtype(), {std::ssize(values)});
     for (int64_t index = 0; index < array.count(); ++index) array.set_complex(index, values[index]);
     return files;

@@ -2,14 +2,11 @@
 // Hermitian. Failures are BadInput, and name the line.
 #pragma once
 
-#include <map>
 #include <string_view>
 
 #include "problems/array.hpp"
 
 namespace problems {
-
-using Files = std::map<std::string, Array>;
 
 // By its first bytes, or else by its name.
 bool is_matrix_market(const std::string& path);

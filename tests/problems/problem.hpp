@@ -16,7 +16,7 @@ namespace problems {
 struct Setup {
     cw_handle handle;
     Options options;
-    std::map<std::string, Array> files; // by operand
+    Files files;
     double reference_budget = INFINITY; // operations that the reference may spend before it falls back on a sample
 
     [[nodiscard]] const Array* file(const std::string& name) const;

@@ -68,8 +68,8 @@ std::string data_path(const std::string& name) {
     return std::string(folder) + "/" + name;
 }
 
-std::unique_ptr<Problem> make(const std::string& operation, const std::string& keys,
-                              std::map<std::string, problems::Array> files, cw_handle device) {
+std::unique_ptr<Problem> make(const std::string& operation, const std::string& keys, problems::Files files,
+                              cw_handle device) {
     return Problem::make(operation, {device, problems::Options(keys), std::move(files)});
 }
 
@@ -81,6 +81,14 @@ std::string written_bytes(Problem& problem) {
         bytes.append(values.bytes(), values.byte_count());
     }
     return bytes;
+}
+
+std::string stray_write(Problem& problem) {
+    std::string damage;
+    for (const problems::Operand& operand : problem.operands()) {
+        (void)operand.download(&damage);
+    }
+    return damage;
 }
 
 void Sweep::check(const std::string& keys) {

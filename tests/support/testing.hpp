@@ -14,7 +14,7 @@ std::string data_path(const std::string& name);
 
 // `keys` are those of `crosswave-bench run`, so a failure can be repeated there.
 std::unique_ptr<problems::Problem> make(const std::string& operation, const std::string& keys,
-                                        std::map<std::string, problems::Array> files = {}, cw_handle device = handle());
+                                        problems::Files files = {}, cw_handle device = handle());
 
 // Runs every instance that accepts a problem against the reference, and remembers which have run.
 class Sweep {
@@ -41,6 +41,8 @@ class Sweep {
 
 // The bytes of all that a run writes.
 std::string written_bytes(problems::Problem& problem);
+// What was written around or between the elements of an operand, or "".
+std::string stray_write(problems::Problem& problem);
 
 // The problem gives the right result from a graph that is launched twice, and from several threads at once.
 void check_in_graph(const std::string& operation, const std::string& keys);
@@ -64,6 +66,13 @@ void check_refused(problems::Problem& problem, const std::function<void(Args&)>&
         crosswave::Operation<Args>::run(problem.handle(), &args, workspace.data(), workspace.bytes(), nullptr),
         expected, words);
     CHECK((written_bytes(problem) == before));
+}
+
+// `check_refused` for one problem, which must outlive the result.
+template <class Args>
+auto refuser(problems::Problem& problem) {
+    return [&problem](const std::function<void(Args&)>& spoil, const std::string& words,
+                      cw_status expected = CW_INVALID_ARGUMENT) { check_refused(problem, spoil, words, expected); };
 }
 
 } // namespace testing

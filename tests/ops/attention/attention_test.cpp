@@ -5,8 +5,8 @@
 namespace {
 
 using problems::Array;
+using problems::Files;
 using problems::Problem;
-using Files = std::map<std::string, Array>;
 using testing::Sweep;
 
 const std::array<std::string, 2> passes = {"attention", "attention_backward"};
@@ -249,10 +249,7 @@ TEST_CASE("bad arguments are refused", "[small]") {
         "heads=4 key_heads=2 queries=2 keys=3 size=8 bias=1hss alibi=heads key_lengths=3,1 device_seed=1";
     const auto forward = testing::make("attention", keys);
     using Args = cw_attention_args;
-    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words,
-                             cw_status status = CW_INVALID_ARGUMENT) {
-        testing::check_refused(*forward, spoil, words, status);
-    };
+    const auto refused = testing::refuser<Args>(*forward);
     refused([](Args& args) { args.q.dtype = CW_F32; }, "q.dtype is f32: it must be f16 or bf16");
     refused([](Args& args) { args.v = {}; }, "v is absent");
     refused([](Args& args) { args.k.sizes[3] = 4; }, "k.sizes[3] is 4: it must be 8");
@@ -275,9 +272,7 @@ TEST_CASE("bad arguments are refused", "[small]") {
 
     const auto backward = testing::make("attention_backward", keys);
     using BackwardArgs = cw_attention_backward_args;
-    const auto backward_refused = [&](const std::function<void(BackwardArgs&)>& spoil, const char* words) {
-        testing::check_refused(*backward, spoil, words);
-    };
+    const auto backward_refused = testing::refuser<BackwardArgs>(*backward);
     backward_refused([](BackwardArgs& args) { args.lse = {}; }, "lse is absent");
     backward_refused([](BackwardArgs& args) { args.bias = {}; }, "dbias requires it");
     backward_refused([](BackwardArgs& args) { args.dbias.sizes[1] = 1; }, "dbias has sizes");

@@ -251,9 +251,7 @@ TEST_CASE("bad arguments are refused", "[small]") {
     {
         using Args = cw_bsr_mm_args;
         const auto problem = testing::make("bsr_mm", "batch=2 m=32 k=48 n=8 beta=1 bad_count=1");
-        const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words) {
-            check_refused(*problem, spoil, words);
-        };
+        const auto refused = testing::refuser<Args>(*problem);
         refused([](Args& args) { args.a.values = {}; }, "a.values is absent");
         refused([](Args& args) { args.a.values.rank = 2; }, "a.values.rank is 2");
         refused([](Args& args) { args.a.values.sizes[1] = 0; }, "a block must not be empty");

@@ -139,7 +139,7 @@ void check_close(const Array& found, const Array& expected) {
 
 TEST_CASE("8 tokens run as 5 and 3 through the states", "[medium]") {
     for (const std::string& layout : layouts) {
-        using Files = std::map<std::string, Array>;
+        using problems::Files;
         Files filter;
         const auto run = [&](const char* operation, Files files) {
             files.insert(filter.begin(), filter.end());
@@ -336,18 +336,10 @@ TEST_CASE("each layout gets its own kernel", "[host]") {
     }
 }
 
-template <class Args>
-auto refuser(problems::Problem& problem) {
-    return
-        [&problem](const std::function<void(Args&)>& spoil, const char* words, cw_status status = CW_INVALID_ARGUMENT) {
-            testing::check_refused(problem, spoil, words, status);
-        };
-}
-
 TEST_CASE("bad arguments are refused", "[small]") {
     using Args = cw_causal_conv_args;
     const auto problem = testing::make("causal_conv", "channels=8 length=2 lengths=2,1 initial_state=1 last_state=1");
-    const auto refused = refuser<Args>(*problem);
+    const auto refused = testing::refuser<Args>(*problem);
     const cw_tensor ids = crosswave::tensor(problem->args<Args>().lengths.data, CW_I32, {2, 2}, {0, 0});
     refused([](Args& args) { args.weight = {}; }, "weight is absent");
     refused([](Args& args) { args.x.rank = 1; }, "x.rank is 1");
@@ -372,7 +364,7 @@ TEST_CASE("bad arguments are refused", "[small]") {
 TEST_CASE("bad backward and update arguments are refused", "[small]") {
     using Backward = cw_causal_conv_backward_args;
     const auto backward = testing::make("causal_conv_backward", "channels=8 length=6 initial_state=1 last_state=1");
-    const auto refused = refuser<Backward>(*backward);
+    const auto refused = testing::refuser<Backward>(*backward);
     refused([](Backward& args) { args.dy.sizes[2] = 5; }, "dy has sizes [2, 8, 5]");
     refused([](Backward& args) { args.dweight.sizes[1] = 3; }, "dweight has sizes [8, 3]");
     refused([](Backward& args) { args.initial_state = {}; }, "dinitial_state is given but initial_state is absent");
@@ -381,7 +373,7 @@ TEST_CASE("bad backward and update arguments are refused", "[small]") {
 
     using Update = cw_causal_conv_update_args;
     const auto update = testing::make("causal_conv_update", "channels=8 ring_positions=0,1");
-    const auto update_refused = refuser<Update>(*update);
+    const auto update_refused = testing::refuser<Update>(*update);
     update_refused([](Update& args) { args.state = {}; }, "state is absent");
     update_refused([](Update& args) { args.state.sizes[2] = 2; }, "state.sizes[2] is 2: it must be at least 3");
     update_refused([](Update& args) { args.state.strides[0] = 0; }, "must not overlap");

@@ -142,10 +142,7 @@ TEST_CASE("graphs and threads", "[medium]") {
 TEST_CASE("bad arguments are refused", "[small]") {
     using Args = cw_conv2d_args;
     const auto problem = testing::make("conv2d", "height=4 width=4 channels=6 filters=8 bias=1");
-    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words,
-                             cw_status status = CW_INVALID_ARGUMENT) {
-        testing::check_refused(*problem, spoil, words, status);
-    };
+    const auto refused = testing::refuser<Args>(*problem);
     refused([](Args& args) { args.x.dtype = CW_F32; }, "x.dtype is f32");
     refused([](Args& args) { args.filter.dtype = CW_F16; }, "filter.dtype is f16: it must be i8");
     refused([](Args& args) { args.y.sizes[1] = 1; }, "y.sizes[1] is 1: it must be 2");

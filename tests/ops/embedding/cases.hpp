@@ -7,20 +7,16 @@
 namespace embedding_cases {
 
 using problems::Array;
+using problems::Files;
+using problems::integers;
 using problems::Problem;
 using problems::Sizes;
 using testing::Sweep;
-using Files = std::map<std::string, Array>;
 
 constexpr const char* lookup = "embedding_lookup";
 constexpr const char* hashmap = "pruned_hashmap_lookup";
 constexpr const char* bounds = "embedding_bounds_check";
 constexpr std::array row_types = {"fp32", "fp16", "fp8", "int8", "int4", "int2"};
-inline Array integers(cw_dtype dtype, const Sizes& values, const Sizes& sizes = {}) {
-    Array array(dtype, sizes.empty() ? Sizes{std::ssize(values)} : sizes);
-    for (int64_t index = 0; index < array.count(); ++index) array.set_integer(index, values[index]);
-    return array;
-}
 
 inline Sizes to_sizes(const Array& array) {
     Sizes values(array.count());

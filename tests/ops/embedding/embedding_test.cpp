@@ -289,10 +289,7 @@ TEST_CASE("bad arguments are refused", "[small]") {
     using Args = cw_embedding_lookup_args;
     const auto problem = testing::make(
         lookup, "tables=2 batch=3 length=2 dimension=8 weighted=1 remap=hashmap placement=0,2 cache_hits=1");
-    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words,
-                             cw_status status = CW_INVALID_ARGUMENT) {
-        testing::check_refused(*problem, spoil, words, status);
-    };
+    const auto refused = testing::refuser<Args>(*problem);
     refused([](Args& args) { args.weights = args.host_weights = {}; }, "weights is absent");
     refused([](Args& args) { args.weights.strides[0] = 2; }, "it must be contiguous");
     refused([](Args& args) { args.placements = {}; }, "placements is absent but host_weights is not");

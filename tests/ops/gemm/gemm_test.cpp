@@ -141,10 +141,7 @@ TEST_CASE("graphs and threads", "[medium]") {
 
 TEST_CASE("bad arguments are refused", "[small]") {
     const auto problem = testing::make("gemm", "batch=2 m=8 n=16 k=24 beta=1 bias=columns");
-    const auto refused = [&](const std::function<void(cw_gemm_args&)>& spoil, const char* words,
-                             cw_status status = CW_INVALID_ARGUMENT) {
-        testing::check_refused(*problem, spoil, words, status);
-    };
+    const auto refused = testing::refuser<cw_gemm_args>(*problem);
     using Args = cw_gemm_args;
     refused([](Args& args) { args.a = {}; }, "a is absent");
     refused([](Args& args) { args.c = {}; }, "c is absent but beta is 1");

@@ -7,12 +7,6 @@ using problems::Array;
 using problems::Problem;
 using testing::Sweep;
 
-Array array_of(cw_dtype dtype, const problems::Sizes& sizes, const std::vector<double>& values) {
-    Array array(dtype, sizes);
-    for (int64_t index = 0; index < array.count(); ++index) array.set(index, values.at(index));
-    return array;
-}
-
 std::vector<double> first_values(Problem& problem, const std::string& name, int count) {
     const Array found = problem.operand(name).download();
     std::vector<double> values(count);
@@ -61,8 +55,9 @@ TEST_CASE("gating in every type and layout", "[medium]") {
 TEST_CASE("gating breaks ties downwards, and keeps NaN in its token", "[medium]") {
     const double infinity = INFINITY;
     const Array logits =
-        array_of(CW_F32, {5, 4}, {1,   3, 3,         1,         -0.0, 0,         -infinity, -1,   1, 2,
-                                  NAN, 3, -infinity, -infinity, 7,    -infinity, -3e38,     3e38, 0, 2.9e38});
+        problems::reals(CW_F32, {1,   3, 3,         1,         -0.0, 0,         -infinity, -1,   1, 2,
+                                 NAN, 3, -infinity, -infinity, 7,    -infinity, -3e38,     3e38, 0, 2.9e38},
+                        {5, 4});
     for (const char* keys : {"top_k=3", "top_k=3 renormalize=1"}) {
         const auto problem = testing::make("moe_gating", keys, {{"logits", logits}});
         Sweep("moe_gating").check(*problem);
@@ -74,7 +69,7 @@ TEST_CASE("gating breaks ties downwards, and keeps NaN in its token", "[medium]"
 TEST_CASE("sorting writes composable_kernel's format", "[small]") {
     const auto sorted = [](const problems::Sizes& sizes, const std::vector<double>& ids, const std::string& keys) {
         auto problem = testing::make("moe_sorting", "experts=4 tile_size=4 zeroed=8 " + keys,
-                                     {{"topk_ids", array_of(CW_I32, sizes, ids)}});
+                                     {{"topk_ids", problems::reals(CW_I32, ids, sizes)}});
         Sweep("moe_sorting").check(*problem);
         return problem;
     };
@@ -186,12 +181,13 @@ TEST_CASE("several tiles each way", "[medium]") {
 
 TEST_CASE("a damaged list is skipped and counted", "[medium]") {
     constexpr double slot = 1 << 24;
-    const Array ids = array_of(CW_I32, {14}, {0, 3, 2 * slot + 1, slot, 1, 2, slot + 1, -1, 3, 3, 3, 3, slot + 2, 3});
+    const Array ids =
+        problems::reals(CW_I32, {0, 3, 2 * slot + 1, slot, 1, 2, slot + 1, -1, 3, 3, 3, 3, slot + 2, 3}, {14});
     const auto check = [&](const std::vector<double>& experts, const std::vector<double>& counts, double bad) {
         const auto problem = testing::make("moe_gemm", "tokens=3 experts=2 n=8 k=8 tile_size=4 combine=1 bad_count=1",
                                            {{"sorted_token_ids", ids},
-                                            {"sorted_expert_ids", array_of(CW_I32, {4}, experts)},
-                                            {"sorted_count", array_of(CW_I32, {2}, counts)}});
+                                            {"sorted_expert_ids", problems::reals(CW_I32, experts, {4})},
+                                            {"sorted_count", problems::reals(CW_I32, counts, {2})}});
         Sweep("moe_gemm").check(*problem);
         CHECK(first_values(*problem, "bad_count", 1)[0] - problem->operand("bad_count").values().at(0) == bad);
     };
@@ -274,10 +270,7 @@ TEST_CASE("graphs and threads", "[medium]") {
 TEST_CASE("gating refuses bad arguments", "[small]") {
     using Args = cw_moe_gating_args;
     const auto problem = testing::make("moe_gating", "tokens=2");
-    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words,
-                             cw_status status = CW_INVALID_ARGUMENT) {
-        testing::check_refused(*problem, spoil, words, status);
-    };
+    const auto refused = testing::refuser<Args>(*problem);
     refused([](Args& args) { args.logits.dtype = CW_I32; }, "logits.dtype is i32");
     refused([](Args& args) { args.logits.sizes[1] = 1; }, "(top_k) is 2: it must be 0 to 1");
     refused([](Args& args) { args.topk_ids.sizes[0] = 1; }, "topk_ids.sizes[0] is 1: it must be 2");
@@ -290,10 +283,7 @@ TEST_CASE("gating refuses bad arguments", "[small]") {
 TEST_CASE("sorting refuses bad arguments", "[small]") {
     using Args = cw_moe_sorting_args;
     const auto problem = testing::make("moe_sorting", "tokens=4 zeroed=8 dropped=0 live=4");
-    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words,
-                             cw_status status = CW_INVALID_ARGUMENT) {
-        testing::check_refused(*problem, spoil, words, status);
-    };
+    const auto refused = testing::refuser<Args>(*problem);
     refused([](Args& args) { args.topk_ids.dtype = CW_F32; }, "topk_ids.dtype is f32");
     refused([](Args& args) { args.topk_weights.sizes[1] = 1; }, "topk_weights has sizes");
     refused([](Args& args) { args.experts = 7; }, "expert_mask.sizes[0] is 8: it must be 7");
@@ -315,10 +305,7 @@ TEST_CASE("sorting refuses bad arguments", "[small]") {
 TEST_CASE("the product refuses bad arguments", "[small]") {
     using Args = cw_moe_gemm_args;
     const auto problem = testing::make("moe_gemm", "tokens=4 n=8 k=8 gated=1 bias=1 scaled=1");
-    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words,
-                             cw_status status = CW_INVALID_ARGUMENT) {
-        testing::check_refused(*problem, spoil, words, status);
-    };
+    const auto refused = testing::refuser<Args>(*problem);
     refused([](Args& args) { args.weight.dtype = CW_F16; }, "weight.dtype is f16: it must be bf16");
     refused([](Args& args) { args.weight.sizes[2] = 4; }, "weight.sizes[2] is 4: it must be 8");
     refused([](Args& args) { args.gate_weight.sizes[0] = 3; }, "gate_weight has sizes");

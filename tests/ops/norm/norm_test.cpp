@@ -225,10 +225,7 @@ TEST_CASE("each kind of row gets its own kernel", "[host]") {
 TEST_CASE("bad arguments are refused", "[small]") {
     const auto problem = testing::make("norm", "rows=4 n=16 residual=1 statistics=1");
     using Args = cw_norm_args;
-    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words,
-                             cw_status status = CW_INVALID_ARGUMENT) {
-        testing::check_refused(*problem, spoil, words, status);
-    };
+    const auto refused = testing::refuser<Args>(*problem);
     refused([](Args& args) { args.y = {}; }, "y is absent");
     refused([](Args& args) { args.x.rank = 1; }, "x.rank is 1: it must be 2");
     refused([](Args& args) { args.x.dtype = CW_I8; }, "x.dtype is i8");
@@ -253,9 +250,7 @@ TEST_CASE("bad arguments are refused", "[small]") {
 TEST_CASE("bad backward arguments are refused", "[small]") {
     const auto problem = testing::make("norm_backward", "rows=4 n=16");
     using Args = cw_norm_backward_args;
-    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words) {
-        testing::check_refused(*problem, spoil, words);
-    };
+    const auto refused = testing::refuser<Args>(*problem);
     refused([](Args& args) { args.mean = {}; }, "mean is absent");
     refused([](Args& args) { args.rstd = {}; }, "rstd is absent");
     refused([](Args& args) { args.dy.sizes[1] = 8; }, "dy has sizes [4, 8]");

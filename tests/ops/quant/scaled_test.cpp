@@ -41,7 +41,7 @@ TEST_CASE("int8 sums are exact", "[medium]") {
         Array a(CW_I8, {1, k});
         std::memset(a.bytes(), 0x80, a.byte_count());
         a.set(0, -127);
-        std::map<std::string, Array> files = {{"a", a}, {"b", a}};
+        problems::Files files = {{"a", a}, {"b", a}};
         if (k == 65536) files.emplace("a_zero_point", Array(CW_I32, {})).first->second.set(0, 127);
         const auto problem = testing::make(
             "scaled_gemm", k == 65536 ? "out_dtype=i32 zero_point=tensor" : "out_dtype=i32", std::move(files));
@@ -134,10 +134,7 @@ TEST_CASE("scaled products in graphs and threads", "[medium]") {
 TEST_CASE("bad scaled arguments are refused", "[small]") {
     using Args = cw_scaled_gemm_args;
     const auto problem = testing::make("scaled_gemm", "m=8 n=16 k=24 zero_point=rows bias=columns");
-    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words,
-                             cw_status status = CW_INVALID_ARGUMENT) {
-        testing::check_refused(*problem, spoil, words, status);
-    };
+    const auto refused = testing::refuser<Args>(*problem);
     refused([](Args& args) { args.a.dtype = CW_F16; }, "a.dtype is f16");
     refused([](Args& args) { args.b.dtype = CW_F8_E4M3; }, "b.dtype is e4m3: it must be i8");
     refused([](Args& args) { args.a.dtype = CW_F8_E4M3; }, "b.dtype is i8: it must be e4m3");

@@ -34,11 +34,7 @@ TEST_CASE("nonsense in the row array stays inside the buffers", "[medium]") {
                                               static_cast<int32_t>(random.integer(0, 6000))});
             }
             upload(problem->operand("a_rows").tensor(), nonsense.data(), 4 * nonsense.size());
-            for_each_instance(*problem, [&] {
-                std::string damage;
-                for (const problems::Operand& operand : problem->operands()) operand.download(&damage);
-                CHECK(damage == "");
-            });
+            for_each_instance(*problem, [&] { CHECK(testing::stray_write(*problem) == ""); });
         }
     }
 }
@@ -60,9 +56,7 @@ TEST_CASE("a plan of nonsense stays inside the buffers", "[small]") {
         crosswave::check(cw_sparse_plan_create(testing::handle(), &args.a, args.transpose, &args.plan, nullptr));
         const crosswave::Buffer workspace(testing::handle(), crosswave::workspace_size(testing::handle(), args));
         crosswave::run(testing::handle(), args, workspace);
-        std::string damage;
-        for (const problems::Operand& operand : problem->operands()) operand.download(&damage);
-        CHECK(damage == "");
+        CHECK(testing::stray_write(*problem) == "");
         crosswave::check(cw_sparse_plan_destroy(testing::handle(), args.plan));
     }
 }
@@ -76,7 +70,7 @@ TEST_CASE("entries before CSR's first offset are not part of it", "[medium]") {
         upload(problem->operand("a_rows").tensor(), &second, sizeof second);
         for_each_instance(*problem, [&] { CHECK(numbers_of(*problem, operand) == expected); });
     };
-    check("spmv", "atomics=1", with(files, "x", array(CW_F32, {1, 1})), "y", {5, 7});
+    check("spmv", "atomics=1", with(files, "x", reals(CW_F32, {1, 1})), "y", {5, 7});
     check("sparse_to_dense", "", files, "dense", {0, 5, 7, 0});
     check("sparse_convert", "", files, "b_rows", {0, 1, 2});
     check("sparse_convert", "", files, "b_values", {5, 7, 0});
@@ -88,24 +82,21 @@ TEST_CASE("NaN and infinity stay in their own rows", "[medium]") {
     x[41] = NAN;
     for (const std::string& format : formats) {
         const std::string keys = format + "m=700 padding=50 atomics=1 ";
-        Sweep("spmv").check(*testing::make("spmv", keys, {{"x", array(CW_F32, x)}}));
-        Sweep("spmv").check(*testing::make("spmv", keys + "alpha=0", {{"x", array(CW_F32, x)}}));
+        Sweep("spmv").check(*testing::make("spmv", keys, {{"x", reals(CW_F32, x)}}));
+        Sweep("spmv").check(*testing::make("spmv", keys + "alpha=0", {{"x", reals(CW_F32, x)}}));
         x.resize(88);
-        Sweep("spmm").check(*testing::make("spmm", keys + "density=0.2 bad=40", {{"b", array(CW_F32, x, {22, 4})}}));
+        Sweep("spmm").check(*testing::make("spmm", keys + "density=0.2 bad=40", {{"b", reals(CW_F32, x, {22, 4})}}));
     }
     // A stored zero takes part.
     const auto problem =
-        testing::make("spmv", "", with(coordinates({1, 1}, {0}, {0}, {0}), "x", array(CW_F32, {INFINITY})));
+        testing::make("spmv", "", with(coordinates({1, 1}, {0}, {0}, {0}), "x", reals(CW_F32, {INFINITY})));
     for_each_instance(*problem, [&] { CHECK(std::isnan(numbers_of(*problem, "y")[0])); });
 }
 
 TEST_CASE("bad arguments of products are refused", "[small]") {
     const auto problem = testing::make("spmv", "m=6 k=5");
     using Args = cw_spmv_args;
-    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words,
-                             cw_status status = CW_INVALID_ARGUMENT) {
-        testing::check_refused(*problem, spoil, words, status);
-    };
+    const auto refused = testing::refuser<Args>(*problem);
     refused([](Args& args) { args.a.format = 2; }, "a.format is 2");
     refused([](Args& args) { args.a.row_count = -1; }, "a.row_count is -1");
     refused([](Args& args) { args.a.column_count = INT64_MAX; }, "the limit is", CW_UNSUPPORTED);
@@ -149,9 +140,7 @@ TEST_CASE("bad arguments of conversions are refused", "[small]") {
         *to_dense, [](auto& args) { args.dense.dtype = CW_F16; }, "it must be f32");
 
     const auto from_dense = testing::make("sparse_from_dense", "m=1 k=5 capacity=4");
-    const auto refused = [&](const std::function<void(cw_sparse_from_dense_args&)>& spoil, const char* words) {
-        testing::check_refused(*from_dense, spoil, words);
-    };
+    const auto refused = testing::refuser<cw_sparse_from_dense_args>(*from_dense);
     refused([](auto& args) { args.padding = 2; }, "padding is 2");
     refused([](auto& args) { args.count.dtype = CW_I32; }, "count.dtype is i32");
     refused([](auto& args) { args.b.columns.data = args.b.values.data; }, "must not share memory");

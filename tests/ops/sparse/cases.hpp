@@ -2,7 +2,6 @@
 #pragma once
 
 #include "crosswave/sparse.h"
-#include "problems/matrix_market.hpp"
 #include "support/testing.hpp"
 
 namespace sparse_cases {
@@ -10,6 +9,7 @@ namespace sparse_cases {
 using problems::Array;
 using problems::Files;
 using problems::Problem;
+using problems::reals;
 using Numbers = std::vector<double>;
 
 // Several tiles, with a row that crosses some and a stretch of empty rows that fills one.
@@ -18,17 +18,11 @@ inline const std::string modest = "pattern=skewed m=300 k=90 longest=1200 ";
 inline const std::vector<std::string> value_types = {"f16", "bf16", "f32", "f64", "c64", "c128"};
 inline const std::vector<std::string> formats = {"format=csr ", "format=coo ", "format=coo sorted=0 "};
 
-inline Array array(cw_dtype dtype, const Numbers& numbers, problems::Sizes sizes = {}) {
-    Array made(dtype, sizes.empty() ? problems::Sizes{std::ssize(numbers)} : std::move(sizes));
-    for (int64_t index = 0; index < made.count(); ++index) made.set(index, numbers[index]);
-    return made;
-}
-
 inline Files coordinates(const Numbers& shape, const Numbers& rows, const Numbers& columns, const Numbers& values) {
-    return {{"a.shape", array(CW_I64, shape)},
-            {"a.rows", array(CW_I64, rows)},
-            {"a.columns", array(CW_I64, columns)},
-            {"a.values", array(CW_F32, values)}};
+    return {{"a.shape", reals(CW_I64, shape)},
+            {"a.rows", reals(CW_I64, rows)},
+            {"a.columns", reals(CW_I64, columns)},
+            {"a.values", reals(CW_F32, values)}};
 }
 
 inline Files with(Files files, const std::string& name, Array more) {

@@ -50,7 +50,7 @@ TEST_CASE("empty and unit sizes", "[small]") {
 }
 
 TEST_CASE("a matrix with no entries may have null arrays", "[small]") {
-    const auto problem = testing::make("spmv", "m=3 k=4 density=0 beta=2", {{"y", array(CW_F32, {1, 2, 3})}});
+    const auto problem = testing::make("spmv", "m=3 k=4 density=0 beta=2", {{"y", reals(CW_F32, {1, 2, 3})}});
     auto args = problem->args<cw_spmv_args>();
     args.a.rows.data = args.a.columns.data = args.a.values.data = nullptr;
     crosswave::run(testing::handle(), args);
@@ -59,12 +59,12 @@ TEST_CASE("a matrix with no entries may have null arrays", "[small]") {
 
 TEST_CASE("a triangle stored by column", "[small]") {
     const Files files = coordinates({3, 3}, {0, 1, 2, 1, 2, 2}, {0, 0, 0, 1, 1, 2}, Numbers(6, 1));
-    check_exactly("spmv", "format=coo sorted=0 atomics=1", with(files, "x", array(CW_F32, {1, 1, 1})), "y", {1, 2, 3});
+    check_exactly("spmv", "format=coo sorted=0 atomics=1", with(files, "x", reals(CW_F32, {1, 1, 1})), "y", {1, 2, 3});
 }
 
 TEST_CASE("both kinds of padding are harmless", "[small]") {
     const Files diagonal = coordinates({2, 2}, {0, 1}, {0, 1}, {5, 7});
-    const Files corner = with(coordinates({2, 2}, {0, 1}, {1, 1}, {5, 7}), "x", array(CW_F32, {INFINITY, 2}));
+    const Files corner = with(coordinates({2, 2}, {0, 1}, {1, 1}, {5, 7}), "x", reals(CW_F32, {INFINITY, 2}));
     for (const std::string& format : formats) {
         for (const char* padding : {"padding=1 pad_with=zeros", "padding=1 pad_with=out_of_range"}) {
             check_exactly("sparse_to_dense", format + padding, diagonal, "dense", {5, 0, 0, 7});
@@ -73,13 +73,13 @@ TEST_CASE("both kinds of padding are harmless", "[small]") {
     }
     // Zeros at (0, 0) that are not padding, where a search for the padding would look first.
     const Files leading = coordinates({2, 1}, {0, 0, 0, 0, 0, 1}, Numbers(6, 0), {0, 0, 0, 0, 0, 3});
-    check_exactly("spmv", "format=coo padding=2", with(leading, "x", array(CW_F32, {2})), "y", {0, 6});
+    check_exactly("spmv", "format=coo padding=2", with(leading, "x", reals(CW_F32, {2})), "y", {0, 6});
 }
 
 TEST_CASE("from dense keeps NaN and subnormals, and drops negative zero", "[small]") {
     for (const std::string& dtype : value_types) {
         const double tiny = dtype == "f16" ? 0x1p-24 : dtype == "f64" || dtype == "c128" ? 0x1p-1074 : 0x1p-133;
-        const Files files = {{"dense", array(CW_F64, {-0.0, NAN, 0, tiny, -0.0, -1}, {2, 3})}};
+        const Files files = {{"dense", reals(CW_F64, {-0.0, NAN, 0, tiny, -0.0, -1}, {2, 3})}};
         check_exactly("sparse_from_dense", "capacity=4 dtype=" + dtype, files, "b_columns", {1, 0, 2, 0});
         check_exactly("sparse_from_dense", "capacity=2 dtype=" + dtype, files, "b_rows", {0, 1, 2});
         check_exactly("sparse_from_dense", "capacity=2 dtype=" + dtype, files, "count", {3});
@@ -216,14 +216,14 @@ TEST_CASE("seeded round trips", "[medium]") {
         }
         const Numbers shape = {static_cast<double>(m), static_cast<double>(k)};
         const Files a = result_of(
-            *testing::make("sparse_from_dense", "format=coo", {{"dense", array(CW_F32, dense, {m, k})}}), shape);
+            *testing::make("sparse_from_dense", "format=coo", {{"dense", reals(CW_F32, dense, {m, k})}}), shape);
         const Files turned =
             result_of(*testing::make("sparse_convert", "transpose=1 out_format=coo", a), {shape[1], shape[0]});
         const std::string shuffled = "format=coo sorted=0 shuffle=1 seed=" + std::to_string(round);
 
         check_exactly("sparse_to_dense", shuffled, a, "dense", dense);
-        check_exactly("spmv", shuffled + " atomics=1", with(a, "x", array(CW_F32, x)), "y", y);
-        check_exactly("spmv", "transpose=1", with(turned, "x", array(CW_F32, x)), "y", y);
+        check_exactly("spmv", shuffled + " atomics=1", with(a, "x", reals(CW_F32, x)), "y", y);
+        check_exactly("spmv", "transpose=1", with(turned, "x", reals(CW_F32, x)), "y", y);
         const Files back = result_of(
             *testing::make("sparse_convert", shuffled + " transpose=1 sort_columns=1 out_format=coo", turned), shape);
         for (const auto& [name, original] : a) CHECK(back.at(name).floats() == original.floats());

@@ -28,10 +28,7 @@ TEST_CASE("bad arguments of the scan are refused", "[small]") {
     using Args = cw_selective_scan_args;
     const auto problem = testing::make(forward, mamba + "batch=2 channels=4 groups=2 length=8 states=4 lengths=8,3 "
                                                         "initial_state=1 checkpoints=1");
-    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words,
-                             cw_status status = CW_INVALID_ARGUMENT) {
-        testing::check_refused(*problem, spoil, words, status);
-    };
+    const auto refused = testing::refuser<Args>(*problem);
     refused([](Args& args) { args.delta = {}; }, "delta is absent");
     refused([](Args& args) { args.u.rank = 2; }, "u.rank is 2");
     refused([](Args& args) { args.z.dtype = CW_F16; }, "z.dtype is f16: it must be bf16");
@@ -64,9 +61,7 @@ TEST_CASE("bad arguments of the scan are refused", "[small]") {
 TEST_CASE("bad arguments of the backward pass and the decode step are refused", "[small]") {
     using Backward = cw_selective_scan_backward_args;
     const auto gradients = testing::make(backward, mamba + "channels=4 length=8 states=4");
-    const auto refused = [&](const std::function<void(Backward&)>& spoil, const char* words) {
-        testing::check_refused(*gradients, spoil, words);
-    };
+    const auto refused = testing::refuser<Backward>(*gradients);
     refused([](Backward& args) { args.da = {}; }, "da is absent");
     refused([](Backward& args) { args.z = {}; }, "dz is given but z is absent");
     refused([](Backward& args) { args.db.sizes[2] = 7; }, "db has sizes [1, 4, 7]");
@@ -76,9 +71,7 @@ TEST_CASE("bad arguments of the backward pass and the decode step are refused", 
 
     using Step = cw_selective_state_update_args;
     const auto step = testing::make(update, mamba + "batch=2 heads=4 channels=3 groups=2 states=4");
-    const auto step_refused = [&](const std::function<void(Step&)>& spoil, const char* words) {
-        testing::check_refused(*step, spoil, words);
-    };
+    const auto step_refused = testing::refuser<Step>(*step);
     step_refused([](Step& args) { args.state.rank = 3; }, "state.rank is 3: it must be 4");
     step_refused([](Step& args) { args.state.sizes[0] = 1; }, "as state_slots is absent");
     step_refused([](Step& args) { args.a.sizes[1] = 2; }, "a.sizes[1] is 2: it must be 3");

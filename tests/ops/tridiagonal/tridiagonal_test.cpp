@@ -8,9 +8,9 @@
 namespace {
 
 using problems::Array;
+using problems::Files;
 using problems::Sizes;
 using testing::Sweep;
-using Files = std::map<std::string, Array>;
 
 constexpr const char* operation = "tridiagonal";
 const std::vector<std::string> every_type = {" dtype=f32", " dtype=f64", " dtype=c64", " dtype=c128"};
@@ -289,10 +289,7 @@ TEST_CASE("graphs and threads", "[medium]") {
 TEST_CASE("bad arguments are refused", "[small]") {
     const auto problem = testing::make(operation, "batch=2 m=8 n=3 flags=1");
     using Args = cw_tridiagonal_args;
-    const auto refused = [&](const std::function<void(Args&)>& spoil, const char* words,
-                             cw_status status = CW_INVALID_ARGUMENT) {
-        testing::check_refused(*problem, spoil, words, status);
-    };
+    const auto refused = testing::refuser<Args>(*problem);
     refused([](Args& args) { args.dl = {}; }, "dl is absent");
     refused([](Args& args) { args.b.data = nullptr; }, "b.data is null");
     refused([](Args& args) { args.d.dtype = CW_F16; }, "d.dtype is f16: it must be f32, f64, c64 or c128");

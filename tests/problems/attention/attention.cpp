@@ -150,9 +150,7 @@ void Attention::add_dropout(Setup& setup) {
 
 cw_tensor Attention::add_integers(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& values) {
     if (values.empty()) return {};
-    Array array(dtype, {std::ssize(values)});
-    for (int64_t index = 0; index < array.count(); ++index) array.set_integer(index, values[index]);
-    return add(setup, name, Role::input, std::move(array)).tensor();
+    return add(setup, name, Role::input, integers(dtype, values)).tensor();
 }
 
 Sizes Attention::sizes_of(const Side& side) const {

@@ -49,9 +49,7 @@ class Convolution : public BulkProblem {
         if (const Array* file = setup.file(name)) return &add(setup, name, Role::input, file->converted(dtype));
         if (!setup.options.has(name)) return nullptr;
         const Sizes numbers = setup.options.integers(name);
-        Array array(dtype, {std::ssize(numbers)});
-        for (int64_t index = 0; index < array.count(); ++index) array.set_integer(index, numbers[index]);
-        return &add(setup, name, Role::input, std::move(array));
+        return &add(setup, name, Role::input, integers(dtype, numbers));
     }
 
     void add_slots(Setup& setup, int64_t sequences) {

@@ -39,12 +39,6 @@ class RowSampler {
     double last_;
 };
 
-Array array_of(const Sizes& values) {
-    Array array(CW_I64, {std::ssize(values)});
-    std::copy_n(reinterpret_cast<const char*>(values.data()), array.byte_count(), array.bytes());
-    return array;
-}
-
 cw_tensor host_tensor(const Array& array) { return crosswave::tensor(array.bytes(), array.dtype(), array.sizes()); }
 
 } // namespace
@@ -87,7 +81,8 @@ Operand& Request::integers(Setup& setup, const std::string& name, cw_dtype dtype
     const Array* file = setup.file(name);
     if (!dtype_key.empty()) dtype = setup.options.dtype(dtype_key, file != nullptr ? file->dtype() : dtype);
     if (dtype == CW_NONE || is_floating(dtype)) throw BadInput(name + " needs an integer type");
-    return add(setup, name, role, file != nullptr ? file->converted(dtype) : array_of(generated).converted(dtype));
+    return add(setup, name, role,
+               file != nullptr ? file->converted(dtype) : problems::integers(CW_I64, generated).converted(dtype));
 }
 
 // Of each two neighbouring original indices, one is kept as a stored row and the other is pruned.

@@ -56,9 +56,7 @@ class SsmProblem : public Problem {
             add(setup, name, Role::input, file->converted(dtype));
         } else if (setup.options.has(name)) {
             const Sizes entries = setup.options.integers(name);
-            Array array(dtype, {std::ssize(entries)});
-            for (int64_t index = 0; index < array.count(); ++index) array.set_integer(index, entries[index]);
-            add(setup, name, Role::input, std::move(array));
+            add(setup, name, Role::input, integers(dtype, entries));
         }
     }
 
