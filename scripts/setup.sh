@@ -67,7 +67,7 @@ unpack() {
 
 install_packages() {
   local all
-  read -ra all <<<"$(printf '%s\n' "${installed[@]}" "${portable[@]}" | sed '/^$/d' | sort -u | xargs)"
+  read -ra all <<<"$(printf '%s\n' "${installed[@]}" "${portable[@]}" | sort -u | xargs)" # <(...) needs /proc
   ((${#all[@]})) || return 0
   has apt-get || stop "install these packages, by their names on your system: ${all[*]}"
   if ((EUID == 0)); then
