@@ -1,4 +1,4 @@
-// What a kernel knows of an address. Given one of unknown origin, as from shared memory, AMD's compiler emits a flat
+// What a kernel knows of an address. Given one of unknown origin, as from shared memory, a compiler emits a flat
 // access, which every later wait for shared memory would wait for too.
 #pragma once
 
@@ -11,6 +11,9 @@ CW_DEVICE char* in_global_memory(char* pointer) {
     // Only a C cast may change the address space.
     return (char*)reinterpret_cast<__attribute__((address_space(1))) char*>(reinterpret_cast<uintptr_t>(pointer));
 #else
+#if defined(__CUDA_ARCH__)
+    __builtin_assume(__isGlobal(pointer));
+#endif
     return pointer;
 #endif
 }

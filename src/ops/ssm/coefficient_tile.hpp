@@ -75,4 +75,9 @@ class CoefficientTile {
     alignas(chunk_bytes) float values_[tile_tokens][tile_states];
 };
 
+template <class T, int Threads>
+struct CoefficientPair {
+    CoefficientTile<T, Threads> b, c;
+};
+
 } // namespace cw::ssm

@@ -50,8 +50,10 @@ struct Signal {
 
     // The same tensor, from a block's first channel in its row.
     [[nodiscard]] CW_DEVICE Signal from(int64_t row, int64_t channel) const {
-        return {data + row * row_bytes + channel * channel_bytes, 0, channel_bytes, token_bytes, access};
+        return at(data + row * row_bytes + channel * channel_bytes);
     }
+
+    [[nodiscard]] CW_DEVICE Signal at(char* origin) const { return {origin, 0, channel_bytes, token_bytes, access}; }
 };
 
 // The way that all the signals share, or `absent` if they differ.

@@ -6,7 +6,7 @@
 namespace cw::ssm {
 
 // What lies outside the window reads as zero, and is not written. A column is spread over the banks by padding, or by
-// a swizzle, which takes no memory but serves only accesses within a chunk.
+// a swizzle, which takes no memory but needs a thread's run of tokens to lie within a chunk.
 template <class T, int Channels, int Threads, bool Swizzled = false>
 class SignalTile {
     static constexpr int per_chunk = chunk_bytes / sizeof(T);
@@ -21,19 +21,33 @@ class SignalTile {
     static_assert(words % 4 == 0 && Threads % tile_tokens == 0 && Threads % token_words == 0);
     static_assert(!Swizzled || words <= per_chunk);
 
+    template <int Count>
+    static constexpr int piece_tokens = smaller(Count, per_chunk);
+    template <int Count>
+    using Piece = Vector<T, piece_tokens<Count>>;
+    template <int Count>
+    using Pieces = Vector<Piece<Count>, Count / piece_tokens<Count>>;
+
   public:
     // A thread's share of a tile on its way in.
     using Held = Vector<uint32_t, thread_elements>;
 
     template <int Count>
     [[nodiscard]] CW_DEVICE Vector<float, Count> get(int channel, int token) const {
-        static_assert(!Swizzled || Count <= per_chunk);
-        return to_floats(load<Vector<T, Count>>(&values_[channel][column(channel, token)]));
+        Pieces<Count> pieces;
+        CW_UNROLL
+        for (int piece = 0; piece < Count / piece_tokens<Count>; ++piece) {
+            pieces[piece] = load<Piece<Count>>(&values_[channel][column(channel, token + piece * piece_tokens<Count>)]);
+        }
+        return to_floats(bit_cast<Vector<T, Count>>(pieces));
     }
 
     template <int Count>
     CW_DEVICE void set(int channel, int token, const Vector<float, Count>& floats) {
-        store(&values_[channel][column(channel, token)], from_floats<T>(floats));
+        const auto pieces = bit_cast<Pieces<Count>>(from_floats<T>(floats));
+        CW_UNROLL
+        for (int piece = 0; piece < Count / piece_tokens<Count>; ++piece)
+            store(&values_[channel][column(channel, token + piece * piece_tokens<Count>)], pieces[piece]);
     }
 
     // The way of a tile, for with_access.
@@ -52,7 +66,8 @@ class SignalTile {
             CW_UNROLL
             for (int piece = 0; piece < words / 4; ++piece) {
                 const Spot spot = first.below(piece * chunk_rows);
-                const Chunk chunk = load_chunk_or_zero(origin, spot.chunk_offset(signal), whole || spot.within(window));
+                const Chunk chunk =
+                    load_chunk_with_line(origin, spot.chunk_offset(signal), whole || spot.within(window));
                 CW_UNROLL
                 for (int word = 0; word < 4; ++word) held[4 * piece + word] = chunk[word];
             }
@@ -62,15 +77,19 @@ class SignalTile {
             for_each_word<whole>(signal, window, [&](int word, const char* address) CW_INLINE_LAMBDA {
                 held[word] = load<uint32_t>(address);
             });
-        } else if (access == Access::elements && (whole || window.channels == Channels)) {
-            // A token outside the window reads one inside, which spares a branch.
+        } else if (access == Access::elements && (whole || window.channels > 0)) {
+            // What is outside the window reads something inside, which spares a branch.
             Spot spot = element_spot();
+            const char* origin = window.origin(signal);
             spot.token = whole || window.holds(spot.token) ? spot.token : window.first;
-            const char* first = window.origin(signal) + spot.offset(signal);
+            const char* first = origin + spot.offset(signal);
             const uint32_t step = element_rows * signal.channel_bytes;
+            const uint32_t last = Spot{window.channels - 1U, spot.token}.offset(signal);
             CW_UNROLL
-            for (int index = 0; index < thread_elements; ++index)
-                held[index] = load<Bits>(first + uint64_t{step} * index);
+            for (int index = 0; index < thread_elements; ++index) {
+                held[index] = load<Bits>(whole ? first + uint64_t{step} * index
+                                               : origin + smaller(spot.offset(signal) + step * index, last));
+            }
         }
     }
 
@@ -90,18 +109,13 @@ class SignalTile {
             const Runs runs = runs_of(held);
             CW_UNROLL
             for (int channel = 0; channel < per_word; ++channel) store(at(first.below(channel)), runs[channel]);
-        } else if (access == Access::elements && (whole || window.channels == Channels)) {
+        } else if (access == Access::elements) {
             const Spot spot = element_spot();
-            const uint32_t kept = whole || window.holds(spot.token) ? ~0U : 0;
+            const int rows = window.holds(spot.token) ? window.channels - static_cast<int>(spot.channel) : 0;
             CW_UNROLL
             for (int index = 0; index < thread_elements; ++index) {
-                store(at(spot.below(index * element_rows)), static_cast<Bits>(held[index] & kept));
-            }
-        } else if (access == Access::elements) { // a group's last slab, which is short and was not fetched
-            const char* origin = window.origin(signal);
-            CW_NO_UNROLL
-            for (Spot spot = element_spot(); spot.channel < Channels; spot.channel += element_rows) {
-                store(at(spot), spot.within(window) ? load<Bits>(origin + spot.offset(signal)) : Bits{});
+                store(at(spot.below(index * element_rows)),
+                      static_cast<Bits>(whole || index * element_rows < rows ? held[index] : 0));
             }
         }
     }
@@ -163,7 +177,7 @@ class SignalTile {
     }
 
     // Opaque, or the addresses of all three ways would be kept in registers through the scan.
-    static CW_DEVICE unsigned thread() { return opaque(static_cast<unsigned>(thread_index())); }
+    static CW_DEVICE unsigned thread() { return opaque(static_cast<unsigned>(thread_index())) % Threads; }
 
     static CW_DEVICE Spot chunk_spot() {
         const unsigned index = thread();

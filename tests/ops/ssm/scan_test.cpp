@@ -60,6 +60,15 @@ TEST_CASE("every type in both layouts", "[medium]") {
     }
 }
 
+// Whole tiles after the first two take a loop of their own. The last 8 channels do not fill a wave, and miss it.
+TEST_CASE("many whole tiles between ragged ends", "[medium]") {
+    for (const char* keys :
+         {"dtype=bf16", "dtype=f16 layout=channel_last normalize=1", "dtype=f32", "dtype=f32 layout=channel_last"}) {
+        check_both(mamba + "channels=24 length=240 sequence_starts=5,201,240 " + keys, "checkpoints=1 y=1");
+    }
+    Sweep(forward).check("channels=16 length=160 dtype=bf16");
+}
+
 TEST_CASE("each option alone", "[medium]") {
     for (const char* keys : {"", "D=1", "z=1", "delta_bias=1", "softplus=1", "normalize=1", "normalize=1 epsilon=0",
                              "groups=3 batch=2", "initial_state=1 state_dtype=bf16", "full=1 vector_dtype=f16"}) {
