@@ -85,6 +85,22 @@ struct ForwardKernel : Shape<Square, Configuration> {
         }
     }
 
+    // After the first tiles, the sums hardly ever need to shrink.
+    static CW_DEVICE void weigh(typename S::Scores& scores, Output& output, Softmaxes& softmax, float scale) {
+        constexpr int slack = 3;
+        typename Softmax::PerLine shrinks[S::squares];
+        bool any = false;
+        CW_UNROLL
+        for (int row = 0; row < S::squares; ++row) {
+            shrinks[row] = softmax[row].template advance<slack>(scores[row], scale);
+            CW_UNROLL
+            for (const float shrink : shrinks[row].values) any = any || shrink != 1;
+        }
+        if (ballot(any) == 0) return;
+        CW_UNROLL
+        for (int row = 0; row < S::squares; ++row) Softmax::rescale(output[row], shrinks[row]);
+    }
+
     struct Job {
         Place place;
         int split;
@@ -163,11 +179,9 @@ struct ForwardKernel : Shape<Square, Configuration> {
                 CW_UNROLL
                 for (int row = 0; row < S::squares; ++row) row_at(query + row * square).hide(scores[row], -INFINITY);
             }
+            weigh(scores, output, softmax, in.scale);
             CW_UNROLL
-            for (int row = 0; row < S::squares; ++row) {
-                Softmax::rescale(output[row], softmax[row].advance(scores[row], in.scale));
-                row_at(wave_query + row * square).drop(scores[row]);
-            }
+            for (int row = 0; row < S::squares; ++row) row_at(wave_query + row * square).drop(scores[row]);
             add_weighted<Square>(output, scores, tiles.v);
         }
     }

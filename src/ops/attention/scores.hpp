@@ -1,7 +1,8 @@
 // All that happens to scores between two products, on a row of squares in any layout. Every kernel shares it.
 //
 // Plain kernels leave the products unscaled and fold the scale into the exponent's one FMA. Kernels with extras form
-// the true score and subtract before they multiply, so that a bias near the type's lowest value cannot overflow.
+// the true score. If that is far from zero they subtract before they multiply, so that a bias near the type's lowest
+// value cannot overflow.
 #pragma once
 
 #include <cmath>
@@ -160,7 +161,8 @@ class RunningSoftmax {
     }
 
     // Turns scores into weights. Returns what the sums of earlier tiles must be multiplied by.
-    template <class Sums, int Count>
+    // With `Slack`, a line keeps its top until a weight would pass 2^Slack, so that this is nearly always 1.
+    template <int Slack = 0, class Sums, int Count>
     CW_DEVICE PerLine advance(Sums (&scores)[Count], float scale) {
         const float factor = Extras ? log2_e : scale * log2_e;
         PerLine top = top_;
@@ -173,17 +175,19 @@ class RunningSoftmax {
         CW_UNROLL
         for (int line = 0; line < Square::lines; ++line) {
             top[line] = Square::across_line(top[line], [](float first, float second) { return fmaxf(first, second); });
+            if (Slack != 0 && (top[line] - top_[line]) * factor <= Slack) top[line] = top_[line];
             const float finite = top[line] == -INFINITY ? 0 : top[line];
             shrink[line] = fast_exp2((top_[line] - finite) * factor);
-            origin[line] = Extras ? finite : finite * factor;
+            origin[line] = finite;
             total_[line] *= shrink[line];
         }
         top_ = top;
+        if constexpr (Extras) subtract_if_far(scores, origin);
 
         for_each_element<Square, Count>([&](int column, int element) CW_INLINE_LAMBDA {
             const int line = Square::slot(element);
             const float score = scores[column][element];
-            const float weight = fast_exp2(Extras ? (score - origin[line]) * factor : score * factor - origin[line]);
+            const float weight = fast_exp2(fmaf(score, factor, -(origin[line] * factor)));
             scores[column][element] = weight;
             total_[line] += weight;
         });
@@ -215,6 +219,28 @@ class RunningSoftmax {
     }
 
   private:
+    // A loop of at most one pass: the body of an `if` would be predicated, and take its issue slots every time.
+    template <class Sums, int Count>
+    static CW_DEVICE void subtract_if_far(Sums (&scores)[Count], PerLine& origin) {
+        constexpr float far = 64;
+        const auto any_is_far = [&]() CW_INLINE_LAMBDA {
+            return ballot(fmaxf(fabsf(origin[0]), fabsf(origin[Square::lines - 1])) > far) != 0;
+        };
+        static_assert(Square::lines <= 2);
+        CW_NO_UNROLL
+        while (any_is_far()) {
+            PerLine taken;
+            CW_UNROLL
+            for (int line = 0; line < Square::lines; ++line) {
+                taken[line] = fabsf(origin[line]) > far ? origin[line] : 0;
+                origin[line] -= taken[line];
+            }
+            for_each_element<Square, Count>([&](int column, int element) CW_INLINE_LAMBDA {
+                scores[column][element] -= taken[Square::slot(element)];
+            });
+        }
+    }
+
     PerLine top_;
     PerLine total_; // of this lane's elements alone
 };

@@ -61,7 +61,7 @@ struct WgmmaBackwardKernel : WgmmaShape {
         std::conditional_t<adds_to_dq, GradientTile, NoTile> gradients[2];
         Statistic statistics[stages][2];
         ChunkSlab<T> slabs[consumer_waves];
-        JobRing jobs;
+        JobRing<WgmmaShape> jobs;
         RingBarriers<stages, 1> ring;
     };
 

@@ -4,13 +4,15 @@
 
 namespace cw::attention {
 
-template <int Size, int Keys, int Stages, bool Extras, int EfficiencyPercent>
+template <int Size, int Keys, int Stages, bool Extras, int Groups, int EfficiencyPercent>
 struct WgmmaForwardRow {
     using Arch = Hopper;
-    static constexpr Profile profile{Size, WgmmaShape::own_lines, Keys, 1, Extras, EfficiencyPercent / 100.0};
+    static constexpr Profile profile{Size, WgmmaGroups<Groups>::own_lines, Keys, 1, Extras, EfficiencyPercent / 100.0};
 
     static Offer assess(const Device& device, const Forward& problem) {
         if (const char* reason = refusal(profile, problem)) return Offer::refuse(reason);
+        if (problem.in.dropout.active() && !WgmmaForwardKernel<Half, Size, Keys, Stages, Extras, Groups>::drops)
+            return Offer::refuse("it has no dropout");
         if (const char* reason = box_refusal(problem.in, {&problem.o})) return Offer::refuse(reason);
         return Offer::accept(estimate(device, profile, problem.in, 2), CW_WORKSPACE_ALIGNMENT);
     }
@@ -27,16 +29,18 @@ struct WgmmaForwardRow {
                                                         static_cast<uint32_t*>(workspace))};
         platform::fill(queue, workspace, 0, sizeof(uint32_t));
         dispatch_input_type(in, [&]<class T>(T) {
-            cw::launch<WgmmaForwardKernel<T, Size, Keys, Stages, Extras>>(queue, {params.queue.blocks}, params);
+            cw::launch<WgmmaForwardKernel<T, Size, Keys, Stages, Extras, Groups>>(queue, {params.queue.blocks}, params);
         });
     }
 };
 
 void add_wgmma_instances(Table<Forward>& table) {
-    table.add<WgmmaForwardRow<64, 128, 4, false, 60>>("wgmma_64_plain");
-    table.add<WgmmaForwardRow<128, 128, 2, false, 80>>("wgmma_128_plain");
-    table.add<WgmmaForwardRow<64, 128, 3, true, 48>>("wgmma_64");
-    table.add<WgmmaForwardRow<128, 64, 3, true, 60>>("wgmma_128");
+    table.add<WgmmaForwardRow<64, 128, 4, false, 2, 60>>("wgmma_64_plain");
+    table.add<WgmmaForwardRow<128, 128, 2, false, 2, 80>>("wgmma_128_plain");
+    table.add<WgmmaForwardRow<64, 128, 3, true, 2, 48>>("wgmma_64");
+    table.add<WgmmaForwardRow<128, 64, 3, true, 2, 60>>("wgmma_128");
+    table.add<WgmmaForwardRow<64, 128, 4, false, 3, 71>>("wgmma_64_plain_192");
+    table.add<WgmmaForwardRow<64, 128, 2, true, 3, 56>>("wgmma_64_192");
 }
 
 } // namespace cw::attention

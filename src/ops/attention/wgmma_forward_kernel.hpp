@@ -1,5 +1,5 @@
 // The forward kernel of Hopper. Two things keep the tensor cores busy during a softmax: a warpgroup's product with V
-// runs one tile behind its scores, and the two warpgroups take turns to start their products.
+// runs one tile behind its scores, and the warpgroups take turns to start their products.
 #pragma once
 
 #include "ops/attention/wgmma_parts.hpp"
@@ -15,8 +15,13 @@ struct WgmmaForwardParams {
     TileQueue queue;
 };
 
-template <class T, int Size, int Keys, int Stages, bool Extras>
-struct WgmmaForwardKernel : WgmmaShape {
+template <class T, int Size, int Keys, int Stages, bool Extras, int Groups>
+struct WgmmaForwardKernel : WgmmaGroups<Groups> {
+    using Shape = WgmmaGroups<Groups>;
+    using Shape::consumer_waves;
+    using Shape::own_lines;
+    using Shape::turn_barrier;
+    static constexpr bool drops = Groups == 2; // three leave too few registers for the generator
     using Params = WgmmaForwardParams;
     using Square = MmaSquare<T>;
     using Softmax = RunningSoftmax<Square, Extras>;
@@ -31,7 +36,7 @@ struct WgmmaForwardKernel : WgmmaShape {
         KeyTile v[Stages];
         BiasTile bias[Stages]; // arrives with K
         ChunkSlab<T> slabs[consumer_waves];
-        JobRing jobs;
+        JobRing<Shape> jobs;
         RingBarriers<Stages, 1> k_ring;
         RingBarriers<Stages, 1> v_ring;
     };
@@ -40,8 +45,8 @@ struct WgmmaForwardKernel : WgmmaShape {
         shared.jobs.initialize();
         shared.k_ring.initialize(consumer_waves);
         shared.v_ring.initialize(consumer_waves);
-        specialise([&]() CW_INLINE_LAMBDA { produce(params, shared, block); },
-                   [&](int wave) CW_INLINE_LAMBDA { consume(params, shared, wave); });
+        Shape::specialise([&]() CW_INLINE_LAMBDA { produce(params, shared, block); },
+                          [&](int wave) CW_INLINE_LAMBDA { consume(params, shared, wave); });
     }
 
   private:
@@ -73,13 +78,15 @@ struct WgmmaForwardKernel : WgmmaShape {
             });
     }
 
-    static CW_DEVICE void await_turn(int group) { group_sync<consumer_threads>(turn_barrier + group); }
-    static CW_DEVICE void pass_turn(int group) { group_arrive<consumer_threads>(turn_barrier + 1 - group); }
+    static CW_DEVICE void await_turn(int group) { group_sync<2 * warpgroup_threads>(turn_barrier + group); }
+    static CW_DEVICE void pass_turn(int group) {
+        group_arrive<2 * warpgroup_threads>(turn_barrier + (group == Groups - 1 ? 0 : group + 1));
+    }
 
     static CW_DEVICE void consume(const Params& params, SharedStorage& shared, int wave) {
         const Forward& problem = params.problem;
         Cursor cursor;
-        if (wave / 4 == 1) pass_turn(1);
+        if (wave / 4 == Groups - 1) pass_turn(Groups - 1);
         shared.jobs.consume([&](const Job& job) CW_INLINE_LAMBDA {
             SquareRow<Size> output = {};
             Softmax softmax;
@@ -115,7 +122,7 @@ struct WgmmaForwardKernel : WgmmaShape {
             at.finish(scores, shared.bias[cursor.stage], wave * square);
             if constexpr (Extras) shared.k_ring.release(cursor.stage);
             const auto shrink = softmax.advance(scores, in.scale);
-            at.drop(scores);
+            if constexpr (drops) at.drop(scores);
             pin_registers(flat(scores));
             // Waiting here also puts a branch after the softmax. Without one the assembler moves the wait for the
             // product with V above it, and nothing overlaps.

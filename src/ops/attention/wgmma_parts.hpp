@@ -1,6 +1,6 @@
 // What Hopper's kernels share. They are persistent and warp-specialised: one thread of the last warpgroup takes tiles
-// from a queue and drives the copy engine, and two warpgroups own 64 lines each. A wave's wgmma sums are laid out as
-// a row of MmaSquares, so all of scores.hpp serves here too.
+// from a queue and drives the copy engine, and two or three warpgroups own 64 lines each. A wave's wgmma sums are laid
+// out as a row of MmaSquares, so all of scores.hpp serves here too.
 #pragma once
 
 #include "ops/attention/plan.hpp"
@@ -13,31 +13,35 @@
 
 namespace cw::attention {
 
-struct WgmmaShape : KernelDefaults {
+template <int Groups>
+struct WgmmaGroups : KernelDefaults {
     using Arch = Hopper;
     static constexpr int group_lines = 64;
-    static constexpr int own_lines = 2 * group_lines;
-    static constexpr int consumer_threads = 2 * warpgroup_threads;
+    static constexpr int own_lines = Groups * group_lines;
+    static constexpr int consumer_threads = Groups * warpgroup_threads;
     static constexpr int consumer_waves = consumer_threads / 32;
     static constexpr int threads = consumer_threads + warpgroup_threads;
     static constexpr unsigned promises = promise::no_spills | promise::matrix_instructions;
 
-    // Named barriers: each is the first of a pair, one for each warpgroup.
+    // Named barriers: each is the first of a run, one for each warpgroup.
     static constexpr int turn_barrier = 1;
-    static constexpr int group_barrier = 3;
+    static constexpr int group_barrier = 4;
+    static_assert(Groups == 2 || Groups == 3);
 
     template <class Produce, class Consume>
     static CW_DEVICE void specialise(const Produce& produce, const Consume& consume) {
         const int wave = wave_uniform(wave_index<32>());
         if (wave >= consumer_waves) {
-            shrink_registers<40>();
+            shrink_registers<Groups == 2 ? 40 : 32>();
             if (thread_index() == consumer_threads) produce();
         } else {
-            grow_registers<232>();
+            grow_registers<Groups == 2 ? 232 : 160>();
             consume(wave);
         }
     }
 };
+
+using WgmmaShape = WgmmaGroups<2>;
 
 // As the copy engine writes it and wgmma reads it: panels of 64 columns, whose rows are swizzled.
 template <class T, int Rows, int Columns>
@@ -137,9 +141,10 @@ struct Job {
 };
 
 // Hands each job over together with its own lines.
+template <class Shape>
 class JobRing {
   public:
-    CW_DEVICE void initialize() { ring_.initialize(WgmmaShape::consumer_waves); }
+    CW_DEVICE void initialize() { ring_.initialize(Shape::consumer_waves); }
 
     // `fetch(job, barrier)` must start `bytes` of copies on the barrier, and then go on to the walked tiles.
     template <bool OwnsKeys, class Fetch>
@@ -150,7 +155,7 @@ class JobRing {
              index = queue.blocks + atomic_add(queue.taken, 1U)) {
             const Place place = queue.order.at(index);
             const Job job{place, in.queries.of(place.batch), in.keys.of(place.batch)};
-            if (place.tile * WgmmaShape::own_lines >= (OwnsKeys ? job.keys : job.queries).room) continue;
+            if (place.tile * Shape::own_lines >= (OwnsKeys ? job.keys : job.queries).room) continue;
             // The job that had this slot was read before the release that the last acquire waited for.
             jobs_[cursor.parity] = job;
             fetch(job, ring_.acquire(cursor, bytes));
@@ -204,8 +209,8 @@ CW_DEVICE void to_operands(Words4 (&operands)[Count], const float (&sums)[Count]
 
 // Starts scores = own other^T for a warpgroup's lines. They stay in shared memory: CUDA 13.0's assembler may overwrite
 // a register operand of wgmma that has to last from one turn of a loop to the next.
-template <class T, int Rows, int Columns>
-CW_DEVICE void start_scores(SquareRow<Rows>& scores, const PanelTile<T, WgmmaShape::own_lines, Columns>& own, int group,
+template <class T, int OwnLines, int Rows, int Columns>
+CW_DEVICE void start_scores(SquareRow<Rows>& scores, const PanelTile<T, OwnLines, Columns>& own, int group,
                             const PanelTile<T, Rows, Columns>& other) {
     const uint64_t first_own = own.descriptor(group * WgmmaShape::group_lines);
     const uint64_t first_other = other.descriptor();

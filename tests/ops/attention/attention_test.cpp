@@ -86,6 +86,16 @@ TEST_CASE("a bias of -inf masks, and the type's lowest value does not overflow",
     check(keys, {{"bias", changed(keys, "bias", lowest)}});
 }
 
+// Some kernels move a line's top only when it has grown enough, and subtract it first only when it is far from zero.
+TEST_CASE("scores that climb from tile to tile", "[medium]") {
+    const std::string keys = "heads=1 queries=20 keys=400 size=16 bias=11ss dtype=f16";
+    const auto ramp = [](int64_t index, double /*value*/) {
+        return static_cast<double>((index % 400 - 150) * (1 + index / 400 * (index / 400))) / 256;
+    };
+    Sweep("attention").check(*testing::make("attention", keys, {{"bias", changed(keys, "bias", ramp)}}));
+    Sweep("attention").check("heads=1 queries=20 keys=400 size=16 scale=3");
+}
+
 TEST_CASE("ALiBi, dropout and scales", "[medium]") {
     for (const char* keys : {"alibi=batches diagonal=bottom_right", "dropout=0.3 device_seed=1 bias=1hss", "dropout=1",
                              "scale=0", "scale=-0.5 causal=1", "scale=8"}) {
