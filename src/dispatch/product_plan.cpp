@@ -24,6 +24,7 @@ const char* split_tiles(Schedule& schedule, int workers, Split split) {
         schedule.run_steps = std::max(divide_up(schedule.split_tiles * steps, workers), shortest_run(steps));
         schedule.tile_pitch = steps;
     }
+    schedule.runs = divide_up(schedule.split_tiles * schedule.tile_pitch, schedule.run_steps);
     return schedule.run_steps < steps ? nullptr : "k is too short to split";
 }
 
@@ -41,7 +42,8 @@ double estimate(const Device& device, const TileProfile& tile, const ProductSize
     const auto columns = static_cast<double>(std::min<int64_t>(tile.n, size.n));
 
     const double multiply = 2.0 * tile.m * tile.n * tile.k / tile.cluster / (size.unit_flops * tile.efficiency);
-    const double load = (rows + columns) * tile.k * size.element_bytes / tile.cluster / rates.unit_load_bytes;
+    const double load_rate = rates.unit_load_bytes / (size.splits_lines ? 2 : 1);
+    const double load = (rows + columns) * tile.k * size.element_bytes / tile.cluster / load_rate;
     const double step = overlapped(multiply, load);
     // Stores run at half the rate of loads, and the blocks of a cluster wait for each other at every tile.
     const double store = 2 * rows * columns * sizeof(float) / tile.cluster / rates.unit_load_bytes;
@@ -56,13 +58,14 @@ double estimate(const Device& device, const TileProfile& tile, const ProductSize
         return std::max(busy, waiting);
     };
     const double tiles =
-        phase(schedule.whole_tiles, schedule.steps, store / 4) + phase(schedule.runs(), schedule.run_steps, 2 * store);
+        phase(schedule.whole_tiles, schedule.steps, store / 4) + phase(schedule.runs, schedule.run_steps, 2 * store);
     double cost = launch_cost + overlapped(tiles, size.memory_bytes / rates.memory_bytes);
 
     if (schedule.split_tiles != 0) {
         const double slots_a_tile = static_cast<double>(schedule.slots()) / schedule.split_tiles;
-        const double slot_bytes = schedule.slots() * rows * columns * sizeof(float);
-        cost += launch_cost + overlapped(slot_bytes / rates.memory_bytes, std::ceil(slots_a_tile / 4) * memory_latency);
+        const double slot_bytes = schedule.slots() * rows * columns * sizeof(float); // written, then read
+        cost += 2 * launch_cost +
+                overlapped(2 * slot_bytes / rates.memory_bytes, std::ceil(slots_a_tile / 4) * memory_latency);
     }
     return cost;
 }

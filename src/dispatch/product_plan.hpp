@@ -3,6 +3,7 @@
 
 #include "dispatch/rates.hpp"
 #include "tile/product/schedule.hpp"
+#include "tile/product/sources.hpp"
 
 namespace cw {
 
@@ -25,10 +26,16 @@ struct ProductSize {
     int64_t m;
     int64_t n;
     int64_t k;
-    double element_bytes; // of the inputs
-    double unit_flops;    // a compute unit's peak for them
-    double memory_bytes;  // that must move at the least
+    double element_bytes;      // of the inputs
+    double unit_flops;         // a compute unit's peak for them
+    double memory_bytes;       // that must move at the least
+    bool splits_lines = false; // see splits_cache_lines
 };
+
+// Whether a step's 128 bytes of a row lie in two cache lines, which the L2 then serves one after the other.
+inline bool splits_cache_lines(const MatrixView& view, int element_bytes) {
+    return std::max(view.outer_stride, view.k_stride) * element_bytes % 128 != 0;
+}
 
 struct TilePlan {
     const char* refusal = nullptr;

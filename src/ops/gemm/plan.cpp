@@ -30,7 +30,8 @@ ProductSize size_of(const Device& device, const Problem& problem, const KernelPr
             static_cast<double>(float_bytes(dtype)),
             kernel.on_matrix_cores && dtype != CW_F32 ? rates.matrix_flops : rates.f32_flops,
             bytes(a.batch_stride, a.outer, a.depth, dtype) + bytes(b.batch_stride, b.outer, b.depth, dtype) +
-                bytes(1, a.outer, b.outer, epilogue.d.first.dtype)};
+                bytes(1, a.outer, b.outer, epilogue.d.first.dtype),
+            splits_cache_lines(a, float_bytes(dtype)) || splits_cache_lines(b, float_bytes(dtype))};
 }
 
 } // namespace

@@ -1,12 +1,12 @@
 // Hopper. A .cu file is built by the cuda back end alone.
 #include "ops/gemm/plan.hpp"
-#include "ops/gemm/wgmma_kernel.hpp"
+#include "ops/gemm/wgmma_product.hpp"
 
 namespace cw::gemm {
 
 template <int M, int N, int Cluster, int EfficiencyPercent>
 struct WgmmaTiling {
-    using Kernel = WgmmaKernel<M, N, Cluster>;
+    using Kernel = PersistentKernel<WgmmaProduct<M, N, Cluster>>;
     using Arch = Hopper;
     static constexpr int shared_bytes = shared_bytes_of<Kernel>;
 

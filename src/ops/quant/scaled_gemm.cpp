@@ -108,7 +108,8 @@ ProductSize size_of(const Device& device, const ScaledProblem& problem, Unit uni
             problem.a.depth,
             1,
             unit == Unit::fma ? rates.f32_flops : matrix_flops,
-            (m + n) * static_cast<double>(problem.a.depth) + m * n * float_bytes(problem.epilogue.dense.d.first.dtype)};
+            (m + n) * static_cast<double>(problem.a.depth) + m * n * float_bytes(problem.epilogue.dense.d.first.dtype),
+            splits_cache_lines(problem.a, 1) || splits_cache_lines(problem.b, 1)};
 }
 
 } // namespace

@@ -44,8 +44,9 @@ struct ScaledWgmmaTiling {
 
 void add_scaled_wgmma_instances(Table<ScaledProblem>& table) {
     add_rows<ScaledWgmmaTiling<128, 256, 2, 100>, Split::stream_k>(table, "wgmma_128x256_cluster2");
-    add_rows<ScaledWgmmaTiling<128, 128, 2, 90>, Split::stream_k>(table, "wgmma_128x128_cluster2");
-    add_rows<ScaledWgmmaTiling<128, 128, 1, 90>, Split::split_k, Split::stream_k>(table, "wgmma_128x128");
+    add_rows<ScaledWgmmaTiling<192, 128, 1, 100>>(table, "wgmma_192x128");
+    add_rows<ScaledWgmmaTiling<128, 128, 2, 82>, Split::stream_k>(table, "wgmma_128x128_cluster2");
+    add_rows<ScaledWgmmaTiling<128, 128, 1, 82>, Split::split_k, Split::stream_k>(table, "wgmma_128x128");
     add_rows<ScaledWgmmaTiling<64, 64, 1, 50>, Split::split_k>(table, "wgmma_64x64");
 }
 

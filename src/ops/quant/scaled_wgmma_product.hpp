@@ -128,6 +128,7 @@ struct ScaledWgmma {
             const Scales scales(params.epilogue, origin);
             float sums[N / 2];
             multiply(params, shared, cursor, segment.steps.count, place.wave, sums);
+            if constexpr (IsInt8) pending_.send_all(output, params.d.map);
 
             if (!params.epilogue.contains(origin)) return;
             if (segment.slot >= 0) {
@@ -135,25 +136,29 @@ struct ScaledWgmma {
                                      params.partials.slots + segment.slot * params.partials.slot_floats() + row * N);
             } else if (params.d.usable) {
                 scales.apply(sums, params.epilogue, origin);
-                PendingRows<N> rounded;
-                rounded.take(sums, params.epilogue.dense, origin);
-                rounded.send_all(output, params.d.map);
+                pending_.take(sums, params.epilogue.dense, origin);
+                // fp8's second set of sums leaves no registers to keep them in until the next main loop.
+                if constexpr (!IsInt8) pending_.send_all(output, params.d.map);
             } else {
                 output.finish_by_slab(sums, params.epilogue, origin);
             }
         }
 
-        CW_DEVICE void finish(const Params& /*params*/, Output& output) { output.await_free(); }
+        CW_DEVICE void finish(const Params& params, Output& output) {
+            if constexpr (IsInt8) pending_.send_all(output, params.d.map);
+            output.await_free();
+        }
 
       private:
         template <class Shared, class Cursor>
-        static CW_DEVICE void multiply(const Params& params, Shared& shared, Cursor& cursor, int steps, int wave,
-                                       float (&sums)[N / 2]) {
+        CW_DEVICE void multiply(const Params& params, Shared& shared, Cursor& cursor, int steps, int wave,
+                                float (&sums)[N / 2]) {
             if constexpr (IsInt8) {
                 using Atom = ByteWgmmaAtom<int8_t, int8_t, N>;
                 typename Atom::D integers = {}; // unset, they would count as live while the scaled sums are
-                wgmma_loop<Atom, Major::k, Major::k>(integers, shared.tiles, shared.ring, cursor, wave / 4, steps,
-                                                     [](int /*step*/) {});
+                wgmma_loop<Atom, Major::k, Major::k>(
+                    integers, shared.tiles, shared.ring, cursor, wave / 4, steps,
+                    [&](int step) CW_INLINE_LAMBDA { pending_.send_during(step, shared.outputs[wave], params.d.map); });
                 CW_UNROLL
                 for (int index = 0; index < N / 2; ++index) sums[index] = bit_cast<float>(integers[index]);
             } else {
@@ -164,6 +169,8 @@ struct ScaledWgmma {
                 });
             }
         }
+
+        PendingRows<N> pending_;
     };
 };
 

@@ -71,7 +71,11 @@ WeightOnlyPlan make_plan(const Device& device, const WeightOnlyProblem& problem,
     const char*& refusal = plan.offer.refusal;
     WorkspaceLayout workspace;
 
-    plan.tiles = plan_tiles(device, kernel.tile, size_of(device, problem, kernel), split);
+    TileProfile tile = kernel.tile;
+    // The copy engine's ring holds half as many steps of 8-bit weights.
+    if (kernel.access == Access::boxes && weights.bits == 8)
+        tile.steps_in_flight = std::max(tile.steps_in_flight / 2, 1);
+    plan.tiles = plan_tiles(device, tile, size_of(device, problem, kernel), split);
     refusal = plan.tiles.refusal;
     if (is_tuned && (weights.k == 0 || weights.depth == 0)) refusal = "k is 0";
     if (is_tuned && problem.a.outer >= schedule_limit) refusal = "m is 2^30 or more";

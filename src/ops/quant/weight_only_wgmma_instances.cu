@@ -40,7 +40,7 @@ void add_weight_only_wgmma_instances(Table<WeightOnlyProblem>& table) {
     add_rows<WeightWgmmaTiling<256, 1, 1, 95>, split_k, stream_k>(table, "wgmma_256x128");
     add_rows<WeightWgmmaTiling<128, 2, 1, 85>, split_k, stream_k>(table, "wgmma_128x128");
     add_rows<WeightWgmmaTiling<64, 1, 2, 70>, split_k, stream_k>(table, "wgmma_64x128");
-    add_rows<WeightWgmmaTiling<16, 2, 2, 30>, split_k, stream_k>(table, "wgmma_16x128");
+    add_rows<WeightWgmmaTiling<16, 2, 3, 30>, split_k, stream_k>(table, "wgmma_16x128");
 }
 
 } // namespace cw::quant

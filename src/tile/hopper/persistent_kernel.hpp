@@ -8,6 +8,7 @@
 #pragma once
 
 #include "platform/launch.hpp"
+#include "platform/next_launch.hpp"
 #include "tile/hopper/ring.hpp"
 #include "tile/hopper/wgmma_atom.hpp"
 #include "tile/product/schedule.hpp"
@@ -48,6 +49,7 @@ struct PersistentKernel {
         const int first_item = static_cast<int>(block) / cluster;
         if (place.wave == consumer_waves && elect_one()) Product::Producer::prefetch_maps(params);
         shared.ring.initialize(consumer_waves);
+        admit_next_launch(); // which adds up the split tiles, if there are any
 
         if (place.wave >= consumer_waves) {
             if constexpr (trades_registers) shrink_registers<producer_registers>();

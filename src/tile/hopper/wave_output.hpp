@@ -147,6 +147,11 @@ class PendingRows {
         }
     }
 
+    // From a main loop: seldom enough that the last pieces have left the shared memory.
+    CW_DEVICE void send_during(int step, Output& output, const TensorMap& map) {
+        if (step % 4 == 0 && !empty()) send_some(output, map);
+    }
+
     CW_DEVICE void send_all(Output& output, const TensorMap& map) {
         CW_NO_UNROLL
         while (!empty()) send_some(output, map);

@@ -48,12 +48,12 @@ struct Schedule {
     int split_tiles = 0;
     int run_steps = 1;
     int tile_pitch = 0; // steps from one split tile to the next: `steps`, or for split-K a multiple of `run_steps`
+    int runs = 0;       // that cover the split tiles
 
-    [[nodiscard]] CW_HOST_DEVICE int runs() const { return divide_up(split_tiles * tile_pitch, run_steps); }
-    [[nodiscard]] CW_HOST_DEVICE int items() const { return whole_tiles + runs(); }
+    [[nodiscard]] CW_HOST_DEVICE int items() const { return whole_tiles + runs; }
 
     // Runs and tiles both only go up, so run + tile names a segment.
-    [[nodiscard]] CW_HOST_DEVICE int slots() const { return split_tiles == 0 ? 0 : runs() + split_tiles - 1; }
+    [[nodiscard]] CW_HOST_DEVICE int slots() const { return split_tiles == 0 ? 0 : runs + split_tiles - 1; }
     [[nodiscard]] CW_HOST_DEVICE int first_slot(int split_tile) const {
         return split_tile * tile_pitch / run_steps + split_tile;
     }
