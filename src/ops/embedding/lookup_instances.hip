@@ -31,11 +31,15 @@ Schedule schedule_for(const Device& device, const Lookup& lookup) {
     const int64_t share = divide_up(bags.count, resident_blocks<Kernel>(device));
     if (share <= groups) return {tiling(share), tiling(share), 0, 0, 1};
 
-    // Setting up a tile costs as much as a few short bags, so with blocks to spare a group gets two of those.
-    const bool doubles = bags.index_count <= 12 * bags.count && share >= 8 * groups && 2 * groups <= Kernel::threads;
+    // Setting up a tile costs as much as a few short bags, so with blocks to spare a group gets two or four.
+    const auto has_spare = [&](int each) {
+        return bags.index_count <= 12 * bags.count && share >= 4 * (1 + each / 2) * groups &&
+               each * groups <= Kernel::threads;
+    };
+    const int each = has_spare(4) ? 4 : has_spare(2) ? 2 : 1;
     // Fewer than a third of the features can have over three times the mean.
     const auto most_heavy = static_cast<int>(std::min<int64_t>(bags.features - 1, device.wave_size()) / 3);
-    return {tiling(doubles ? 2 * groups : groups), tiling(groups), 3 * divide_up(bags.index_count, bags.features),
+    return {tiling(each * groups), tiling(divide_up(each, 2) * groups), 3 * divide_up(bags.index_count, bags.features),
             most_heavy, 1};
 }
 

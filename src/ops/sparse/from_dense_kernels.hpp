@@ -5,6 +5,7 @@
 
 #include "ops/sparse/access.hpp"
 #include "platform/lane_votes.hpp"
+#include "platform/next_launch.hpp"
 #include "tile/wave.hpp"
 
 namespace cw::sparse {
@@ -116,7 +117,9 @@ struct PlaceNonzeros : SegmentKernel<WaveSize, Bits> {
     static constexpr int together = sizeof(Bits) <= 8 ? 4 : 2;
 
     static CW_DEVICE void run(const Segments& params, KernelDefaults::SharedStorage& /*shared*/, int64_t block) {
-        const auto segment = Base::segment_of(params, block);
+        admit_next_launch();
+        // From the last segment back: the latest stashes are still in the cache.
+        const auto segment = Base::segment_of(params, params.count / Base::waves - block);
         if (segment.index >= params.count) return;
         const Matrix& b = params.result.b;
         const int lane = lane_index<WaveSize>();

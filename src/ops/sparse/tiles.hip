@@ -5,30 +5,51 @@
 
 namespace cw::sparse {
 
-// A team of lanes for each tile. The search is all latency, so each round probes as many places as there are lanes.
+// A team of lanes for each tile, each of which probes one place a round. Larger teams take fewer rounds, but cost more
+// in instructions and scattered reads than that saves.
 template <int WaveSize>
 struct FindTileStarts : KernelDefaults {
     using Arch = Wave<WaveSize>;
     static constexpr int threads = 256;
     static constexpr int resident_blocks = 4;
-    static constexpr int members = 8;
+    static constexpr int members = 2;
     struct Params {
         Matrix a;
         Tiling tiling;
     };
 
-    // As first_failing, for the whole wave, with one search in each team.
-    template <class Holds>
-    static CW_DEVICE int64_t search(int64_t high, const Holds& holds) {
+    // The first of `count` places whose key is at least `item`, for the whole wave, with one search in each team. Keys
+    // ascend from 0 to `last_key`. In a regular matrix they do so evenly, so the probes close in on where a straight
+    // line puts the answer. That spares most rounds; after a miss, they spread over all that is left.
+    template <class Key>
+    static CW_DEVICE int64_t search(int64_t count, int64_t last_key, int64_t item, const Key& key_of) {
         const int member = thread_index() % members;
         const int leader = lane_index<WaveSize>() - member;
         int64_t low = 0;
+        int64_t high = count;
+        auto under = static_cast<float>(item); // how far the keys at either end are from the item
+        auto over = static_cast<float>(last_key - item);
+        bool guesses = true;
         while (ballot(low < high) != 0) {
-            const auto step = static_cast<int64_t>(static_cast<uint64_t>(high - low) / (members + 1)) + 1;
-            const int64_t probe = low + (member + 1) * step - 1;
-            const auto votes = static_cast<Votes<WaveSize>>(ballot(probe < high && holds(probe)));
-            low += count_votes(static_cast<uint32_t>(votes >> leader) & ((1U << members) - 1)) * step;
-            high = smaller(high, low + step - 1);
+            const int64_t left = high - low;
+            auto step = static_cast<int64_t>(static_cast<uint64_t>(left) / (members + 1)) + 1;
+            int64_t first = low + step - 1;
+            if (guesses && left > 2 * members) {
+                const float fraction = fminf(fmaxf(under * fast_reciprocal(under + over), 0), 1);
+                step = (left >> 4) + 1;
+                first = clamped(low + static_cast<int64_t>(fraction * static_cast<float>(left)) - members / 2 * step +
+                                    step / 2,
+                                low, high - members * step);
+            }
+            const int64_t probe = first + member * step;
+            const int64_t excess = probe < high ? key_of(probe) - item : 0;
+            const auto votes = static_cast<Votes<WaveSize>>(ballot(excess < 0));
+            const int passed = count_votes(static_cast<uint32_t>(votes >> leader) & ((1U << members) - 1));
+            const float before = shuffle(static_cast<float>(excess), leader + larger(passed - 1, 0));
+            const float after = shuffle(static_cast<float>(excess), leader + smaller(passed, members - 1));
+            if (passed > 0) low = first + (passed - 1) * step + 1, under = -before;
+            if (passed < members) high = smaller(high, first + passed * step), over = after;
+            guesses = guesses && high - low < 2 * step;
         }
         return low;
     }
@@ -37,16 +58,16 @@ struct FindTileStarts : KernelDefaults {
     template <class Offsets>
     static CW_DEVICE TileStart in_offsets(const Matrix& a, const Offsets& offsets, int64_t item) {
         const auto offset = [&](int64_t row) CW_INLINE_LAMBDA { return clamped<int64_t>(offsets[row], 0, a.entries); };
-        const int64_t row =
-            search(a.row_count, [&](int64_t probe) CW_INLINE_LAMBDA { return probe + offset(probe + 1) < item; });
+        const int64_t row = search(a.row_count, a.row_count + a.entries, item,
+                                   [&](int64_t probe) CW_INLINE_LAMBDA { return probe + offset(probe + 1); });
         return {row, clamped<int64_t>(item - row, 0, row < a.row_count ? a.entries : offset(row))};
     }
 
     // An entry is item `entry + rows[entry]`.
     template <class Rows>
     static CW_DEVICE TileStart in_rows(const Matrix& a, const Rows& rows, int64_t end, int64_t item) {
-        const int64_t entry = search(end, [&](int64_t probe) CW_INLINE_LAMBDA {
-            return probe + clamped<int64_t>(rows[probe], 0, a.row_count) < item;
+        const int64_t entry = search(end, end + a.row_count, item, [&](int64_t probe) CW_INLINE_LAMBDA {
+            return probe + clamped<int64_t>(rows[probe], 0, a.row_count);
         });
         return {clamped<int64_t>(item - entry, 0, a.row_count), entry};
     }
