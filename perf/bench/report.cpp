@@ -10,8 +10,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr double on_request_cost = 1e30; // see docs/api.md
-
 void print_line(const Json& line) { std::puts(line.dump(-1, ' ', false, Json::error_handler_t::replace).c_str()); }
 
 Json or_null(const std::optional<double>& value) { return value ? Json(std::round(*value * 1000) / 1000) : Json(); }
@@ -67,8 +65,6 @@ void print_candidates(const problems::Problem& problem) {
         std::printf("%c %-32s ", candidate.selected != 0 ? '*' : ' ', candidate.instance);
         if (candidate.refusal != nullptr) {
             std::printf("refuses: %s\n", candidate.refusal);
-        } else if (candidate.cost >= on_request_cost) {
-            std::printf("only by name or by a tuning file, workspace %zu bytes\n", candidate.workspace_bytes);
         } else {
             std::printf("cost %.1f, workspace %zu bytes\n", candidate.cost, candidate.workspace_bytes);
         }
@@ -81,6 +77,7 @@ void print_result(cw_handle handle, const Request& request, const Result& result
         Json line = {{"operation", request.operation},
                      {"device", device},
                      {"instance", result.instance},
+                     {"selected", result.selected},
                      {"us", or_null(result.microseconds)},
                      {"baseline", request.baseline.empty() ? Json() : Json(request.baseline)},
                      {"baseline_us", or_null(result.baseline_microseconds)},

@@ -34,6 +34,9 @@ inline Rates rates_of(const Device& device) {
     }
 }
 
+// Of `matrix_flops`, what a kernel that also serves other chips can have. Hopper's peak is wgmma's alone.
+inline double portable_matrix_share(const Device& device) { return device.is(target::sm90a) ? 0.55 : 1; }
+
 // Two limits that overlap nearly, but not quite, perfectly. The remainder also breaks ties.
 inline double overlapped(double first, double second) {
     return std::max(first, second) + 0.1 * std::min(first, second);

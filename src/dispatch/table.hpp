@@ -18,8 +18,6 @@ struct Offer {
 
     static Offer refuse(const char* reason) { return {reason}; }
     static Offer accept(double cost, size_t workspace_bytes = 0) { return {nullptr, workspace_bytes, cost}; }
-    // For an instance that has not yet run on its hardware: it is chosen only by name, or by a tuning file.
-    static Offer on_request(size_t workspace_bytes = 0) { return {nullptr, workspace_bytes, 1e30}; }
 };
 
 template <class Problem>

@@ -51,6 +51,25 @@ void check_in_threads(const std::string& operation, const std::string& keys);
 // 8 threads, each with a stream of its own, share out the problems.
 void check_in_threads(const std::vector<std::unique_ptr<problems::Problem>>& problems);
 
+// For a problem too large for the reference, whose last inputs are those of `alone`: every instance that takes it must
+// leave alone's result at `tail`, from where it is copied to `alone_output`. Returns how many there are.
+template <class Args>
+int check_every_tail(problems::Problem& alone, void* alone_output, Args args, void* tail, size_t bytes) {
+    int ran = 0;
+    for (const cw_candidate& candidate : crosswave::explain(handle(), args)) {
+        if (candidate.refusal != nullptr) continue;
+        INFO(alone.library_operation() << ", " << candidate.instance);
+        args.instance = candidate.instance;
+        const crosswave::Buffer workspace(handle(), candidate.workspace_bytes);
+        crosswave::check(cw_fill(handle(), tail, problems::poison, bytes, nullptr));
+        crosswave::run(handle(), args, workspace);
+        crosswave::check(cw_copy(handle(), alone_output, tail, bytes, nullptr));
+        CHECK(alone.verify() == "");
+        ++ran;
+    }
+    return ran;
+}
+
 void check_failure(cw_status found, cw_status expected, const std::string& words);
 
 // With its arguments spoiled, the call fails with a message that holds `words`, and leaves the outputs alone.

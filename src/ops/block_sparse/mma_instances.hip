@@ -26,9 +26,9 @@ struct MmaStrided : Defaults {
 
 void add_mma_instances(Table<Product>& table) {
     add_rows<Tiling<Mma<16, 128, 1, 4, 40>>>(table, "mma_16x128");
-    add_rows<Tiling<Mma<16, 256, 1, 2, 40>>>(table, "mma_16x256");
+    add_rows<Tiling<Mma<16, 256, 1, 2, 44>>>(table, "mma_16x256");
     add_rows<Tiling<Mma<32, 128, 1, 3, 60>>>(table, "mma_32x128");
-    add_rows<Tiling<Mma<32, 256, 1, 2, 60>>>(table, "mma_32x256");
+    add_rows<Tiling<Mma<32, 256, 1, 2, 66>>>(table, "mma_32x256");
     add_rows<Tiling<Mma<64, 128, 1, 3, 75>>>(table, "mma_64x128");
     add_rows<Tiling<Mma<128, 128, 2, 2, 85>>>(table, "mma_128x128");
     add_rows<Tiling<MmaStrided>>(table, "mma_64x128_strided");

@@ -86,9 +86,11 @@ class Estimate {
     [[nodiscard]] double cost(bool balanced) const {
         const Rates rates = rates_of(device_);
         const TileProfile& tile = kernel_.tile;
-        // All the units load at once, and an L2 gives about twice what memory does.
-        const double load_rate = std::min(rates.unit_load_bytes, 2 * rates.memory_bytes / device_.compute_units);
-        const double flops = tile.efficiency * (kernel_.takes_f32 ? rates.f32_flops : rates.matrix_flops);
+        // All the units load at once, and an L2 gives about three times what memory does.
+        const double load_rate = std::min(rates.unit_load_bytes, 3 * rates.memory_bytes / device_.compute_units);
+        const double matrix_flops =
+            rates.matrix_flops * (kernel_.access == Access::boxes ? 1 : portable_matrix_share(device_));
+        const double flops = tile.efficiency * (kernel_.takes_f32 ? rates.f32_flops : matrix_flops);
         const double step =
             overlapped(2.0 * tile.m * tile.n * tile.k / flops, (tile_rows() + tile_columns()) * step_bytes / load_rate);
         const double lone_step = std::max(step, memory_latency / tile.steps_in_flight);
@@ -96,17 +98,21 @@ class Estimate {
         const double store = tile_rows() * tile_columns() * float_bytes(product_.d.first.dtype) / load_rate;
 
         const double mean = terms_ / rows_;
-        const double busy = rows_ * tiles_a_row_ / device_.compute_units *
-                            ((mean * term_steps_ + 0.5) * step + store + start / (tile.resident * tile.resident));
+        const double exposed_start = tile.persistent ? 0 : start / (tile.resident * tile.resident);
+        const double busy =
+            rows_ * tiles_a_row_ / device_.compute_units * ((mean * term_steps_ + 0.5) * step + store + exposed_start);
         const double longest = product_.longest_row != 0 ? std::min(real(product_.longest_row), terms_)
-                                                         : std::min(4 * mean, real(product_.full_row));
+                                                         : std::min(2 * mean + 2, real(product_.full_row));
         const auto alone = [&](double terms) { return start + terms * term_steps_ * lone_step + store; };
         if (!balanced) {
             // In row order, the longest row is as likely to start late as early.
-            return launch_cost + overlapped(busy + std::max(alone(longest) - alone(mean), 0.0) / 2, alone(longest));
+            const double late = std::max(alone(longest) - alone(mean), 0.0) / 2;
+            // Unless the caller says, a row may be far longer still: that is worth a small premium to guard against.
+            const double risk = product_.longest_row == 0 ? 0.04 * busy : 0;
+            return launch_cost + overlapped(busy + late + risk, alone(longest));
         }
         const double listing = launch_cost + memory_latency * (1 + rows_ / 256);
-        const double adding = std::isinf(piece_terms()) ? 0 : launch_cost + memory_latency;
+        const double adding = std::isinf(piece_terms()) ? 0 : 2 * launch_cost + memory_latency;
         return listing + launch_cost + overlapped(busy, alone(std::min(longest, piece_terms()))) + adding;
     }
 

@@ -1,4 +1,4 @@
-// Hopper. These have not run on hardware, so they are chosen only on request.
+// Hopper.
 #include "ops/block_sparse/plan.hpp"
 #include "ops/block_sparse/wgmma_kernel.hpp"
 
@@ -82,7 +82,7 @@ struct WgmmaRow : Row<WgmmaTiling<M>, true> {
     static Offer assess(const Device& device, const Product& product) {
         const Offer offer = Row<WgmmaTiling<M>, true>::assess(device, product);
         const char* refusal = offer.refusal != nullptr ? offer.refusal : refusal_of(product, M);
-        return refusal != nullptr ? Offer::refuse(refusal) : Offer::on_request(offer.workspace_bytes);
+        return refusal != nullptr ? Offer::refuse(refusal) : offer;
     }
 };
 

@@ -67,8 +67,9 @@ class Tiling {
     static constexpr int shared_bytes = shared_bytes_of<Kernel<Half, Major::k>>;
 
     static KernelProfile profile(const Device& device) {
-        return {profile_of_loop<typename Configuration::template Loop<Half>>(device, Configuration::resident,
-                                                                             shared_bytes, Configuration::efficiency),
+        return {profile_of_loop<typename Configuration::template Loop<Half>>(
+                    device, Configuration::resident, shared_bytes,
+                    Configuration::efficiency * portable_matrix_share(device)),
                 Access::chunks};
     }
 

@@ -14,6 +14,7 @@ struct WgmmaTiling {
                  .k = step_depth<Half>,
                  .cluster = Cluster,
                  .steps_in_flight = Kernel::stages - 1,
+                 .efficiency = Cluster > 1 ? 1 : 0.93,
                  .persistent = true},
                 Access::boxes};
     }
@@ -40,18 +41,9 @@ struct WgmmaTiling {
     }
 };
 
-// These have not run on hardware.
-template <int Cluster>
-struct RowOnRequest : Row<WgmmaTiling<Cluster>, Summing::ordered> {
-    static Offer assess(const Device& device, const Product& product) {
-        const Offer offer = Row<WgmmaTiling<Cluster>, Summing::ordered>::assess(device, product);
-        return offer.refusal != nullptr ? offer : Offer::on_request(offer.workspace_bytes);
-    }
-};
-
 void add_wgmma_instances(Table<Product>& table) {
-    table.add<RowOnRequest<2>>("wgmma_128x256_cluster2");
-    table.add<RowOnRequest<1>>("wgmma_128x256");
+    table.add<Row<WgmmaTiling<2>, Summing::ordered>>("wgmma_128x256_cluster2");
+    table.add<Row<WgmmaTiling<1>, Summing::ordered>>("wgmma_128x256");
 }
 
 } // namespace cw::moe

@@ -43,8 +43,9 @@ struct Streamed {
             if (const char* refusal = refusal_of<Form>(problem)) return Offer::refuse(refusal);
             const int64_t slices = slicing_for(device, problem).slices;
             if (Split && slices == 1) return Offer::refuse("the rows are too many or too short to split");
-            const double one_block =
-                bytes_of_a_group(problem) / static_cast<double>(slices) / rates_of(device).unit_load_bytes;
+            // Alone on its unit, a block waits for each step's loads, in each of its two walks.
+            const auto steps = static_cast<double>(divide_up(problem.width, slices * Threads * Count * Form::length));
+            const double one_block = steps * memory_latency;
             const double cost = streamed_slowdown<Form> * overlapped(memory_cost(device, problem), one_block);
             if (!Split) return Offer::accept(launch_cost + cost);
             return Offer::accept(2 * launch_cost + cost, problem.rows * problem.groups * slices * sizeof(Moments));

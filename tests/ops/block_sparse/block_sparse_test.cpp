@@ -166,6 +166,8 @@ TEST_CASE("the choice suits the blocks and the rows, with little workspace", "[h
                              Card{"sm_89", 128, 99, "mma_"}, Card{"sm_90", 132, 227, "mma_"}}) {
         const auto handle = testing::described(card.architecture, card.units, card.shared_kibibytes);
         if (!handle) continue;
+        const bool has_wgmma = std::ranges::any_of(crosswave::instances(*handle, "bsr_mm"),
+                                                   [](const std::string& name) { return name.starts_with("wgmma_"); });
         constexpr int64_t size = 4096;
         const auto choice = [&](int64_t side, int64_t batch, int64_t n, int64_t longest_row) {
             const int64_t blocks = size / side * size / side / 10;
@@ -188,7 +190,7 @@ TEST_CASE("the choice suits the blocks and the rows, with little workspace", "[h
         for (const int side : {16, 32, 64, 128}) {
             const std::string chosen = choice(side, 8, 1024, 0);
             INFO(chosen);
-            CHECK(chosen.starts_with(card.family + std::to_string(side) + "x"));
+            CHECK(chosen.starts_with((has_wgmma && side >= 64 ? "wgmma_" : card.family) + std::to_string(side) + "x"));
         }
         CHECK(choice(16, 1, 128, 256).ends_with("_balanced"));
         CHECK_FALSE(choice(16, 8, 1024, 26).ends_with("_balanced"));
@@ -315,19 +317,7 @@ TEST_CASE("more than 2^32 elements", "[large]") {
     args.b = crosswave::tensor(b.data(), CW_F16, {batches, 64, 1024});
     args.d = crosswave::tensor(d.data(), CW_F16, {batches, 64, 1024});
 
-    int ran = 0;
-    for (const cw_candidate& candidate : crosswave::explain(handle, args)) {
-        if (candidate.refusal != nullptr) continue;
-        INFO(candidate.instance);
-        args.instance = candidate.instance;
-        const crosswave::Buffer workspace(handle, candidate.workspace_bytes);
-        crosswave::check(cw_fill(handle, d.data(), problems::poison, d.bytes(), nullptr));
-        crosswave::run(handle, args, workspace);
-        crosswave::check(cw_copy(handle, small.d.data, last_of(d), batch_bytes, nullptr));
-        CHECK(alone->verify() == "");
-        ++ran;
-    }
-    CHECK(ran > 0);
+    CHECK(testing::check_every_tail(*alone, small.d.data, args, last_of(d), batch_bytes) > 0);
 }
 
 } // namespace

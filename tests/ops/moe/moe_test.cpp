@@ -363,7 +363,11 @@ TEST_CASE("few tokens take one launch and a small tile, and many a large one", "
         CHECK(chosen(crosswave::explain(*device, sorting(8192))) == "two_launches");
         CHECK(chosen(crosswave::explain(*device, down_projection(1))).find("ma_32x128") != std::string::npos);
         const std::string many = chosen(crosswave::explain(*device, down_projection(8192)));
-        CHECK((many.ends_with("ma_128x128") || many == "mfma_256x256"));
+        if (crosswave::instances(*device, "moe_gemm").front().starts_with("wgmma_")) {
+            CHECK(many.starts_with("wgmma_"));
+        } else {
+            CHECK((many.ends_with("ma_128x128") || many == "mfma_256x256"));
+        }
     }
 }
 
@@ -385,17 +389,7 @@ TEST_CASE("more than 2^32 elements", "[large]") {
     args.sorted_count = sorting->operand("sorted_count").tensor();
     for (const problems::Sizes& sizes : {problems::Sizes{tokens, 1, n}, problems::Sizes{tokens, n}}) {
         args.d = crosswave::tensor(d.data(), CW_BF16, sizes);
-        for (const cw_candidate& candidate : crosswave::explain(handle, args)) {
-            if (candidate.refusal != nullptr) continue;
-            INFO(candidate.instance);
-            cw_moe_gemm_args forced = args;
-            forced.instance = candidate.instance;
-            crosswave::check(cw_fill(handle, last_row, problems::poison, n * 2, nullptr));
-            const crosswave::Buffer workspace(handle, candidate.workspace_bytes);
-            crosswave::run(handle, forced, workspace);
-            crosswave::check(cw_copy(handle, small.d.data, last_row, n * 2, nullptr));
-            CHECK(alone->verify() == "");
-        }
+        CHECK(testing::check_every_tail(*alone, small.d.data, args, last_row, n * 2) > 0);
     }
 }
 
