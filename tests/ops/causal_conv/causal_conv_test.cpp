@@ -402,19 +402,8 @@ void check_last_row(const char* operation, const std::string& keys, const std::v
     }
     char* const last = widen(args.*output);
 
-    int ran = 0;
-    for (const cw_candidate& candidate : crosswave::explain(handle, args)) {
-        if (candidate.refusal != nullptr) continue;
-        INFO(operation << " " << keys << candidate.instance);
-        args.instance = candidate.instance;
-        const crosswave::Buffer workspace(handle, candidate.workspace_bytes);
-        crosswave::check(cw_fill(handle, last, problems::poison, row_bytes, nullptr));
-        crosswave::run(handle, args, workspace);
-        crosswave::check(cw_copy(handle, (small.*output).data, last, row_bytes, nullptr));
-        CHECK(alone->verify() == "");
-        ++ran;
-    }
-    CHECK(ran == 2);
+    INFO(keys);
+    CHECK(testing::check_every_tail(*alone, (small.*output).data, args, last, row_bytes) == 2);
 }
 
 TEST_CASE("more than 2^32 elements", "[large]") {

@@ -195,16 +195,7 @@ TEST_CASE("more than 2^32 elements", "[large]") {
     args.y = crosswave::tensor(y.data(), CW_I8, {images, 8, 8, 64});
     crosswave::check(cw_fill(handle, x.data(), 3, x.bytes(), nullptr));
     crosswave::check(cw_copy(handle, last_of(x), small.x.data, image_bytes, nullptr));
-    for (const cw_candidate& candidate : crosswave::explain(handle, args)) {
-        if (candidate.refusal != nullptr) continue;
-        INFO(candidate.instance);
-        args.instance = candidate.instance;
-        crosswave::check(cw_fill(handle, last_of(y), problems::poison, image_bytes, nullptr));
-        const crosswave::Buffer workspace(handle, candidate.workspace_bytes);
-        crosswave::run(handle, args, workspace);
-        crosswave::check(cw_copy(handle, small.y.data, last_of(y), image_bytes, nullptr));
-        CHECK(alone->verify() == "");
-    }
+    CHECK(testing::check_every_tail(*alone, small.y.data, args, last_of(y), image_bytes) > 0);
 }
 
 } // namespace

@@ -283,19 +283,8 @@ void check_tail(const char* operation, int64_t rows, int64_t n, const std::vecto
     }
     const auto [end, bytes] = widen(args.*output);
 
-    int ran = 0;
-    for (const cw_candidate& candidate : crosswave::explain(handle, args)) {
-        if (candidate.refusal != nullptr) continue;
-        INFO(operation << " of " << rows << " x " << n << ", " << candidate.instance);
-        args.instance = candidate.instance;
-        const crosswave::Buffer workspace(handle, candidate.workspace_bytes);
-        crosswave::check(cw_fill(handle, end, problems::poison, bytes, nullptr));
-        crosswave::run(handle, args, workspace);
-        crosswave::check(cw_copy(handle, (small.*output).data, end, bytes, nullptr));
-        CHECK(alone->verify() == "");
-        ++ran;
-    }
-    CHECK(ran > 0);
+    INFO(rows << " x " << n);
+    CHECK(testing::check_every_tail(*alone, (small.*output).data, args, end, bytes) > 0);
 }
 
 TEST_CASE("more than 2^32 elements, and more than 2^31 rows", "[large]") {

@@ -248,16 +248,7 @@ void check_tail(const std::string& operation, const std::string& keys, cw_tensor
         cw_copy(handle, tail_of(args.*input, small.*input), (small.*input).data, bytes_of(small.*input), nullptr));
 
     char* const tail = tail_of(args.*output, small.*output);
-    for (const cw_candidate& candidate : crosswave::explain(handle, args)) {
-        if (candidate.refusal != nullptr) continue;
-        INFO(operation << " " << candidate.instance);
-        args.instance = candidate.instance;
-        crosswave::check(cw_fill(handle, tail, problems::poison, bytes_of(small.*output), nullptr));
-        const crosswave::Buffer workspace(handle, candidate.workspace_bytes);
-        crosswave::run(handle, args, workspace);
-        crosswave::check(cw_copy(handle, (small.*output).data, tail, bytes_of(small.*output), nullptr));
-        CHECK(alone->verify() == "");
-    }
+    CHECK(testing::check_every_tail(*alone, (small.*output).data, args, tail, bytes_of(small.*output)) > 0);
 }
 
 TEST_CASE("more than 2^32 elements", "[large]") {
