@@ -1,6 +1,9 @@
 #include "arrays.hpp"
 
+#include <algorithm>
 #include <memory>
+
+#include "exchange.hpp"
 
 namespace cw::python {
 namespace {
@@ -31,10 +34,12 @@ constexpr ElementType element_types[] = {
 
 nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
 
-// PyTorch is reached through its Python attributes alone, so that any release of it works. These references are never
-// dropped: the interpreter may be gone by the time that static objects are destroyed.
+// PyTorch is reached through its Python attributes and DLPack alone, so that any release of it works. These references
+// are never dropped: the interpreter may be gone by the time that static objects are destroyed.
 struct Torch {
-    explicit Torch(nb::handle module) : tensor(nb::getattr(module, "Tensor").release()) {
+    explicit Torch(nb::handle module)
+        : tensor(nb::getattr(module, "Tensor").release()),
+          parameter(nb::getattr(module.attr("nn"), "Parameter").release()), exchange(tensor) {
         for (size_t i = 0; i < std::size(element_types); ++i) {
             dtypes[i] = nb::getattr(module, element_types[i].torch_name, nb::none()).release();
         }
@@ -43,7 +48,9 @@ struct Torch {
         allocate = nb::getattr(hooks, "allocate").release();
     }
 
-    nb::handle tensor, current_stream, allocate;
+    nb::handle tensor, parameter;
+    Exchange exchange;
+    nb::handle current_stream, allocate;
     nb::handle dtypes[std::size(element_types)];
     nb::handle data_ptr = interned("data_ptr"), dtype = interned("dtype"), shape = interned("shape"),
                stride = interned("stride"), is_cuda = interned("is_cuda"), is_cpu = interned("is_cpu"),
@@ -55,7 +62,7 @@ const Torch* loaded_torch() {
     static const Torch* torch = nullptr; // guarded by the interpreter's lock
     if (torch == nullptr) {
         PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
-        if (module != nullptr && nb::hasattr(module, "Tensor")) torch = new Torch(module);
+        if (module != nullptr && nb::hasattr(module, "nn")) torch = new Torch(module);
     }
     return torch;
 }
@@ -73,6 +80,23 @@ int32_t checked_rank(std::string_view name, size_t rank) {
 
 void read_integers(nb::handle tuple, int32_t count, int64_t* out) {
     for (int32_t i = 0; i < count; ++i) out[i] = nb::cast<int64_t>(nb::handle(PyTuple_GetItem(tuple.ptr(), i)));
+}
+
+cw_dtype element_type_of(nb::dlpack::dtype dtype) {
+    for (const ElementType& type : element_types) {
+        if (dtype.code == type.dlpack_code && dtype.bits == 8 * cw_dtype_size(type.ours) && dtype.lanes == 1) {
+            return type.ours;
+        }
+    }
+    return CW_NONE;
+}
+
+void refuse_lazy_view(std::string_view name, nb::handle tensor, cw_dtype dtype) {
+    const Torch& torch = *loaded_torch();
+    const bool is_complex = dtype == CW_C64 || dtype == CW_C128;
+    if (is_true(tensor.attr(torch.is_neg)()) || (is_complex && is_true(tensor.attr(torch.is_conj)()))) {
+        refuse(name, "is a lazily conjugated or negated view: pass .resolve_conj().resolve_neg() of it");
+    }
 }
 
 // Leaves a tensor that has no such view as it is, for the library to refuse.
@@ -108,9 +132,30 @@ cw_tensor Arrays::view(std::string_view name, nb::handle array) {
     return leading_axes_ == LeadingAxes::merged ? with_leading_axes_merged(whole) : whole;
 }
 
+// Empty for all but an ordinary tensor in the memory that this build works on.
+std::optional<cw_tensor> Arrays::exchanged_view(std::string_view name, nb::handle tensor) {
+    const Torch& torch = *loaded_torch();
+    if (!tensor.type().is(torch.tensor) && !tensor.type().is(torch.parameter)) return std::nullopt;
+    const auto described = torch.exchange.describe(tensor);
+    if (!described) return std::nullopt;
+    const int device_type = described->device.device_type;
+    const bool on_gpu = device_type == nb::device::cuda::value || device_type == nb::device::rocm::value;
+    cw_tensor view{static_cast<char*>(described->data) + described->byte_offset, element_type_of(described->dtype)};
+    if (view.dtype == CW_NONE || !(on_gpu || (is_emulator() && device_type == nb::device::cpu::value))) {
+        return std::nullopt;
+    }
+    if (on_gpu) note_gpu_memory(name, described->device.device_id);
+    view.rank = checked_rank(name, described->ndim);
+    std::copy_n(described->shape, view.rank, view.sizes);
+    std::copy_n(described->strides, view.rank, view.strides);
+    refuse_lazy_view(name, tensor, view.dtype);
+    return view;
+}
+
 cw_tensor Arrays::torch_view(std::string_view name, nb::handle tensor) {
     const Torch& torch = *loaded_torch();
     from_torch_ = true;
+    if (const auto exchanged = exchanged_view(name, tensor)) return *exchanged;
     cw_tensor view{};
     view.dtype = torch_element_type(nb::getattr(tensor, torch.dtype));
     if (view.dtype == CW_NONE) {
@@ -133,10 +178,7 @@ cw_tensor Arrays::torch_view(std::string_view name, nb::handle tensor) {
                std::string("is on ") + nb::repr(nb::getattr(tensor, "device")).c_str() + ", which is not supported");
     }
 
-    const bool is_complex = view.dtype == CW_C64 || view.dtype == CW_C128;
-    if (is_true(tensor.attr(torch.is_neg)()) || (is_complex && is_true(tensor.attr(torch.is_conj)()))) {
-        refuse(name, "is a lazily conjugated or negated view: pass .resolve_conj().resolve_neg() of it");
-    }
+    refuse_lazy_view(name, tensor, view.dtype);
     const nb::object sizes = nb::getattr(tensor, torch.shape);
     view.rank = checked_rank(name, nb::len(sizes));
     read_integers(sizes, view.rank, view.sizes);
@@ -161,12 +203,7 @@ cw_tensor Arrays::dlpack_view(std::string_view name, nb::handle array) {
     }
 
     cw_tensor view{};
-    const nb::dlpack::dtype dtype = borrowed.dtype();
-    for (const ElementType& type : element_types) {
-        if (dtype.code == type.dlpack_code && dtype.bits == 8 * cw_dtype_size(type.ours) && dtype.lanes == 1) {
-            view.dtype = type.ours;
-        }
-    }
+    view.dtype = element_type_of(borrowed.dtype());
     if (view.dtype == CW_NONE) refuse(name, "has an element type that the library lacks");
     view.data = borrowed.data();
     view.rank = checked_rank(name, borrowed.ndim());

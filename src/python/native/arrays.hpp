@@ -33,6 +33,7 @@ class Arrays {
     void* torch_workspace(size_t bytes);
 
   private:
+    std::optional<cw_tensor> exchanged_view(std::string_view name, nb::handle tensor);
     cw_tensor torch_view(std::string_view name, nb::handle tensor);
     cw_tensor dlpack_view(std::string_view name, nb::handle array);
     void note_gpu_memory(std::string_view name, int device);

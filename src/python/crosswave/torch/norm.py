@@ -155,12 +155,12 @@ def plain_norm(
 def _over_last_axes(
     x: Tensor, sizes: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float, kind: str
 ) -> Tensor:
-    sizes = tuple(sizes)
     axes = len(sizes)
+    if axes == 1 and x.dim() != 0 and x.size(-1) == sizes[0]:  # slicing a shape takes a microsecond
+        return plain_norm(x, weight, bias, eps, kind, x.dtype)
+    sizes = tuple(sizes)
     if axes == 0 or x.shape[-axes:] != sizes:
         raise InvalidArgumentError(f"normalized_shape is {list(sizes)}: it must be the last of {list(x.shape)}")
-    if axes == 1:
-        return plain_norm(x, weight, bias, eps, kind, x.dtype)
     if any(parameter is not None and parameter.shape != sizes for parameter in (weight, bias)):
         raise InvalidArgumentError(f"weight and bias must have the sizes of normalized_shape, {list(sizes)}")
     weight, bias = (None if parameter is None else parameter.flatten() for parameter in (weight, bias))
