@@ -4,6 +4,7 @@
 
 #include "ops/embedding/problems.hpp"
 #include "ops/embedding/schedule.hpp"
+#include "platform/prefetch.hpp"
 
 namespace cw::embedding {
 
@@ -84,6 +85,8 @@ struct StagedTile {
         factors[thread_index()] = averages ? 1 / static_cast<float>(positions.length()) : 1;
         if (parts > 1) positions = positions.piece(place.part, divide_up(positions.length(), parts));
         bags[thread_index()] = positions;
+        // Or a group would wait for memory twice in a row: for its bag's first indices, and then for their rows.
+        if (positions.length() != 0) prefetch(all.indices.data + positions.begin * all.indices.stride_bytes);
         if (positions.length() > indices_worth_sharing * place.bags) return true;
         short_lengths[thread_index()] = static_cast<int>(positions.length());
         return false;

@@ -114,7 +114,7 @@ struct CountNonzeros : SegmentKernel<WaveSize, Bits> {
 template <int WaveSize, class Bits>
 struct PlaceNonzeros : SegmentKernel<WaveSize, Bits> {
     using Base = SegmentKernel<WaveSize, Bits>;
-    static constexpr int together = sizeof(Bits) <= 8 ? 4 : 2;
+    static constexpr int together = sizeof(Bits) <= 4 ? 8 : sizeof(Bits) <= 8 ? 4 : 2;
 
     static CW_DEVICE void run(const Segments& params, KernelDefaults::SharedStorage& /*shared*/, int64_t block) {
         admit_next_launch();
