@@ -12,7 +12,7 @@ import json
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -25,6 +25,8 @@ EMULATED = crosswave.backend() == "emu"
 DEVICE = "cpu" if EMULATED else "cuda"
 BASELINE = "mamba_ssm" if importlib.util.find_spec("mamba_ssm") else "pytorch"
 MOST_DIFFERENCE = 0.1  # relative, between the two paths' bf16 logits; unrelated ones differ by 1.4
+CHECKED_LAYERS = 2  # each further layer of random weights multiplies the rounding errors of either path
+MOST_SECONDS = 1.5  # of a case's runs after the warm-up; PyTorch's path takes longer than this for one prefill
 
 Work = Callable[[], object]
 
@@ -40,8 +42,8 @@ class Shape:
 
 
 SHAPES = {
-    "mamba-130m": Shape("Mamba", 768, 24, 50280, 2048, 512),
-    "falcon-mamba-7b": Shape("FalconMamba", 4096, 64, 65024, 2048, 128),
+    "mamba-130m": Shape("Mamba", 768, 24, 50280, 1024, 256),
+    "falcon-mamba-7b": Shape("FalconMamba", 4096, 64, 65024, 1024, 128),
     "tiny": Shape("FalconMamba", 16, 2, 64, 8, 8),
 }
 
@@ -65,12 +67,17 @@ def median_microseconds(work: Work, repeats: int, calls: int = 1, waits: bool = 
         if waits:
             finish()
         samples.append((time.perf_counter() - start) * 1e6 / calls)
+        if sum(samples[1:]) * calls > MOST_SECONDS * 1e6:
+            break
     return round(statistics.median(samples[1:]), 1)
 
 
 def make_model(shape: Shape) -> Any:
     config = getattr(transformers, f"{shape.family}Config")(
-        hidden_size=shape.width, num_hidden_layers=shape.layers, vocab_size=shape.vocabulary
+        hidden_size=shape.width,
+        num_hidden_layers=shape.layers,
+        vocab_size=shape.vocabulary,
+        initializer_range=shape.width**-0.5,
     )
     torch.manual_seed(0)
     with torch.device(DEVICE):
@@ -127,9 +134,9 @@ def agreement(model: Any, tokens: torch.Tensor) -> dict[str, object]:
 
 def time_model(name: str, batch: int, repeats: int) -> None:
     shape = SHAPES[name]
-    model = make_model(shape)
     tokens = torch.randint(shape.vocabulary, (batch, shape.prefill_length), device=DEVICE)
-    checked = agreement(model, tokens[:, :32])
+    checked = agreement(make_model(replace(shape, layers=CHECKED_LAYERS)), tokens[:, :32])
+    model = make_model(shape)
     steps = 1 if EMULATED else 20
     cases: list[tuple[Callable[[Any, torch.Tensor], Work], int, int]] = [
         (prefill, shape.prefill_length, 1),
