@@ -6,10 +6,11 @@
 
 namespace cw {
 
-CW_DEVICE char* in_global_memory(char* pointer) {
+template <class T>
+CW_DEVICE T* in_global_memory(T* pointer) {
 #if defined(__HIP_DEVICE_COMPILE__)
     // Only a C cast may change the address space.
-    return (char*)reinterpret_cast<__attribute__((address_space(1))) char*>(reinterpret_cast<uintptr_t>(pointer));
+    return (T*)reinterpret_cast<__attribute__((address_space(1))) T*>(reinterpret_cast<uintptr_t>(pointer));
 #else
 #if defined(__CUDA_ARCH__)
     __builtin_assume(__isGlobal(pointer));

@@ -29,8 +29,7 @@ struct BackwardKernel : Shape<Square, Configuration> {
     // A tile in flight needs a buffer of its own; one in registers does not.
     static constexpr int stages = Arch::has_async_copy ? 2 : 1;
     static constexpr bool transposes = !Square::reads_transposed;
-    static_assert(S::squares == 1 && S::extras && Statistics::padding % S::own_lines == 0 &&
-                  S::threads >= 2 * S::other_lines);
+    static_assert(S::extras && Statistics::padding % S::wave_lines == 0 && S::threads >= 2 * S::other_lines);
 
     using Own = OwnLines<S>;
     using FirstTransfer = Transfer<Square, S::other_lines, S::size, S::threads, true, true>;
@@ -38,7 +37,7 @@ struct BackwardKernel : Shape<Square, Configuration> {
     using BiasTransfer = Transfer<Square, OwnsKeys ? S::other_lines : S::own_lines,
                                   OwnsKeys ? S::own_lines : S::other_lines, S::threads, true>;
     using Transposed = Tile<Square, columns, S::other_lines>;
-    using Output = typename Square::Sums[1][columns / square];
+    using Output = typename Square::Sums[S::squares][columns / square];
 
     struct Stage {
         typename FirstTransfer::Plain first;   // Q or K
@@ -61,7 +60,7 @@ struct BackwardKernel : Shape<Square, Configuration> {
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         Output first_output = {};
         Output second_output = {};
-        differentiate(Job::of(params, static_cast<uint32_t>(block)), shared, first_output, second_output);
+        differentiate(params, Job::of(params, static_cast<uint32_t>(block)), shared, first_output, second_output);
         shared_sync();
 
         const Job job = Job::of(reread(params), static_cast<uint32_t>(block));
@@ -70,12 +69,15 @@ struct BackwardKernel : Shape<Square, Configuration> {
         const Place& place = job.place;
         const Span own = OwnsKeys ? job.keys : job.queries;
         const int wave = S::wave();
-        const auto part_of = [&](const View& view) CW_INLINE_LAMBDA {
-            return view.of(place.batch, place.head, own.first, own.room)
-                .from(place.tile * S::own_lines + wave * square, job.first_column);
-        };
-        shared.slabs[wave].write(first_output[0], in.scale, part_of(OwnsKeys ? problem.dk : problem.dq));
-        if constexpr (OwnsKeys) shared.slabs[wave].write(second_output[0], in.dropout.gain, part_of(problem.dv));
+        CW_UNROLL
+        for (int row = 0; row < S::squares; ++row) {
+            const auto part_of = [&](const View& view) CW_INLINE_LAMBDA {
+                return view.of(place.batch, place.head, own.first, own.room)
+                    .from(place.tile * S::own_lines + wave * S::wave_lines + row * square, job.first_column);
+            };
+            shared.slabs[wave].write(first_output[row], in.scale, part_of(OwnsKeys ? problem.dk : problem.dq));
+            if constexpr (OwnsKeys) shared.slabs[wave].write(second_output[row], in.dropout.gain, part_of(problem.dv));
+        }
     }
 
   private:
@@ -160,8 +162,8 @@ struct BackwardKernel : Shape<Square, Configuration> {
         float statistic_ = 0;
     };
 
-    static CW_DEVICE void differentiate(const Job& job, SharedStorage& shared, Output& first_output,
-                                        [[maybe_unused]] Output& second_output) {
+    static CW_DEVICE void differentiate(const Params& params, const Job& job, SharedStorage& shared,
+                                        Output& first_output, [[maybe_unused]] Output& second_output) {
         const Inputs& in = job.params.problem.in;
         const Band band = Band::of<OwnsKeys>(in, job.queries, job.keys);
         const Range walk = band.tiles_seen_by(job.place.tile * S::own_lines, S::own_lines, S::other_lines);
@@ -170,17 +172,12 @@ struct BackwardKernel : Shape<Square, Configuration> {
         if (walk.count() == 0 || heads.count() == 0) return;
 
         const int wave = S::wave();
-        const Step own{job.place.head, job.place.tile * S::own_lines + wave * square};
+        const Step own{job.place.head, job.place.tile * S::own_lines + wave * S::wave_lines};
         const Own first_own(shared.own[0], shared.passage, wave, job.template operand<OwnsKeys>(0, own));
         const Own second_own(shared.own[1], shared.passage, wave, job.template operand<OwnsKeys>(1, own));
-        [[maybe_unused]] OwnStatistic<Square> lse;
-        [[maybe_unused]] OwnStatistic<Square> delta;
-        if constexpr (!OwnsKeys) {
-            lse.read(job.params.statistics.lse + job.statistic(own));
-            delta.read(job.params.statistics.delta + job.statistic(own));
-            await_load(lse.values[0]);
-            await_load(delta.values[0]);
-        }
+        [[maybe_unused]] OwnStatistic<Square> lse[S::squares];
+        [[maybe_unused]] OwnStatistic<Square> delta[S::squares];
+        if constexpr (!OwnsKeys) read_statistics(job, own, lse, delta);
         if constexpr (S::own_in_registers) shared_sync();
 
         Transfers transfers;
@@ -197,23 +194,47 @@ struct BackwardKernel : Shape<Square, Configuration> {
             next.line += S::other_lines;
             if (next.line == walk.end * S::other_lines) next = {step.head + 1, walk.begin * S::other_lines};
             if (next.head < heads.end) transfers.send(job, next, shared.stage[(turn + 1) % stages]);
-            if (!band.shows_any(own.line, square, step.line, S::other_lines)) continue;
+            if (!band.shows_any(own.line, S::wave_lines, step.line, S::other_lines)) continue;
 
             typename S::Scores scores = {};
             typename S::Scores gradients = {};
             add_scores<Square>(scores, first_own, stage.first);
             add_scores<Square>(gradients, second_own, stage.second);
-            const ScoreRow<Square, OwnsKeys, true> at{in, band, job.place.batch, step.head, own.line, step.line};
-            at.finish(scores[0], stage.bias, wave * square);
-            if constexpr (OwnsKeys) {
-                at.to_probabilities(scores[0], stage.statistics[0]);
-                at.to_gradients(gradients[0], scores[0], stage.statistics[1]);
-                add_across(second_output, scores, stage.second, stage.second_transposed, job.first_column);
-            } else {
-                at.to_probabilities(scores[0], lse);
-                at.to_gradients(gradients[0], scores[0], delta);
+            CW_UNROLL
+            for (int row = 0; row < S::squares; ++row) {
+                // Or the limits of each square would be kept in registers.
+                const int line = S::squares == 1 ? own.line : wave_uniform(opaque(own.line + row * square));
+                const ScoreRow<Square, OwnsKeys, true> at{params.problem.in, band, job.place.batch,
+                                                          step.head,         line, step.line};
+                at.finish(scores[row], stage.bias, wave * S::wave_lines + row * square);
+                if constexpr (OwnsKeys) {
+                    at.to_probabilities(scores[row], stage.statistics[0]);
+                    at.to_gradients(gradients[row], scores[row], stage.statistics[1]);
+                } else {
+                    at.to_probabilities(scores[row], lse[row]);
+                    at.to_gradients(gradients[row], scores[row], delta[row]);
+                }
             }
+            if constexpr (OwnsKeys)
+                add_across(second_output, scores, stage.second, stage.second_transposed, job.first_column);
             add_across(first_output, gradients, stage.first, stage.first_transposed, job.first_column);
+        }
+    }
+
+    static CW_DEVICE void read_statistics(const Job& job, Step own, OwnStatistic<Square> (&lse)[S::squares],
+                                          OwnStatistic<Square> (&delta)[S::squares]) {
+        // A tile may overhang the padding. A wave out there sees no key, so any numbers will do.
+        if (S::own_lines > Statistics::padding && own.line >= job.queries.length) own.line = 0;
+        const int64_t first = job.statistic(own);
+        CW_UNROLL
+        for (int row = 0; row < S::squares; ++row) {
+            lse[row].read(job.params.statistics.lse + first + row * square);
+            delta[row].read(job.params.statistics.delta + first + row * square);
+        }
+        CW_UNROLL
+        for (int row = 0; row < S::squares; ++row) {
+            await_load(lse[row].values[0]);
+            await_load(delta[row].values[0]);
         }
     }
 

@@ -27,6 +27,10 @@ struct BiasKernel : Shape<Square, Configuration> {
     using KeyTransfer = Transfer<Square, S::other_lines, S::size, S::threads, true>;
     using BiasTransfer = Transfer<Square, S::own_lines, S::other_lines, S::threads, true>;
 
+    // A slice in flight needs a buffer of its own. One in registers needs only a barrier, and that leaves CDNA the room
+    // for a second block.
+    static constexpr int buffers = std::is_same_v<Arch, Cdna> ? 1 : 2;
+
     struct Operands {
         typename QueryTransfer::Plain own;
         typename KeyTransfer::Plain other;
@@ -35,7 +39,7 @@ struct BiasKernel : Shape<Square, Configuration> {
     struct SharedStorage {
         typename BiasTransfer::Plain bias;
         union {
-            Operands operands[2]; // Q and K; dO and V
+            Operands operands[buffers]; // Q and K; dO and V
             OutputSlab<Square> slabs[S::waves];
         };
     };
@@ -58,7 +62,7 @@ struct BiasKernel : Shape<Square, Configuration> {
     class Transfers {
       public:
         CW_DEVICE void send(const Job& job, const Term& term, int which, int column, Operands& operands) {
-            const Backward& problem = job.params.problem;
+            const Backward& problem = reread_in_loop<Arch>(job.params).problem;
             const Inputs& in = problem.in;
             own_ = (which == 0 ? in.q : problem.d_o)
                        .of(term.batch, term.head, term.queries.first, term.queries.length)
@@ -71,6 +75,7 @@ struct BiasKernel : Shape<Square, Configuration> {
         }
 
         CW_DEVICE void land(Operands& operands) {
+            if constexpr (buffers == 1) shared_sync();
             own_transfer_.land(operands.own, own_);
             other_transfer_.land(operands.other, other_);
             await_transfers<Arch>();
@@ -122,14 +127,14 @@ struct BiasKernel : Shape<Square, Configuration> {
             CW_NO_UNROLL
             for (int column = 0; column < size; column += S::size) {
                 transfers.land(shared.operands[0]);
-                transfers.send(job, term, 1, column, shared.operands[1]);
+                transfers.send(job, term, 1, column, shared.operands[buffers - 1]);
                 multiply(scores, shared.operands[0]);
 
-                transfers.land(shared.operands[1]);
+                transfers.land(shared.operands[buffers - 1]);
                 const bool is_last = column + S::size >= size;
                 if (is_last) next = uniform_term(job.after(term));
                 if (job.has(next)) transfers.send(job, next, 0, is_last ? 0 : column + S::size, shared.operands[0]);
-                multiply(gradients, shared.operands[1]);
+                multiply(gradients, shared.operands[buffers - 1]);
             }
 
             if constexpr (has_wide_operands<Square>) read_statistics(); // no registers held them through the products

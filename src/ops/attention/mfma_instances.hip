@@ -35,18 +35,25 @@ struct MfmaForwardGeneral : Defaults {
     static constexpr double efficiency = 0.25;
 };
 
+// Two squares a wave share each operand from LDS. An operand for every MFMA would take all its bandwidth.
 struct MfmaBackward64 : Defaults {
     static constexpr int size = 64;
-    static constexpr int other_lines = 64;
-    static constexpr int waves = 8;
-    static constexpr double efficiency = 0.3;
+    static constexpr int other_lines = 32;
+    static constexpr int squares = 2;
+    static constexpr int resident = 2;
+    static constexpr double efficiency = 0.35;
 };
 
+// The sums of dK and dV leave no registers for a second square.
 struct MfmaBackward128 : Defaults {
     static constexpr int size = 128;
     static constexpr int other_lines = 32;
     static constexpr int waves = 8;
     static constexpr double efficiency = 0.3;
+};
+
+struct MfmaQueryBackward128 : MfmaBackward128 {
+    static constexpr int squares = 2;
 };
 
 struct MfmaBackwardGeneral : Defaults {
@@ -56,7 +63,7 @@ struct MfmaBackwardGeneral : Defaults {
     static constexpr double efficiency = 0.15;
 };
 
-using MfmaBias = BiasTiling<1>;
+using MfmaBias = BiasTiling<2>;
 
 void add_mfma_instances(Table<Forward>& table) {
     table.add<ForwardRow<MfmaSquare, MfmaForwardPlain, false>>("mfma_128_plain");
@@ -67,7 +74,7 @@ void add_mfma_instances(Table<Forward>& table) {
 
 void add_mfma_instances(Table<Backward>& table) {
     table.add<BackwardRow<MfmaSquare, MfmaBackward64, MfmaBias>>("mfma_64");
-    table.add<BackwardRow<MfmaSquare, MfmaBackward128, MfmaBias>>("mfma_128");
+    table.add<BackwardRow<MfmaSquare, MfmaBackward128, MfmaBias, MfmaQueryBackward128>>("mfma_128");
     table.add<BackwardRow<MfmaSquare, MfmaBackwardGeneral, MfmaBias>>("general");
 }
 

@@ -1,6 +1,7 @@
 // The two products of the portable kernels, and the shape that they are cut to.
 #pragma once
 
+#include "ops/attention/reread.hpp"
 #include "ops/attention/tiles.hpp"
 #include "platform/launch.hpp"
 
@@ -32,13 +33,6 @@ struct Shape : Configuration {
 
     static CW_DEVICE int wave() { return wave_uniform(wave_index<Arch::wave_size>()); }
 };
-
-// The same parameters, which the compiler must now load anew. What an epilogue derives from them then holds no
-// registers during the main loop.
-template <class Params>
-CW_DEVICE const Params& reread(const Params& params) {
-    return (&params)[wave_uniform(opaque(0))];
-}
 
 // A wave's own lines of an operand, which it keeps for the life of the block.
 template <class Shape>

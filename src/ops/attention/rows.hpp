@@ -50,14 +50,17 @@ void add_forward_rows(Table<Forward>& table, const std::string& name) {
     table.add<ForwardRow<Square, Configuration, true>>(name + "_split");
 }
 
-template <template <class> class Square, class Configuration, class BiasConfiguration>
+// The pass that owns queries has half the sums, and so may take a configuration of its own.
+template <template <class> class Square, class Configuration, class BiasConfiguration,
+          class QueryConfiguration = Configuration>
 struct BackwardRow {
-    using Typical = BackwardKernel<Square<Half>, Configuration, true>;
+    template <class T, bool OwnsKeys>
+    using Side = BackwardKernel<Square<T>, std::conditional_t<OwnsKeys, Configuration, QueryConfiguration>, OwnsKeys>;
+    using Typical = Side<Half, true>;
     using Bias = BiasKernel<Square<Half>, BiasConfiguration>;
     using Arch = typename Typical::Arch;
     static constexpr int shared_bytes =
-        std::max({shared_bytes_of<Typical>, shared_bytes_of<BackwardKernel<Square<Half>, Configuration, false>>,
-                  shared_bytes_of<Bias>});
+        std::max({shared_bytes_of<Typical>, shared_bytes_of<Side<Half, false>>, shared_bytes_of<Bias>});
     static constexpr Profile profile = profile_of<Typical>;
 
     static Offer assess(const Device& device, const Backward& problem) {
@@ -81,10 +84,10 @@ struct BackwardRow {
   private:
     template <bool OwnsKeys>
     static void launch_side(const Queue& queue, const Backward& problem, const BackwardPlan& plan) {
-        const Order order = make_order(queue.device, problem.in, profile.own_lines, OwnsKeys);
         dispatch_input_type(problem.in, [&]<class T>(T) {
-            cw::launch<BackwardKernel<Square<T>, Configuration, OwnsKeys>>(queue, {order.count() * Typical::passes},
-                                                                           {problem, plan.statistics, order});
+            using Kernel = Side<T, OwnsKeys>;
+            const Order order = make_order(queue.device, problem.in, Kernel::own_lines, OwnsKeys);
+            cw::launch<Kernel>(queue, {order.count() * Kernel::passes}, {problem, plan.statistics, order});
         });
     }
 };

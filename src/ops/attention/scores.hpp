@@ -10,6 +10,7 @@
 
 #include "ops/attention/dropout.hpp"
 #include "ops/attention/geometry.hpp"
+#include "ops/attention/reread.hpp"
 
 namespace cw::attention {
 
@@ -27,7 +28,7 @@ CW_DEVICE void for_each_element(const Visit& visit) {
 // Where a row of squares lies.
 template <class Square, bool OwnsKeys, bool Extras>
 struct ScoreRow {
-    const Inputs& in;
+    const Inputs& in; // the kernel's own parameter, not a copy
     const Band& band;
     int batch;
     int head;
@@ -114,7 +115,8 @@ struct ScoreRow {
 
     template <int Count>
     [[nodiscard]] CW_DEVICE KeptBits<Square, OwnsKeys, Count> draw() const {
-        return {in.dropout, batch * in.heads + head, first_own, first_other};
+        const Inputs& rare = reread_in_loop<typename Square::Arch>(in);
+        return {rare.dropout, batch * rare.heads + head, first_own, first_other};
     }
 
     template <class Sums, int Count, class BiasTile>
@@ -253,7 +255,7 @@ struct OwnStatistic {
     CW_DEVICE void read(const float* first) {
         CW_UNROLL
         for (int line = 0; line < Square::lines; ++line) {
-            values[line] = first[Square::own(lane_index<Square::Arch::wave_size>(), 2 * line)];
+            values[line] = in_global_memory(first)[Square::own(lane_index<Square::Arch::wave_size>(), 2 * line)];
         }
     }
     CW_DEVICE float operator()(int /*column*/, int element) const { return values[Square::slot(element)]; }

@@ -50,7 +50,8 @@ TEST_CASE("head sizes and types", "[medium]") {
           "size=192 value_size=128", "size=40 value_size=72", "size=13"}) {
         check(std::string("heads=1 queries=70 keys=88 ") + keys);
     }
-    check("heads=1 length=264 size=72 causal=1"); // every wave of the largest tiles
+    check("heads=1 length=264 size=72 causal=1");                                   // every wave of the largest tiles
+    check("heads=1 queries=300 keys=40 size=72 bias=11ss alibi=heads dropout=0.2"); // and each square of a wave
 }
 
 TEST_CASE("masks", "[medium]") {
