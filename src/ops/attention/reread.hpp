@@ -18,11 +18,7 @@ CW_DEVICE const Params& reread(const Params& params) {
 // Within a main loop. On CDNA, scalars that overflow their registers cost a vector instruction at every use.
 template <class Arch, class Params>
 CW_DEVICE const Params& reread_in_loop(const Params& params) {
-    if constexpr (std::is_same_v<Arch, Cdna>) {
-        return reread(params);
-    } else {
-        return params;
-    }
+    return std::is_same_v<Arch, Cdna> ? reread(params) : params;
 }
 
 } // namespace cw::attention

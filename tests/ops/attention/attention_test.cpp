@@ -91,7 +91,8 @@ TEST_CASE("a bias of -inf masks, and the type's lowest value does not overflow",
 TEST_CASE("scores that climb from tile to tile", "[medium]") {
     const std::string keys = "heads=1 queries=20 keys=400 size=16 bias=11ss dtype=f16";
     const auto ramp = [](int64_t index, double /*value*/) {
-        return static_cast<double>((index % 400 - 150) * (1 + index / 400 * (index / 400))) / 256;
+        const int64_t query = index / 400;
+        return static_cast<double>((index % 400 - 150) * (1 + query * query)) / 256;
     };
     Sweep("attention").check(*testing::make("attention", keys, {{"bias", changed(keys, "bias", ramp)}}));
     Sweep("attention").check("heads=1 queries=20 keys=400 size=16 scale=3");
