@@ -1,6 +1,7 @@
 // bsr_mm and scatter_mm. In row-major order a matrix is also a stack of its row panels, so one reference serves both.
 // docs/block_sparse.md lists the keys.
 #include "problems/block_sparse/pattern.hpp"
+#include "problems/dot.hpp"
 
 namespace problems::block_sparse {
 namespace {
@@ -76,9 +77,7 @@ class BlockProduct : public Problem {
         }
         const std::vector<float> a = a_->values().floats();
         const std::vector<float> b = b_->values().floats();
-        // gfx90a's matrix instructions read f16 subnormals as zero.
-        const bool flushes =
-            a_->values().dtype() == CW_F16 && std::string("gfx90a") == cw_get_device_info(handle())->architecture;
+        const double smallest = smallest_kept(handle(), a_->values().dtype());
         const int64_t mean_depth = pattern_->terms() * depth_ / std::max<int64_t>(rows_, 1);
 
         // Reads down a column of b miss the host's caches.
@@ -87,28 +86,19 @@ class BlockProduct : public Problem {
             const int64_t batch = panel / rows_;
             const int64_t first_a = serving(a_batch_, batch_, batch) * a_blocks_ * height_ + index / n_ % height_;
             const int64_t first_b = serving(b_batch_, batch_, batch) * b_blocks_;
-            double sum = 0;
-            double magnitude = 0;
-            double flushable = 0;
-            double length = 0;
+            Dot dot;
+            int64_t length = 0;
             for (const Pattern::Term& term : terms_of(batch, panel % rows_)) {
                 for (int64_t k = 0; k < depth_ && alpha_ != 0; ++k, ++length) {
                     const double left = a[(first_a + term.a * height_) * depth_ + k];
                     const double right = b[((first_b + term.b) * depth_ + k) * n_ + index % n_];
-                    sum += left * right;
-                    magnitude += std::abs(left * right);
-                    if (flushes && std::min(std::abs(left), std::abs(right)) < 0x1p-14)
-                        flushable += std::abs(left * right);
+                    dot.add(left, right, smallest);
                 }
             }
             const double c =
                 beta_ != 0 ? beta_ * c_->values().at(serving(c_->values().sizes(), d_->values().sizes(), index)) : 0;
-            // GEMM's bound: roundings to nearest add up like a random walk, and the tensor cores' truncation along the
-            // sum.
-            const double sum_error =
-                0x1p-24 * (4 * std::sqrt(length) * magnitude + length / 4 * std::abs(sum)) + flushable;
-            d_->expect(index, alpha_ * sum + c,
-                       std::abs(alpha_) * sum_error + 0x1p-22 * (std::abs(alpha_ * sum) + std::abs(c)));
+            d_->expect(index, alpha_ * dot.sum + c,
+                       std::abs(alpha_) * dot.error(length) + 0x1p-22 * (std::abs(alpha_ * dot.sum) + std::abs(c)));
         }
     }
 

@@ -1,6 +1,7 @@
 // Forward 2-D convolution of x [batch, height, width, channels]. docs/conv.md gives the formula and lists the keys.
 #include "crosswave/conv.h"
 #include "problems/activation.hpp"
+#include "problems/dot.hpp"
 #include "problems/problem.hpp"
 
 namespace problems {
@@ -66,12 +67,6 @@ class Conv2d : public Problem {
     }
 
   private:
-    struct Dot {
-        double sum = 0;
-        double magnitude = 0; // of the terms
-        double flushable = 0; // of those with a factor that is subnormal in f16
-    };
-
     static int32_t bounded(const std::string& key, int64_t value, int64_t least) {
         if (value >= least && value <= INT32_MAX) return static_cast<int32_t>(value);
         throw BadInput(key + " is " + std::to_string(value) + ": it must be " + std::to_string(least) + " to 2^31 - 1");
@@ -94,6 +89,7 @@ class Conv2d : public Problem {
         const int64_t row = index / out[3] / out[2] % out[1];
         const int64_t image = index / out[3] / out[2] / out[1];
         const int64_t first_channel = filter / (out[3] / args_.groups) * taps[3];
+        const double smallest = smallest_kept(handle(), args_.x.dtype);
         Dot dot;
         for (int64_t tap = 0; tap < taps[1] * taps[2]; ++tap) {
             const int64_t h = row * args_.stride[0] - args_.pad_before[0] + tap / taps[2] * args_.dilation[0];
@@ -102,10 +98,7 @@ class Conv2d : public Problem {
             for (int64_t channel = 0; channel < taps[3]; ++channel) {
                 const double value = x[((image * in[1] + h) * in[2] + w) * in[3] + first_channel + channel];
                 const double weight = weights[filter * terms_ + tap * taps[3] + channel];
-                const double product = (value - args_.x_zero_point) * weight;
-                dot.sum += product;
-                dot.magnitude += std::abs(product);
-                if (std::min(std::abs(value), std::abs(weight)) < 0x1p-14) dot.flushable += std::abs(product);
+                dot.add(value - args_.x_zero_point, weight, smallest);
             }
         }
         return dot;
@@ -123,8 +116,6 @@ class Conv2d : public Problem {
     void reference() override {
         const std::vector<float> x = x_->values().floats();
         const std::vector<float> weights = filter_->values().floats();
-        const bool flushes =
-            args_.x.dtype == CW_F16 && std::string("gfx90a") == cw_get_device_info(handle())->architecture;
         const auto depth = static_cast<double>(terms_);
         for (const int64_t index : sample(y_->values().count(), 4 * depth + 200)) {
             const int64_t filter = index % args_.y.sizes[3];
@@ -136,10 +127,7 @@ class Conv2d : public Problem {
                                     scale_ != nullptr ? scale_->values().at(filter % scale_->values().count()) : 1);
                 continue;
             }
-            // As for the dense product.
-            const double error =
-                0x1p-24 * (4 * std::sqrt(depth) * product.magnitude + depth / 4 * std::abs(product.sum)) +
-                (flushes ? product.flushable : 0) + 0x1p-22 * (std::abs(product.sum) + std::abs(bias));
+            const double error = product.error(terms_) + 0x1p-22 * (std::abs(product.sum) + std::abs(bias));
             y_->expect(index, activate(args_.activation, value), activation_error(args_.activation, value, error));
         }
     }

@@ -1,5 +1,6 @@
 // d = activation(alpha a b^T + beta c + bias), with a [m, k] and b [n, k]. docs/gemm.md lists the keys.
 #include "problems/activation.hpp"
+#include "problems/dot.hpp"
 #include "problems/problem.hpp"
 
 namespace problems {
@@ -61,12 +62,6 @@ class Gemm : public Problem {
     }
 
   private:
-    struct Dot {
-        double sum = 0;
-        double magnitude = 0; // of the terms
-        double flushable = 0; // of those with a subnormal factor
-    };
-
     static size_t file_rank(const Setup& setup, const std::string& name) {
         return setup.file(name) != nullptr ? setup.file(name)->sizes().size() : 0;
     }
@@ -75,23 +70,10 @@ class Gemm : public Problem {
         return file_rank(setup, name) == 3 ? setup.file(name)->sizes()[0] : 1;
     }
 
-    [[nodiscard]] Dot dot(const float* a, const float* b, float smallest_kept) const {
-        Dot dot;
-        for (int64_t term = 0; term < k_; ++term) {
-            const double product = double{a[term]} * b[term];
-            dot.sum += product;
-            dot.magnitude += std::abs(product);
-            if (std::min(std::abs(a[term]), std::abs(b[term])) < smallest_kept) dot.flushable += std::abs(product);
-        }
-        return dot;
-    }
-
     void reference() override {
         const std::vector<float> a = a_->values().floats();
         const std::vector<float> b = b_->values().floats();
-        // gfx90a's matrix instructions read f16 subnormals as zero.
-        const bool flushes =
-            args_.a.dtype == CW_F16 && std::string("gfx90a") == cw_get_device_info(handle())->architecture;
+        const double smallest = smallest_kept(handle(), args_.a.dtype);
         const auto depth = static_cast<double>(k_);
         const auto line = [&](const std::vector<float>& matrix, int64_t index) {
             return matrix.data() + (k_ != 0 ? index * k_ % std::ssize(matrix) : 0); // a broadcast operand wraps round
@@ -101,17 +83,11 @@ class Gemm : public Problem {
             const int64_t row = index / n_;
             const int64_t column = index % n_;
             const Dot product =
-                args_.alpha == 0 ? Dot{} : dot(line(a, row), line(b, row / m_ * n_ + column), flushes ? 0x1p-14F : 0);
+                args_.alpha == 0 ? Dot{} : Dot::of(line(a, row), line(b, row / m_ * n_ + column), k_, smallest);
             const double c = args_.beta != 0 ? args_.beta * c_->values().at(index) : 0;
             const double bias = bias_ != nullptr ? bias_->values().at(bias_by_rows_ ? row % m_ : column) : 0;
             const double value = args_.alpha * product.sum + c + bias;
-
-            // Roundings to nearest add up like a random walk. Tensor cores truncate, once an instruction, which adds
-            // up along the sum itself.
-            const double sum_error =
-                0x1p-24 * (4 * std::sqrt(depth) * product.magnitude + depth / 4 * std::abs(product.sum)) +
-                product.flushable;
-            const double error = std::abs(args_.alpha) * sum_error +
+            const double error = std::abs(args_.alpha) * product.error(k_) +
                                  0x1p-22 * (std::abs(args_.alpha * product.sum) + std::abs(c) + std::abs(bias));
             d_->expect(index, activate(args_.activation, value), activation_error(args_.activation, value, error));
         }

@@ -1,7 +1,10 @@
 // The grouped product over a sorted list, which is random or comes from files. docs/moe.md lists the keys.
+#include <unordered_map>
+
 #include "problems/activation.hpp"
 #include "problems/bounded.hpp"
 #include "problems/bulk_values.hpp"
+#include "problems/dot.hpp"
 #include "problems/moe/routing.hpp"
 
 namespace problems::moe {
@@ -143,24 +146,17 @@ class Product : public BulkProblem {
         }
     }
 
-    // The error is as for GEMM. gfx90a's matrix instructions read f16 subnormals as zero.
+    // Decoded on first use: a whole reference reads each line many times, and a sample reads few of them.
+    [[nodiscard]] const float* line_of(const Operand& operand, int64_t line) const {
+        std::vector<float>& values = decoded_[&operand][line];
+        while (std::ssize(values) < k_) values.push_back(operand.values().at(line * k_ + std::ssize(values)));
+        return values.data();
+    }
+
     [[nodiscard]] Bounded projection(const Operand& weight, const Operand* bias, int64_t row, int64_t line) const {
-        const bool flushes =
-            args_.a.dtype == CW_F16 && std::string("gfx90a") == cw_get_device_info(handle())->architecture;
-        double sum = 0;
-        double magnitude = 0;
-        double flushable = 0;
-        for (int64_t index = 0; index < k_; ++index) {
-            const double x = a_->values().at(row * k_ + index);
-            const double w = weight.values().at(line * k_ + index);
-            sum += x * w;
-            magnitude += std::abs(x * w);
-            if (flushes && std::min(std::abs(x), std::abs(w)) < 0x1p-14) flushable += std::abs(x * w);
-        }
-        const auto depth = static_cast<double>(k_);
+        const Dot dot = Dot::of(line_of(*a_, row), line_of(weight, line), k_, smallest_kept(handle(), args_.a.dtype));
         const double added = value_of(bias, line);
-        return {sum + added, 0x1p-24 * (4 * std::sqrt(depth) * magnitude + depth / 4 * std::abs(sum)) + flushable +
-                                 rounding * (std::abs(sum) + std::abs(added))};
+        return {dot.sum + added, dot.error(k_) + rounding * (std::abs(dot.sum) + std::abs(added))};
     }
 
     [[nodiscard]] Bounded term(int64_t pair, int64_t column) const {
@@ -204,6 +200,7 @@ class Product : public BulkProblem {
                 expect(d_, index, combines_ ? combined(row, index % n_) : term(row, index % n_));
             }
         }
+        decoded_.clear();
         if (bad_count_ != nullptr) {
             bad_count_->expect(0, static_cast<double>(counted_before + (d_->values().count() != 0 ? bad_ : 0)));
         }
@@ -228,6 +225,7 @@ class Product : public BulkProblem {
     Operand* bad_count_ = nullptr;
 
     std::vector<int64_t> entries_; // of each pair; -1 if it is not listed
+    mutable std::map<const Operand*, std::unordered_map<int64_t, std::vector<float>>> decoded_;
     int64_t live_ = 0;
     int64_t bad_ = 0;
 };

@@ -2,6 +2,8 @@
 // docs/quant.md lists the keys.
 #include "crosswave/quant.h"
 #include "problems/activation.hpp"
+#include "problems/bounded.hpp"
+#include "problems/dot.hpp"
 #include "problems/problem.hpp"
 
 namespace problems {
@@ -57,11 +59,6 @@ class ScaledGemm : public Problem {
     }
 
   private:
-    struct Dot {
-        double sum = 0;
-        double error = 0;
-    };
-
     [[nodiscard]] Array column_sums() const {
         Array sums(CW_I32, {n_});
         for (int64_t index = 0; index < n_ * k_; ++index) {
@@ -76,21 +73,20 @@ class ScaledGemm : public Problem {
 
     // The f32 bound is the dense product's. NVIDIA's fp8 instructions also cut each term to 13 bits below the largest
     // value in play; those losses add up like a random walk, and the sum's own, one an instruction, along it.
-    [[nodiscard]] Dot dot(const float* a, const float* b, double zero_point, bool has_narrow_adder) const {
+    [[nodiscard]] Bounded dot(const float* a, const float* b, double zero_point, bool has_narrow_adder) const {
         const int64_t stretch = std::string("sm_90") == cw_get_device_info(handle())->architecture ? 128 : k_;
-        double sum = 0, magnitude = 0, partial = 0, peak = 0;
+        Dot plain;
+        double partial = 0, peak = 0;
         for (int64_t term = 0; term < k_; ++term) {
-            const double product = (a[term] - zero_point) * b[term];
-            sum += product;
-            magnitude += std::abs(product);
+            plain.add(a[term] - zero_point, b[term]);
             if (!has_narrow_adder) continue;
+            const double product = (a[term] - zero_point) * b[term];
             partial = (term % stretch == 0 ? 0 : partial) + product;
             peak = std::max({peak, std::abs(partial), std::abs(product)});
         }
-        if (args_.a.dtype == CW_I8) return {sum, 0};
+        if (args_.a.dtype == CW_I8) return {plain.sum, 0};
         const auto depth = static_cast<double>(k_);
-        return {sum, 0x1p-24 * (4 * std::sqrt(depth) * magnitude + depth / 4 * std::abs(sum)) +
-                         0x1p-13 * peak * (2 * std::sqrt(depth) + depth / 32)};
+        return {plain.sum, plain.error(k_) + 0x1p-13 * peak * (2 * std::sqrt(depth) + depth / 32)};
     }
 
     void reference() override {
@@ -103,14 +99,14 @@ class ScaledGemm : public Problem {
         for (const int64_t index : sample(m_ * n_, 8 * static_cast<double>(k_) + 50)) {
             const int64_t row = index / n_;
             const int64_t column = index % n_;
-            const Dot product =
+            const Bounded product =
                 dot(a.data() + row * k_, b.data() + column * k_, line_value(zero_point_, row, 0), has_narrow_adder);
             const double scale = line_value(a_scale_, row, 1) * line_value(b_scale_, column, 1);
             const double bias = line_value(bias_, bias_by_rows_ ? row : column, 0);
-            const double value = scale * product.sum + bias;
+            const double value = scale * product.value + bias;
             const double rounding = args_.d.dtype == CW_I32 ? 0 : 0x1p-22;
             const double error =
-                std::abs(scale) * product.error + rounding * (std::abs(scale * product.sum) + std::abs(bias));
+                std::abs(scale) * product.error + rounding * (std::abs(scale * product.value) + std::abs(bias));
             d_->expect(index, activate(args_.activation, value), activation_error(args_.activation, value, error));
         }
     }

@@ -4,6 +4,7 @@
 
 #include "crosswave/quant.h"
 #include "problems/activation.hpp"
+#include "problems/dot.hpp"
 #include "problems/problem.hpp"
 
 namespace problems {
@@ -250,8 +251,7 @@ class WeightOnlyGemm : public StoredWeights {
   private:
     void reference() override {
         const std::vector<float> a = a_->values().floats();
-        const bool flushes =
-            packing_.dtype == CW_F16 && std::string("gfx90a") == cw_get_device_info(handle())->architecture;
+        const double smallest = smallest_kept(handle(), packing_.dtype);
         const auto depth = static_cast<double>(k_);
         const std::vector<int64_t> rows = sample(m_, depth * 500);
         std::vector<double> weights(k_);
@@ -259,20 +259,11 @@ class WeightOnlyGemm : public StoredWeights {
             for (int64_t term = 0; term < k_; ++term) weights[term] = weight(term, column);
             const double bias = bias_ != nullptr ? bias_->values().at(column) : 0;
             for (const int64_t row : rows) {
-                double sum = 0, magnitude = 0, flushable = 0;
-                for (int64_t term = 0; term < k_; ++term) {
-                    const double value = a[row * k_ + term];
-                    const double product = value * weights[term];
-                    sum += product;
-                    magnitude += std::abs(product);
-                    if (flushes && std::min(std::abs(value), std::abs(weights[term])) < 0x1p-14)
-                        flushable += std::abs(product);
-                }
-                // As for the dense product.
-                const double error = 0x1p-24 * (4 * std::sqrt(depth) * magnitude + depth / 4 * std::abs(sum)) +
-                                     flushable + 0x1p-22 * (std::abs(sum) + std::abs(bias));
-                d_->expect(row * n_ + column, activate(args_.activation, sum + bias),
-                           activation_error(args_.activation, sum + bias, error));
+                Dot dot;
+                for (int64_t term = 0; term < k_; ++term) dot.add(a[row * k_ + term], weights[term], smallest);
+                const double error = dot.error(k_) + 0x1p-22 * (std::abs(dot.sum) + std::abs(bias));
+                d_->expect(row * n_ + column, activate(args_.activation, dot.sum + bias),
+                           activation_error(args_.activation, dot.sum + bias, error));
             }
         }
     }
