@@ -1,12 +1,13 @@
 // Seeded damage to the files that we read: .npy, Matrix Market and tuning files. Whatever it is given, a reader refuses
 // it with a message that is safe to print, or returns something sound that is no larger than the file allows.
 // It is a plain program, so that it is cheap to build with the sanitizers.
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <optional>
 
 #include "bench/npy.hpp"
@@ -26,22 +27,26 @@ void require(bool holds, const char* rule) {
 }
 
 // The readers take paths.
-class MemoryFile {
+class ScratchFile {
   public:
-    MemoryFile() : descriptor_(memfd_create("fuzz", 0)) { require(descriptor_ >= 0, "no file can be made"); }
-    ~MemoryFile() { close(descriptor_); }
-    MemoryFile(const MemoryFile&) = delete;
-    MemoryFile& operator=(const MemoryFile&) = delete;
+    ScratchFile() { require(descriptor_ >= 0, "no temporary file can be made"); }
+    ~ScratchFile() {
+        close(descriptor_);
+        unlink(path_.c_str());
+    }
+    ScratchFile(const ScratchFile&) = delete;
+    ScratchFile& operator=(const ScratchFile&) = delete;
 
     [[nodiscard]] std::string holding(const std::string& bytes) const {
-        require(ftruncate(descriptor_, 0) == 0 &&
-                    pwrite(descriptor_, bytes.data(), bytes.size(), 0) == std::ssize(bytes),
+        require(pwrite(descriptor_, bytes.data(), bytes.size(), 0) == std::ssize(bytes) &&
+                    ftruncate(descriptor_, std::ssize(bytes)) == 0,
                 "the file cannot be written");
-        return "/proc/self/fd/" + std::to_string(descriptor_);
+        return path_;
     }
 
   private:
-    int descriptor_;
+    std::string path_ = std::filesystem::temp_directory_path() / "crosswave-fuzz-XXXXXX";
+    int descriptor_ = mkstemp(path_.data());
 };
 
 void mutate(std::string& text, const std::string& other, Random& random) {
@@ -111,7 +116,7 @@ void repair_npy(std::string& bytes) {
 }
 
 std::optional<std::string> read_npy(const std::string& bytes) {
-    static const MemoryFile file;
+    static const ScratchFile file;
     try {
         const Array array = bench::read_npy(file.holding(bytes));
         require(array.count() <= std::ssize(bytes) && array.sizes().size() <= CW_MAX_RANK, "the array is too large");
