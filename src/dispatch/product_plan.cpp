@@ -24,7 +24,7 @@ const char* split_tiles(Schedule& schedule, int workers, Split split) {
         schedule.run_steps = std::max(divide_up(schedule.split_tiles * steps, workers), shortest_run(steps));
         schedule.tile_pitch = steps;
     }
-    schedule.runs = divide_up(schedule.split_tiles * schedule.tile_pitch, schedule.run_steps);
+    schedule.count_runs();
     return schedule.run_steps < steps ? nullptr : "k is too short to split";
 }
 

@@ -117,7 +117,7 @@ TEST_CASE("a schedule covers each step of each tile once, and a tile's slots fol
         schedule.whole_tiles = tiles - schedule.split_tiles;
         schedule.run_steps = between(1, schedule.steps - 1);
         schedule.tile_pitch = random.chance(0.5) ? schedule.steps : round_up(schedule.steps, schedule.run_steps);
-        schedule.runs = divide_up(schedule.split_tiles * schedule.tile_pitch, schedule.run_steps);
+        schedule.count_runs();
         const auto number_of = [&](TileIndex tile) {
             return (tile.batch * schedule.tile_rows + tile.row) * schedule.tile_columns + tile.column;
         };

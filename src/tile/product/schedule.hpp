@@ -48,8 +48,9 @@ struct Schedule {
     int split_tiles = 0;
     int run_steps = 1;
     int tile_pitch = 0; // steps from one split tile to the next: `steps`, or for split-K a multiple of `run_steps`
-    int runs = 0;       // that cover the split tiles
+    int runs = 0;       // that cover the split tiles; stored, to spare the kernels a division
 
+    void count_runs() { runs = divide_up(split_tiles * tile_pitch, run_steps); }
     [[nodiscard]] CW_HOST_DEVICE int items() const { return whole_tiles + runs; }
 
     // Runs and tiles both only go up, so run + tile names a segment.
