@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "problems/dot.hpp"
+
 namespace problems::attention {
 namespace {
 
@@ -19,10 +21,9 @@ std::array<uint32_t, 4> philox_7(std::array<uint32_t, 4> counter, std::array<uin
 
 } // namespace
 
-WeightedSum::WeightedSum(int64_t size, cw_dtype dtype, bool flushes)
+WeightedSum::WeightedSum(int64_t size, cw_dtype dtype, double smallest)
     : columns_(size), roundoff_(dtype == CW_F16 ? 0x1p-11 : 0x1p-8),
-      smallest_weight_(flushes ? 0x1p-14 : (dtype == CW_F16 ? 0x1p-25 : 0x1p-120)),
-      smallest_value_(flushes ? 0x1p-14 : 0) {}
+      smallest_weight_(std::max(smallest, dtype == CW_F16 ? 0x1p-25 : 0x1p-120)), smallest_value_(smallest) {}
 
 void WeightedSum::add(double weight, double weight_error, const float* row) {
     for (Column& column : columns_) {
@@ -68,8 +69,7 @@ Attention::Attention(Setup& setup) : Problem(setup), args_(crosswave::make_args<
     // There is no f32 attention, so f32 files are rounded to the nearer of the two types unless the key says otherwise.
     const cw_dtype of_files = setup.float_type(CW_BF16, {"q", "k", "v"});
     const cw_dtype dtype = options.dtype("dtype", of_files == CW_F32 ? CW_F16 : of_files);
-    // gfx90a's matrix instructions read f16 subnormals as zero.
-    flushes_ = dtype == CW_F16 && std::string("gfx90a") == cw_get_device_info(handle())->architecture;
+    smallest_kept_ = smallest_kept(handle(), dtype);
 
     args_.q = input(setup, "q", dtype, sizes_of(queries_, size_), -2, 2).tensor();
     args_.k = input(setup, "k", dtype, sizes_of(keys_, size_), -2, 2).tensor();
@@ -189,17 +189,8 @@ const float* Attention::v_row(const Position& at) const {
 }
 
 Attention::Value Attention::dot(const float* first, const float* second, int64_t size) const {
-    double sum = 0;
-    double magnitude = 0;
-    double flushable = 0;
-    for (int64_t term = 0; term < size; ++term) {
-        const double product = double{first[term]} * second[term];
-        sum += product;
-        magnitude += std::abs(product);
-        if (flushes_ && std::min(std::abs(first[term]), std::abs(second[term])) < 0x1p-14F)
-            flushable += std::abs(product);
-    }
-    return {sum, 0x1p-21 * magnitude + flushable};
+    const Dot product = Dot::of(first, second, size, smallest_kept_);
+    return {product.sum, 0x1p-21 * product.magnitude + product.flushable};
 }
 
 int64_t Attention::diagonal(int64_t batch) const {

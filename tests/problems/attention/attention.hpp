@@ -18,7 +18,7 @@ struct Position {
 // Sums products whose first factors are known within some error, and are then rounded to the input type.
 class WeightedSum {
   public:
-    WeightedSum(int64_t size, cw_dtype dtype, bool flushes);
+    WeightedSum(int64_t size, cw_dtype dtype, double smallest);
     void add(double weight, double weight_error, const float* row);
     void expect(Operand& output, int64_t first_index, double factor) const;
 
@@ -73,7 +73,7 @@ class Attention : public Problem {
     [[nodiscard]] const float* q_row(const Position& at) const;
     [[nodiscard]] const float* k_row(const Position& at) const;
     [[nodiscard]] const float* v_row(const Position& at) const;
-    [[nodiscard]] WeightedSum weighted_sum(int64_t size) const { return {size, args_.q.dtype, flushes_}; }
+    [[nodiscard]] WeightedSum weighted_sum(int64_t size) const { return {size, args_.q.dtype, smallest_kept_}; }
     // Calls `visit` for a sample of the rows that a call writes, with `line` set to each.
     void for_sampled_rows(const Side& side, int64_t Position::* line, double operations,
                           const std::function<void(Position)>& visit);
@@ -103,7 +103,7 @@ class Attention : public Problem {
     const Operand* slopes_ = nullptr;
     uint64_t seed_;
     uint64_t offset_;
-    bool flushes_;
+    double smallest_kept_;
     std::vector<float> q_;
     std::vector<float> k_;
     std::vector<float> v_;
