@@ -77,7 +77,6 @@ void print_result(cw_handle handle, const Request& request, const Result& result
         Json line = {{"operation", request.operation},
                      {"device", device},
                      {"instance", result.instance},
-                     {"selected", result.selected},
                      {"us", or_null(result.microseconds)},
                      {"baseline", request.baseline.empty() ? Json() : Json(request.baseline)},
                      {"baseline_us", or_null(result.baseline_microseconds)},

@@ -121,9 +121,6 @@ std::vector<Result> run(Problem& problem, const Request& request) {
         Result& result = results.emplace_back();
         result.workspace_bytes = problem.workspace_size(forced(instance));
         result.instance = problem.run(forced(instance));
-        result.selected = std::ranges::any_of(problem.candidates(), [&](const cw_candidate& candidate) {
-            return candidate.selected != 0 && result.instance == candidate.instance;
-        });
         result.bytes = problem.work().bytes;
         result.flops = problem.work().flops;
         if (request.verify) result.mismatch = problem.verify();

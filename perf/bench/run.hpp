@@ -25,7 +25,6 @@ struct Request {
 
 struct Result {
     std::string instance;
-    bool selected = false; // whether the library would have chosen it
     size_t workspace_bytes = 0;
     double bytes = 0;
     double flops = 0;
