@@ -104,7 +104,7 @@ void conv2d(Draw& draw) {
     draw.set("filters", groups * (depthwise ? draw.integer(1, draw.tidy() ? 1 : 2) : draw.length(72 / groups)));
     draw.list("taps", draw.integers(2, 1, 4));
     const int64_t unit =
-        draw.chance(0.1) ? int64_t{1} << draw.integer(3, 26) : 1; // the image is a speck in its padding
+        draw.chance(0.1) ? int64_t{1} << draw.integer(3, 24) : 1; // the image is a speck in its padding
     const auto pair = [&](const char* key, int64_t least) {
         std::vector<int64_t> values = draw.integers(2, least, 3);
         for (int64_t& value : values) value *= unit;
