@@ -51,7 +51,8 @@ double estimate(const Device& device, const TileProfile& tile, const ProductSize
 
     // A unit is busy for the sum of its blocks' work, but no block outruns the latency of its own loads.
     const auto phase = [&](int items, int steps, double finish) {
-        const double busy = divide_up(items, units) * (steps * step + finish + meeting);
+        const double unfilled = items <= units ? tile.pause : 0;
+        const double busy = divide_up(items, units) * (steps * (step + unfilled) + finish + meeting);
         const double filling = tile.persistent ? 0 : memory_latency;
         const double waiting = divide_up(items, units * tile.resident) *
                                (steps * memory_latency / tile.steps_in_flight + filling + finish);

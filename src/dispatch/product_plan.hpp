@@ -19,6 +19,7 @@ struct TileProfile {
     int steps_in_flight = 1; // of a block
     double efficiency = 1;   // of the main loop, against the chip's rate
     bool persistent = false;
+    double pause = 0; // in each step, which only another block on the same unit can fill
 };
 
 struct ProductSize {

@@ -75,6 +75,9 @@ WeightOnlyPlan make_plan(const Device& device, const WeightOnlyProblem& problem,
     // The copy engine's ring holds half as many steps of 8-bit weights.
     if (kernel.access == Access::boxes && weights.bits == 8)
         tile.steps_in_flight = std::max(tile.steps_in_flight / 2, 1);
+    // A wave unpacks and multiplies by turns, and the small tiles count on their neighbours to overlap the two.
+    const double unpacking_time = (weights.bits == 4 ? 0.15 : 0.42) * tile.k / 128; // as timed on an H100
+    if (tile.resident > 1) tile.pause = unpacking_time;
     plan.tiles = plan_tiles(device, tile, size_of(device, problem, kernel), split);
     refusal = plan.tiles.refusal;
     if (is_tuned && (weights.k == 0 || weights.depth == 0)) refusal = "k is 0";

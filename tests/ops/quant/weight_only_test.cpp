@@ -16,6 +16,29 @@ TEST_CASE("every weight-only instance runs", "[small]") {
     }
 }
 
+TEST_CASE("few rows split k when their tiles would leave each block alone on its unit", "[host]") {
+    const auto device = testing::described("sm_90", 132, 227);
+    if (!device) return;
+    const auto splits = [&](int bits, int64_t m, int64_t n, int64_t k) {
+        auto packing = crosswave::make_args<cw_pack_weights_args>();
+        packing.qweight = crosswave::tensor(nullptr, CW_U8, {k, n});
+        packing.scales = crosswave::tensor(nullptr, CW_BF16, {k / 128, n});
+        packing.k = k;
+        packing.bits = bits;
+        auto args = crosswave::make_args<cw_weight_only_gemm_args>();
+        crosswave::check(cw_pack_weights_describe(*device, &packing, &args.descriptor));
+        args.packed = crosswave::tensor(nullptr, CW_U8, {args.descriptor.bytes});
+        args.a = crosswave::tensor(nullptr, CW_BF16, {m, k});
+        args.d = crosswave::tensor(nullptr, CW_BF16, {m, n});
+        const std::vector<cw_candidate> candidates = crosswave::explain(*device, args);
+        const std::string name = std::ranges::find(candidates, 1, &cw_candidate::selected)->instance;
+        return name.ends_with("_splitk") || name.ends_with("_streamk");
+    };
+    CHECK(splits(4, 1, 4096, 4096));
+    CHECK(splits(8, 16, 8192, 8192));
+    CHECK_FALSE(splits(4, 1, 28672, 8192));
+}
+
 TEST_CASE("every format packs, and unpacks to the same weights", "[small]") {
     for (const char* operation : {"pack_weights", "unpack_weights"}) {
         Sweep sweep(operation);
