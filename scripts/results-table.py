@@ -24,6 +24,7 @@ LIBRARIES = {
     "cublaslt": "cuBLASLt",
     "cudnn": "cuDNN",
     "pytorch": "PyTorch",
+    "pytorch-bsr": "PyTorch's BSR",
     "hipsparse": "hipSPARSE",
 }
 
