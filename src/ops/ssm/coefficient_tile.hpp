@@ -17,9 +17,10 @@ inline bool coefficients_fit(const Field& field) {
     return larger(field.state_stride, field.token_stride) * float_bytes(field.first.dtype) <= most_tile_stride;
 }
 
-template <class T, int Threads>
+template <class T, int Tokens, int Threads>
 class CoefficientTile {
-    static constexpr int count = tile_tokens * tile_states / Threads; // states of one token, for each thread
+    using Window = TileWindow<Tokens>;
+    static constexpr int count = Tokens * tile_states / Threads; // states of one token, for each thread
     static constexpr unsigned token_threads = tile_states / count;
     using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
 
@@ -37,7 +38,7 @@ class CoefficientTile {
     }
 
     static CW_DEVICE void prefetch(const Signal& source, const Scan& scan, const Window& window) {
-        if (thread_index() < tile_tokens && scan.states == tile_states) prefetch_tile<tile_states>(source, window);
+        if (thread_index() < Tokens && scan.states == tile_states) prefetch_tile<tile_states>(source, window);
     }
 
     // By elements, since the tile is small: any layout takes the same time. What does not exist reads what does, and is
@@ -72,12 +73,12 @@ class CoefficientTile {
     static CW_DEVICE int own_token() { return static_cast<unsigned>(thread_index()) / token_threads; }
     static CW_DEVICE int own_state() { return static_cast<unsigned>(thread_index()) % token_threads * count; }
 
-    alignas(chunk_bytes) float values_[tile_tokens][tile_states];
+    alignas(chunk_bytes) float values_[Tokens][tile_states];
 };
 
-template <class T, int Threads>
+template <class T, int Tokens, int Threads>
 struct CoefficientPair {
-    CoefficientTile<T, Threads> b, c;
+    CoefficientTile<T, Tokens, Threads> b, c;
 };
 
 } // namespace cw::ssm

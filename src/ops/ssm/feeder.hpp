@@ -8,14 +8,16 @@ namespace cw::ssm {
 // The lanes of `TileChannels` channels move their tiles together: the whole slab's, or one wave's.
 template <class Shape, class T, Walk Kind, int TileChannels>
 class Feeder {
-    using Coefficients = CoefficientPair<T, Shape::lanes>;
-    using CoefficientRows = CoefficientTile<T, Shape::lanes>;
+    using Window = typename Shape::template Window<T>;
+    using Coefficients = typename Shape::template Coefficients<T>;
+    using CoefficientRows = CoefficientTile<T, Window::tokens, Shape::lanes>;
     static constexpr int run_quads = Shape::prepared_rounds;
     static constexpr int run_tokens = 4 * run_quads;
 
   public:
-    // With two lanes a channel, no padding spreads both a row's chunks and the lanes' runs over the banks.
-    using Tile = SignalTile<T, TileChannels, TileChannels * Shape::parts, Shape::parts == 2 && sizeof(T) == 2>;
+    // In these two cases no padding spreads both a row's chunks and the lanes' runs over the banks.
+    static constexpr bool swizzles = sizeof(T) == 2 ? Shape::parts == 2 : Window::tokens < tile_tokens;
+    using Tile = SignalTile<T, TileChannels, Window::tokens, TileChannels * Shape::parts, swizzles>;
 
     // What lasts from `prepare` to `emit`.
     struct Kept {
@@ -69,7 +71,9 @@ class Feeder {
         return known;
     }
 
-    [[nodiscard]] CW_DEVICE Window whole_window_at(int64_t token) const { return {token, channels_, 0, tile_tokens}; }
+    [[nodiscard]] CW_DEVICE Window whole_window_at(int64_t token) const {
+        return {token, channels_, 0, Window::tokens};
+    }
 
     [[nodiscard]] CW_DEVICE Access way_of(const Window& window) const { return Tile::way_of(access_, window); }
 

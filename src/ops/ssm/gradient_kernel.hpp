@@ -29,6 +29,7 @@ struct GradientKernel : KernelDefaults {
     using Lanes = typename Sweep::Lanes;
     using Lane = typename Sweep::Lane;
     using Cells = typename Sweep::Cells;
+    using Window = typename Sweep::Window;
     using Tile = typename Sweep::Tile;
     using Coefficients = typename Sweep::Coefficients;
     static constexpr int threads = Sweep::threads;
@@ -56,18 +57,18 @@ struct GradientKernel : KernelDefaults {
 
         Lane lane = start(params, shared, slab.place, slab.sequence);
         if (slab.sequence.slot.live && range.first < range.end) {
-            int64_t token = (range.end - 1) & -int64_t{tile_tokens};
+            int64_t token = Window::start_of(range.end - 1);
             Cells entering = state_before(lane, params, slab, (range.end - 1) & -int64_t{checkpoint_interval});
             Inflight ahead{};
             if (holds_next_tile) ahead = fetch<Access::absent>(slab, params.scan, window_at(token));
-            for (; token + tile_tokens > range.first; token -= tile_tokens) {
+            for (; token + Window::tokens > range.first; token -= Window::tokens) {
                 const Window window = window_at(token);
-                const Window next = window_at(token - tile_tokens);
+                const Window next = window_at(token - Window::tokens);
                 with_access(Tile::way_of(params.access, window), [&](auto way) CW_INLINE_LAMBDA {
                     if (!holds_next_tile) ahead = fetch<way>(slab, params.scan, window);
                     deposit<way>(shared, ahead, params.scan, window);
                 });
-                if (!holds_next_tile) {
+                if constexpr (!holds_next_tile) {
                     prefetch_tiles(slab, params.scan, next);
                 } else if (token > range.first) {
                     with_access(Tile::way_of(params.access, next),

@@ -35,9 +35,10 @@ struct GradientSweep {
     // Of a sweep's tokens, each lane does the per-token work for this many, of one channel.
     static constexpr int own_tokens = lane_channels * sweep_tokens / tile_quads;
 
-    // With no padding, two blocks of 16-bit tensors share CDNA's 64 KiB.
-    using Tile = SignalTile<T, channels, threads, WaveSize == 64 && sizeof(T) == 2>;
-    using Coefficients = CoefficientTile<T, threads>;
+    // With compact tiles and no padding, two blocks share CDNA's 64 KiB.
+    using Window = TileWindow<WaveSize == 64 ? compact_tile_tokens<T> : tile_tokens>;
+    using Tile = SignalTile<T, channels, Window::tokens, threads, WaveSize == 64>;
+    using Coefficients = CoefficientTile<T, Window::tokens, threads>;
     using Own = Vector<float, own_tokens>;
     using Cells = Vector<Quad, lane_channels>;
 

@@ -11,6 +11,7 @@ template <class Shape, class T, Walk Kind>
 struct RelayKernel : KernelDefaults {
     using Arch = typename Shape::Arch;
     using Params = WalkParams;
+    using Window = TileWindow<tile_tokens>;
     // Each feeding wave has tiles of its own, so the block meets only once a tile.
     using Feed = Feeder<Shape, T, Kind, Shape::Lanes::columns>;
     static constexpr int feeding_waves = Shape::lanes / Arch::wave_size;
@@ -19,7 +20,7 @@ struct RelayKernel : KernelDefaults {
 
     struct Stage {
         Planes<Shape> planes;
-        CoefficientPair<T, Shape::lanes> coefficients;
+        typename Shape::template Coefficients<T> coefficients;
         typename Feed::Kept kept[feeding_waves];
     };
 
@@ -50,7 +51,7 @@ struct RelayKernel : KernelDefaults {
         if (job.range.first < job.range.end) {
             shared_sync();
             CW_NO_UNROLL
-            for (int64_t token = job.first_tile(); token < job.range.end; token += tile_tokens) {
+            for (int64_t token = Window::start_of(job.range.first); token < job.range.end; token += tile_tokens) {
                 const Window window = Window::at(token, job.place.channels, job.range);
                 Stage& stage = shared.stage_of(window);
                 walker.walk(stage.planes, stage.coefficients, params.scan, window, 0);
@@ -68,14 +69,14 @@ struct RelayKernel : KernelDefaults {
         const Feed feeder(params, job, first_channel, shared.origins[wave]);
         const TokenRange range = job.range;
         CW_NO_UNROLL
-        for (int64_t token = job.first_tile();; token += tile_tokens) {
+        for (int64_t token = Window::start_of(job.range.first);; token += tile_tokens) {
             if (token - 2 * tile_tokens >= range.first) {
                 with_access(feeder.usual_way(), [&](auto way) CW_INLINE_LAMBDA {
                     if constexpr (way == Access::token_chunks || way == Access::channel_words)
                         feed_whole_tiles<way>(feeder.template knowing<way>(), shared, wave, token, range.end);
                 });
             }
-            if (token - 2 * tile_tokens >= job.first_tile())
+            if (token - 2 * tile_tokens >= Window::start_of(job.range.first))
                 empty(feeder, shared, wave, feeder.window_at(token - 2 * tile_tokens));
             if (token - tile_tokens >= range.end) return;
             if (token < range.end) {

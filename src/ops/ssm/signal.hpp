@@ -75,29 +75,40 @@ CW_DEVICE void with_access(Access access, const Visit& visit) {
 }
 
 // Where a tile starts, and the part of it that exists and belongs to the sequence: at least one token.
-struct Window {
+template <int Tokens>
+struct TileWindow {
+    static_assert(tile_tokens % Tokens == 0 && Tokens % checkpoint_interval == 0);
+    static constexpr int tokens = Tokens;
+
     int64_t token;
     int channels;
     int first;
     int end;
 
-    static CW_DEVICE Window at(int64_t token, int channels, TokenRange range) {
-        return {token, channels, within_tile(range.first - token, tile_tokens),
-                within_tile(range.end - token, tile_tokens)};
+    // Where the tile that holds `token` starts.
+    static CW_DEVICE int64_t start_of(int64_t token) { return token & -int64_t{Tokens}; }
+
+    static CW_DEVICE TileWindow at(int64_t token, int channels, TokenRange range) {
+        return {token, channels, within_tile(range.first - token, Tokens), within_tile(range.end - token, Tokens)};
     }
 
     [[nodiscard]] CW_DEVICE bool holds(int local_token) const { return local_token >= first && local_token < end; }
-    [[nodiscard]] CW_DEVICE uint32_t token_bits() const { return ~0U << first & ~0U >> (tile_tokens - end); }
-    [[nodiscard]] CW_DEVICE bool whole() const { return first == 0 && end == tile_tokens; }
+    [[nodiscard]] CW_DEVICE uint32_t token_bits() const { return ~0U << first & ~0U >> (32 - end); }
+    [[nodiscard]] CW_DEVICE bool whole() const { return first == 0 && end == Tokens; }
     [[nodiscard]] CW_DEVICE char* origin(const Signal& signal) const {
         return in_global_memory(signal.data) + token * signal.token_bytes;
     }
 };
 
+// Where shared memory is short, a tile holds 64 bytes of each channel whatever the type, so that two blocks always
+// share a compute unit.
+template <class T>
+constexpr int compact_tile_tokens = 64 / sizeof(T);
+
 // Asks for a whole tile of `Lines` channels or states. The threads lie on diagonals, which meet every run of 16
 // elements along either axis.
 template <int Lines>
-CW_DEVICE void prefetch_tile(const Signal& signal, const Window& window) {
+CW_DEVICE void prefetch_tile(const Signal& signal, const TileWindow<tile_tokens>& window) {
     const auto thread = opaque(static_cast<unsigned>(thread_index()));
     const unsigned token = thread / Lines % 2 * 16 + thread % 16;
     if (signal.present())

@@ -7,18 +7,19 @@ namespace cw::ssm {
 
 // What lies outside the window reads as zero, and is not written. A column is spread over the banks by padding, or by
 // a swizzle, which takes no memory but needs a thread's run of tokens to lie within a chunk.
-template <class T, int Channels, int Threads, bool Swizzled = false>
+template <class T, int Channels, int Tokens, int Threads, bool Swizzled>
 class SignalTile {
+    using Window = TileWindow<Tokens>;
     static constexpr int per_chunk = chunk_bytes / sizeof(T);
     static constexpr int per_word = 4 / sizeof(T);
-    static constexpr int words = Channels * tile_tokens / per_word / Threads;
-    static constexpr unsigned row_chunks = tile_tokens / per_chunk;
+    static constexpr int words = Channels * Tokens / per_word / Threads;
+    static constexpr unsigned row_chunks = Tokens / per_chunk;
     static constexpr unsigned token_words = Channels / per_word;
     static constexpr int chunk_rows = Threads / row_chunks;
-    static constexpr int element_rows = Threads / tile_tokens;
+    static constexpr int element_rows = Threads / Tokens;
     static constexpr int thread_elements = Channels / element_rows;
     using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
-    static_assert(words % 4 == 0 && Threads % tile_tokens == 0 && Threads % token_words == 0);
+    static_assert(words % 4 == 0 && Threads % Tokens == 0 && Threads % token_words == 0);
     static_assert(!Swizzled || words <= per_chunk);
 
     template <int Count>
@@ -203,7 +204,7 @@ class SignalTile {
     // A thread takes one token of every `element_rows`-th channel.
     static CW_DEVICE Spot element_spot() {
         const unsigned index = thread();
-        return {index / tile_tokens, index % tile_tokens};
+        return {index / Tokens, index % Tokens};
     }
 
     template <bool Whole>
@@ -212,7 +213,7 @@ class SignalTile {
         char* first = window.origin(signal) + spot.offset(signal);
         const uint32_t step = element_rows * signal.channel_bytes;
         if constexpr (Whole) {
-            constexpr int batch = 8;
+            constexpr int batch = smaller(thread_elements, 8);
             CW_UNROLL
             for (int done = 0; done < thread_elements; done += batch) {
                 uint32_t elements[batch];
@@ -267,7 +268,7 @@ class SignalTile {
 
     CW_DEVICE T* at(Spot spot) { return &values_[spot.channel][column(spot.channel, spot.token)]; }
 
-    alignas(chunk_bytes) T values_[Channels][tile_tokens + (Swizzled ? 0 : per_chunk)];
+    alignas(chunk_bytes) T values_[Channels][Tokens + (Swizzled ? 0 : per_chunk)];
 };
 
 } // namespace cw::ssm

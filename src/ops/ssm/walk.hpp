@@ -45,6 +45,11 @@ struct WalkShape {
     static constexpr int round_tokens = 4 * Parts;
     static constexpr int prepared_rounds = PreparedTokens / round_tokens;
 
+    template <class T>
+    using Window = TileWindow<larger(PreparedTokens, compact_tile_tokens<T>)>;
+    template <class T>
+    using Coefficients = CoefficientPair<T, Window<T>::tokens, lanes>;
+
     // In the slab.
     static CW_DEVICE int own_channel() {
         return static_cast<unsigned>(thread_index()) % lanes / Arch::wave_size * Lanes::columns + Lanes::column();
@@ -65,8 +70,6 @@ struct WalkJob {
         const Sequence sequence = params.scan.sequences[place.sequence];
         return {place, sequence, partition.tokens_of(place.chunk, sequence.tokens)};
     }
-
-    [[nodiscard]] CW_DEVICE int64_t first_tile() const { return range.first & -int64_t{tile_tokens}; }
 };
 
 // Rows of four tokens of each channel. On the way in, the two planes are dt and what multiplies b (dt u) or, for the

@@ -10,17 +10,18 @@ template <class Shape, class T, Walk Kind>
 struct WalkKernel : KernelDefaults {
     using Arch = typename Shape::Arch;
     using Params = WalkParams;
+    using Window = typename Shape::template Window<T>;
     using Feed = Feeder<Shape, T, Kind, Shape::channels>;
     static constexpr int threads = Shape::lanes;
-    static constexpr int resident_blocks =
-        sizeof(T) == 2 ? Shape::resident_blocks : divide_up(Shape::resident_blocks, 2);
+    static constexpr int resident_blocks = Shape::resident_blocks;
 
     struct SharedStorage {
         typename Feed::Kept kept;
         typename Feed::Tile delta, out;
-        CoefficientPair<T, threads> coefficients;
+        typename Shape::template Coefficients<T> coefficients;
         Planes<Shape> planes;
     };
+    static_assert(resident_blocks * sizeof(SharedStorage) <= Arch::shared_bytes);
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         const WalkJob job = WalkJob::of<Kind>(params, block);
@@ -29,12 +30,12 @@ struct WalkKernel : KernelDefaults {
         const Feed feeder(params, job, 0, origins);
         Walker<Shape, T, Kind> walker(params, job);
 
-        Window window = feeder.window_at(job.first_tile());
+        Window window = feeder.window_at(Window::start_of(job.range.first));
         typename Feed::Inflight ahead{};
         if (window.first < window.end) ahead = feeder.template fetch<Access::absent>(window);
         while (window.first < window.end) {
-            const int64_t token = window.token + tile_tokens;
-            const Window next{token, window.channels, 0, within_tile(job.range.end - token, tile_tokens)};
+            const int64_t token = window.token + Window::tokens;
+            const Window next{token, window.channels, 0, within_tile(job.range.end - token, Window::tokens)};
             with_access(feeder.way_of(window), [&](auto way) CW_INLINE_LAMBDA {
                 feeder.template deposit<way>(ahead, shared.kept, shared.delta, shared.coefficients, window);
             });

@@ -8,7 +8,8 @@ namespace cw::ssm {
 template <class Shape, class T, Walk Kind>
 class Walker {
     using Arch = typename Shape::Arch;
-    using Coefficients = CoefficientPair<T, Shape::lanes>;
+    using Window = typename Shape::template Window<T>;
+    using Coefficients = typename Shape::template Coefficients<T>;
     static constexpr int quads = tile_quads / Shape::parts;
     static constexpr int round_tokens = Shape::round_tokens;
 
@@ -108,8 +109,8 @@ class Walker {
     };
 
     static CW_DEVICE unsigned row_of(int token) {
-        return static_cast<unsigned>(Shape::prepared_tokens < tile_tokens ? token & (Shape::prepared_tokens - 1)
-                                                                          : token) /
+        return static_cast<unsigned>(Shape::prepared_tokens < Window::tokens ? token & (Shape::prepared_tokens - 1)
+                                                                             : token) /
                4;
     }
 

@@ -136,6 +136,8 @@ TEST_CASE("any alignment and any strides", "[medium]") {
           "u.strides=0,0,1 delta.strides=0,1,0 B.strides=0,1,0 A.strides=0,1"}) {
         check_both(mamba + "batch=2 channels=12 length=40 initial_state=1 " + keys);
     }
+    check_both(mamba + "channels=64 length=50 dtype=f32 u.step=2 delta.step=2 z.step=2", "out.step=2",
+               "dout.step=2 du.step=2 ddelta.step=2 dz.step=2");
     check_both(mamba + "channels=12 length=40", "out.offset=3 last_state.step=2 checkpoints=1 checkpoints.offset=1",
                "dout.pad=3 du.order=0,2,1 ddelta.step=2 dA.order=1,0 dB.order=2,1,0");
     for (const char* keys :
