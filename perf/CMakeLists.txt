@@ -19,7 +19,7 @@ function(crosswave_add_peer name)
   endif()
   add_library(crosswave_peer_${name} OBJECT ${sources})
   target_include_directories(crosswave_peer_${name} PRIVATE .)
-  target_link_libraries(crosswave_peer_${name} PUBLIC crosswave_problems ${ARGN})
+  target_link_libraries(crosswave_peer_${name} PRIVATE crosswave_problems ${ARGN})
   target_link_libraries(crosswave-bench PRIVATE crosswave_peer_${name})
 endfunction()
 

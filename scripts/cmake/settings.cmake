@@ -21,6 +21,9 @@ foreach(language C CXX CUDA HIP)
   endif()
 endforeach()
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# The rocm back end may use a newer CMake, which would put the standard's flag elsewhere and so miss that cache.
+set(CMAKE_CXX20_STANDARD_COMPILE_OPTION "")
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-std=c++20>)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX,HIP>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 if(CROSSWAVE_WARNINGS_AS_ERRORS)
