@@ -11,7 +11,7 @@ set_target_properties(crosswave-bench PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMA
                       INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS crosswave-bench)
 
-# peers/<family>/<library>.cpp times one of the vendor's libraries, and is built where that library is installed.
+# peers/<family>/<name>.cpp times a baseline, and is built where the libraries that it links are installed.
 function(crosswave_add_peer name)
   crosswave_family_files(sources ${CMAKE_CURRENT_SOURCE_DIR}/peers/@/${name}.cpp)
   if(NOT sources)

@@ -1,10 +1,8 @@
 # The `gather` baseline has a kernel of its own, in the language that HIP and CUDA share.
 if(NOT CROSSWAVE_BACKEND STREQUAL emu)
   set(gather_kernel ${CMAKE_CURRENT_LIST_DIR}/gather_kernel.hip)
-  add_library(crosswave_peer_gather OBJECT ${CMAKE_CURRENT_LIST_DIR}/gather.cpp ${gather_kernel})
+  crosswave_add_peer(gather crosswave_internals)
+  target_sources(crosswave_peer_gather PRIVATE ${gather_kernel})
   set_source_files_properties(${gather_kernel} PROPERTIES LANGUAGE ${kernel_language} COMPILE_OPTIONS "${kernel_options}")
-  target_include_directories(crosswave_peer_gather PRIVATE .)
-  target_link_libraries(crosswave_peer_gather PRIVATE crosswave_problems crosswave_internals)
-  target_link_libraries(crosswave-bench PRIVATE crosswave_peer_gather)
   set_target_properties(crosswave-bench PROPERTIES LINKER_LANGUAGE CXX)
 endif()
