@@ -110,6 +110,10 @@ Argument Checks::optional_output(const char* name, const cw_tensor& view) const 
     return view.dtype == CW_NONE ? Argument(name, view) : checked_output(name, view, purpose_);
 }
 
+Argument Checks::counter(const cw_tensor& view) const {
+    return optional_output("bad_count", view).type(CW_I64).rank(0, 1).axis_size(-1, 1, "as it is one counter");
+}
+
 int64_t Argument::elements() const {
     int64_t count = present() ? 1 : 0;
     for (const int64_t size : shape()) count *= size;
@@ -170,17 +174,17 @@ Argument Argument::contiguous() const {
     return *this;
 }
 
-bool Argument::starts_at(const Argument& other) const {
+bool Argument::overlaps(const Argument& other) const {
     return data() != nullptr && data() == other.data() && elements() != 0 && other.elements() != 0;
 }
 
 Argument Argument::apart_from(const Argument& other) const {
-    if (!starts_at(other)) return *this;
+    if (!overlaps(other)) return *this;
     fail(CW_INVALID_ARGUMENT, "%s.data is %p, as %s's is: they must not share memory", name_, data(), other.name_);
 }
 
 Argument Argument::apart_from_or_exactly(const Argument& other) const {
-    if (!starts_at(other)) return *this;
+    if (!overlaps(other)) return *this;
     bool same = dtype() == other.dtype();
     for (int axis = -CW_MAX_RANK; axis < 0; ++axis) {
         same = same && size(axis) == other.size(axis) && stride(axis) == other.stride(axis);

@@ -39,8 +39,7 @@ class Argument {
     Argument broadcasts_to(const Argument& other) const;
     Argument contiguous() const;
 
-    // For an output. Interleaved views may share memory without sharing an element, so only the certain clash, a
-    // common first element, is refused.
+    // For an output. Interleaved views, which share a range of memory but no element, are apart.
     Argument apart_from(const Argument& other) const;
     Argument apart_from_or_exactly(const Argument& other) const;
 
@@ -66,7 +65,7 @@ class Argument {
     [[nodiscard]] bool has(int axis) const {
         return static_cast<unsigned>(position(axis)) < std::min<unsigned>(axes(), CW_MAX_RANK);
     }
-    [[nodiscard]] bool starts_at(const Argument& other) const;
+    [[nodiscard]] bool overlaps(const Argument& other) const;
 
     const char* name_;
     const cw_tensor* view_;
@@ -84,6 +83,8 @@ class Checks {
     Argument output(const char* name, const cw_tensor& view) const;
     Argument optional_input(const char* name, const cw_tensor& view) const;
     Argument optional_output(const char* name, const cw_tensor& view) const;
+    // `bad_count`: the optional i64 to which an operation adds the bad indices that it meets.
+    Argument counter(const cw_tensor& view) const;
 
   private:
     Purpose purpose_;
