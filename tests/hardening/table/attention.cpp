@@ -1,0 +1,65 @@
+#include "hardening/table.hpp"
+
+namespace hardening {
+namespace {
+
+// Returns whether there is a bias that may have a gradient.
+bool attention_settings(Draw& draw) {
+    const int64_t key_heads = draw.count("key_heads", 1, 2);
+    draw.set("heads", key_heads * (draw.chance(0.3) ? draw.integer(2, 3) : 1));
+    const int64_t batch = draw.count("batch", 1, 2);
+    const int64_t queries = draw.size("queries", draw.chance(0.3) ? 4 : 70);
+    const int64_t keys = draw.size("keys", queries <= 4 ? 400 : 90);
+    for (const char* key : {"size", "value_size"}) {
+        if (key[0] == 's' || draw.chance(0.2))
+            draw.one_of(key, draw.tidy() ? "32|64|64|80|128" : "1|8|20|33|64|136|256");
+    }
+    draw.one_of("dtype", "f16|bf16");
+    if (draw.chance(0.2)) draw.starts("query_starts", batch, queries);
+    if (draw.chance(0.2)) draw.starts("key_starts", batch, keys);
+    if (draw.chance(0.2)) draw.list("query_lengths", draw.integers(batch, 0, queries));
+    if (draw.chance(0.2)) draw.list("key_lengths", draw.integers(batch, 0, keys));
+    draw.one_of("diagonal", "top_left|bottom_right");
+    if (draw.chance(0.5)) draw.one_of("right", "0|0|0|0|5|70|2147483647|9223372036854775807");
+    draw.sometimes("left", "0|3|40|4294967296");
+    draw.sometimes("scale", "0.05|-0.1|0");
+    draw.sometimes("alibi", "heads|batches");
+    if (!draw.sometimes("dropout", "0.1|0.1|0.9|1").empty()) draw.flag("device_seed");
+    return draw.sometimes("bias", "bhss|1hss|b1ss|11ss|b11s").ends_with("ss");
+}
+
+void attention(Draw& draw) {
+    attention_settings(draw);
+    draw.flag("lse", 0.7);
+}
+
+void attention_backward(Draw& draw) {
+    if (attention_settings(draw)) {
+        if (draw.flag("dbias", 0.8)) draw.sometimes("dbias_dtype", "f32");
+    } else if (draw.keys().find("bias=") != std::string::npos) {
+        draw.add("dbias=0");
+    }
+    draw.flag("atomics");
+}
+
+const std::vector<const char*> attention_specimens = {
+    "batch=2 heads=6 key_heads=3 queries=5 keys=7 size=16 value_size=8 bias=bhss alibi=batches dropout=0.5 "
+    "device_seed=1 query_lengths=5,3 key_lengths=2,7",
+    "heads=4 key_heads=2 size=16 query_starts=0,2,5,9 key_starts=0,7,7,11"};
+
+const bool registered = add_rows({
+    {.operation = "attention",
+     .draw = attention,
+     .specimens = attention_specimens,
+     .contiguous = "*_starts *_lengths",
+     .accepts = "max_*=least max_*=most window_*=most"},
+    {.operation = "attention_backward",
+     .draw = attention_backward,
+     .specimens = attention_specimens,
+     .contiguous = "*_starts *_lengths",
+     .distinct = "o lse",
+     .accepts = "max_*=least max_*=most window_*=most"},
+});
+
+} // namespace
+} // namespace hardening
