@@ -10,6 +10,8 @@
 
 #include "core.h"
 
+#define CW_CAUSAL_CONV_MAX_WIDTH 1024
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -20,7 +22,7 @@ typedef struct cw_causal_conv_args {
     const char* instance; /* forces an instance by name; null lets the library choose */
 
     cw_tensor x;      /* [batch, channels, length], or [channels, length] */
-    cw_tensor weight; /* [channels, width]; width is 2 to 4 */
+    cw_tensor weight; /* [channels, width]; width is 1 to CW_CAUSAL_CONV_MAX_WIDTH */
     cw_tensor bias;   /* optional, [channels] */
 
     /* Optional, and at most one of the three. */
@@ -79,6 +81,8 @@ typedef struct cw_causal_conv_backward_args {
 
     int64_t padding_slot;
     cw_activation activation;
+
+    cw_tensor bad_count; /* as in the forward call */
 } cw_causal_conv_backward_args;
 
 static inline void cw_causal_conv_backward_args_init(cw_causal_conv_backward_args* args) {

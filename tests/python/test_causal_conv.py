@@ -18,12 +18,14 @@ def convolve(x, weight, bias=None, initial_states=None, return_final_states=Fals
     seen = functional.pad(x, (history, 0)) if initial_states is None else torch.cat([initial_states, x], 2)
     y = functional.conv1d(seen, weight[:, None], bias, groups=x.shape[1])
     y = functional.silu(y) if activation else y
-    return (y, seen[..., -history:]) if return_final_states else y
+    return (y, seen[..., x.shape[2] :]) if return_final_states else y
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("channel_last", [False, True])
-@pytest.mark.parametrize(("width", "length", "activation"), [(4, 37, "silu"), (2, 9, None), (4, 2, "swish")])
+@pytest.mark.parametrize(
+    ("width", "length", "activation"), [(4, 37, "silu"), (2, 9, None), (4, 2, "swish"), (1, 5, "silu"), (8, 21, "silu")]
+)
 def test_with_states(device, dtype, channel_last, width, length, activation):
     x = leaf(2, length, 16, device=device, dtype=dtype).mT
     assert_matches(
@@ -64,14 +66,15 @@ def test_padded_rows_leave_their_states_in_the_given_tensor(device):
 
 
 @pytest.mark.parametrize("ring", [False, True])
-def test_steps_in_a_pool_equal_the_whole(device, ring):
-    x, weight, bias = (torch.randn(sizes, device=device) for sizes in [(2, 8, 7), (8, 4), (8,)])
-    pool, slots = torch.zeros(3, 8, 4, device=device), torch.tensor([2, 0], device=device, dtype=torch.int32)
+@pytest.mark.parametrize("width", [4, 8])
+def test_steps_in_a_pool_equal_the_whole(device, ring, width):
+    x, weight, bias = (torch.randn(sizes, device=device) for sizes in [(2, 8, 11), (8, width), (8,)])
+    pool, slots = torch.zeros(3, 8, width, device=device), torch.tensor([2, 0], device=device, dtype=torch.int32)
     for token, expected in enumerate(convolve(x, weight, bias, activation="silu").unbind(2)):
         positions, version = torch.full_like(slots, token) if ring else None, pool._version
         assert_near(cw.causal_conv1d_update(x[..., token], pool, weight, bias, "silu", positions, slots), expected)
         assert pool._version > version
-    assert torch.equal(pool[slots], x[..., 3:].roll(3 if ring else 0, 2))
+    assert torch.equal(pool[slots], x[..., -width:].roll(3 if ring else 0, 2))
     assert not pool[1].any()
 
 
@@ -95,8 +98,8 @@ def test_what_is_not_offered_raises(device):
     x = leaf(1, 8, 5, device=device)
     with pytest.raises(NotImplementedError, match="activation is 'gelu'"):
         cw.causal_conv1d_fn(x, torch.ones(8, 4, device=device), activation="gelu")
-    with pytest.raises(crosswave.UnsupportedError, match="the width must be 2 to 4"):
-        cw.causal_conv1d_fn(x, torch.ones(8, 5, device=device))
+    with pytest.raises(crosswave.UnsupportedError, match="the width must be 1 to 1024"):
+        cw.causal_conv1d_fn(x, torch.ones(8, 1025, device=device))
     y = cw.causal_conv1d_update(x, torch.zeros(1, 8, 3, device=device), torch.ones(8, 4, device=device))
     with pytest.raises(RuntimeError, match="no autograd formula"):
         y.sum().backward()

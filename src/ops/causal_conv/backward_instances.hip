@@ -4,6 +4,7 @@
 #include "ops/causal_conv/masks_kernel.hpp"
 #include "ops/causal_conv/plan.hpp"
 #include "ops/causal_conv/time_backward_kernel.hpp"
+#include "ops/causal_conv/wide_kernels.hpp"
 #include "tile/column_sums.hpp"
 
 namespace cw::causal_conv {
@@ -101,11 +102,35 @@ struct Row {
         auto* const partials = workspace_part<float>(workspace, plan.partials_offset);
         const int64_t main_floats = problem.sums_tokens() ? plan.main_parts * gradient_planes * problem.channels : 0;
 
-        if (plan.has_masks) Masks::enqueue(queue, {problem, problem.sequences, masks});
+        if (plan.has_masks) Masks::enqueue(queue, {problem, problem.sequences, masks, problem.bad_count});
         if (plan.main_parts != 0) Layout::enqueue(queue, problem, masks, partials);
         cw::launch<BackwardEdges>(queue, {divide_up(plan.edge_parts * problem.channels, BackwardEdges::threads)},
                                   {problem, plan.edge_parts, partials + main_floats});
         if (problem.sums_tokens()) sum_parts(queue, problem, partials, plan.main_parts + plan.edge_parts);
+    }
+};
+
+struct General {
+    using Arch = AnyChip;
+    using Narrow = Row<Channels<ElementRuns, 4, 4, 64>>;
+
+    static Offer assess(const Device& device, const Backward& problem) {
+        if (!problem.is_wide()) return Narrow::assess(device, problem);
+        return Offer::accept(cost_of(device, problem, 4 * problem.width), problem.elements() * sizeof(float));
+    }
+
+    static void launch(const Queue& queue, const Backward& problem, void* workspace) {
+        if (!problem.is_wide()) return Narrow::launch(queue, problem, workspace);
+        const bool by_time = problem.x.runs_along_time();
+        const Signal dsums{{workspace, CW_F32, by_time ? 1 : problem.channels, by_time ? problem.length : 1},
+                           problem.channels * problem.length};
+        cw::launch<WideSums<Backward>>(queue, {WideKernel::blocks_for(problem.elements())}, {problem, dsums});
+        cw::launch<WideInputGradients>(queue, {WideKernel::blocks_for(WideInputGradients::items(problem))},
+                                       {problem, dsums});
+        if (!problem.sums_tokens()) return;
+        const int team_shift = by_time ? 0 : team_shift_for(problem.channels, 16); // a 32-byte sector of halves
+        cw::launch<WideFilterGradients>(queue, {divide_up(problem.channels, 1 << team_shift) * (problem.width + 1)},
+                                        {{problem, dsums}, team_shift});
     }
 };
 
@@ -123,7 +148,7 @@ void add_backward_instances(Table<Backward>& table) {
     add_type<BFloat16>(table);
     add_type<Half>(table);
     add_type<float>(table);
-    table.add<Row<Channels<ElementRuns, 4, 4, 64>>>("general");
+    table.add<General>("general");
 }
 
 } // namespace cw::causal_conv

@@ -44,10 +44,6 @@ void check_apart(Arguments outputs, Arguments inputs) {
     }
 }
 
-Argument counter_of(const Checks& checks, const cw_tensor& view) {
-    return checks.optional_output("bad_count", view).type(CW_I64).rank(0, 1).axis_size(0, 1, "as it is one counter");
-}
-
 // The arguments that all three operations have.
 struct Common {
     Argument x;
@@ -67,8 +63,9 @@ struct Common {
         const int64_t channels = x.size(batch_axis + 1);
         weight.axis_size(0, channels, "x's channels");
         bias.sizes({channels});
-        if (weight.size(1) < 2 || weight.size(1) > most_taps) {
-            fail(CW_UNSUPPORTED, "weight.sizes[1] is %" PRId64 ": the width must be 2 to 4", weight.size(1));
+        if (weight.size(1) < 1 || weight.size(1) > CW_CAUSAL_CONV_MAX_WIDTH) {
+            fail(CW_UNSUPPORTED, "weight.sizes[1] is %" PRId64 ": the width must be 1 to %d", weight.size(1),
+                 CW_CAUSAL_CONV_MAX_WIDTH);
         }
         if (args.activation != CW_ACTIVATION_NONE && args.activation != CW_ACTIVATION_SILU) {
             fail(CW_INVALID_ARGUMENT, "activation is %d: it must be CW_ACTIVATION_NONE or CW_ACTIVATION_SILU",
@@ -153,7 +150,7 @@ Forward describe_forward(const cw_causal_conv_args& args, const Checks& checks) 
     const Argument& initial_state = pass.initial_state;
     const Argument y = pass.like_x(checks.output("y", args.y)).apart_from(initial_state);
     const Argument last_state = checks.optional_output("last_state", args.last_state);
-    const Argument counter = counter_of(checks, args.bad_count).apart_from(initial_state);
+    const Argument counter = checks.counter(args.bad_count).apart_from(initial_state);
     const Sequences sequences =
         pass.describe(initial_state.present() ? initial_state : last_state, last_state, {y, last_state, counter});
     if (initial_state.present()) last_state.sizes_of(initial_state).apart_from_or_exactly(initial_state);
@@ -170,12 +167,14 @@ Backward describe_backward(const cw_causal_conv_backward_args& args, const Check
         checks.optional_output("dweight", args.dweight).types(floating_types).sizes_of(pass.weight);
     const Argument dbias = checks.optional_output("dbias", args.dbias).types(floating_types).sizes({channels});
     const Argument dinitial = checks.optional_output("dinitial_state", args.dinitial_state).types(floating_types);
-    const Sequences sequences = pass.describe(pass.initial_state, dlast, {dx, dweight, dbias, dinitial});
+    const Argument counter = checks.counter(args.bad_count);
+    const Sequences sequences = pass.describe(pass.initial_state, dlast, {dx, dweight, dbias, dinitial, counter});
     check_needs(dinitial, pass.initial_state);
     for (const Argument& gradient : {dlast, dinitial}) gradient.sizes({sequences.count, channels, sequences.history});
-    check_apart({dx, dweight, dbias, dinitial}, {dy, dlast, pass.initial_state});
-    return {pass.convolution, sequences,           signal_of(dy),      signal_of(dlast),
-            signal_of(dx),    signal_of(dinitial), matrix_of(dweight), matrix_of(dbias)};
+    check_apart({dx, dweight, dbias, dinitial, counter}, {dy, dlast, pass.initial_state});
+    return {pass.convolution,   sequences,        signal_of(dy),
+            signal_of(dlast),   signal_of(dx),    signal_of(dinitial),
+            matrix_of(dweight), matrix_of(dbias), static_cast<int64_t*>(counter.data())};
 }
 
 Update describe_update(const cw_causal_conv_update_args& args, const Checks& checks) {
@@ -186,11 +185,11 @@ Update describe_update(const cw_causal_conv_update_args& args, const Checks& che
     const Argument state = checks.output("state", args.state).apart_from(common.x);
     const Argument y = common.like_x(checks.output("y", args.y)).apart_from_or_exactly(common.x);
     const Slots slots = common.slots_in(state, batch);
-    const Argument counter = counter_of(checks, args.bad_count).apart_from(common.x);
+    const Argument counter = checks.counter(args.bad_count).apart_from(common.x);
     check_apart({y, state, counter}, {common.weight, common.bias, common.state_slots, ring});
     return {common.convolution,
             slots,
-            indices_of(ring),
+            state.size(2) != 0 ? indices_of(ring) : Indices{}, // a ring of no entries has no positions
             signal_of(state),
             state.size(2),
             signal_of(y, 0),

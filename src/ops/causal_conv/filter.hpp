@@ -32,6 +32,12 @@ struct Window {
 constexpr int gradient_planes = most_taps + 1;
 using FilterGradient = Vector<float, gradient_planes>;
 
+CW_DEVICE float silu_slope(float value) {
+    const float share = sigmoid(value);
+    const float scaled = value * share;
+    return share + (scaled - scaled * share);
+}
+
 struct Filter {
     float taps[most_taps]; // past the width, anything
     float bias;
@@ -53,10 +59,7 @@ struct Filter {
 
     // The gradient before the activation.
     [[nodiscard]] CW_DEVICE float dsum(const Window& inputs, TapMask mask, bool has_silu, float dy) const {
-        const float linear = sum(inputs, mask);
-        const float share = sigmoid(linear);
-        const float scaled = linear * share;
-        const float slope = share + (scaled - scaled * share);
+        const float slope = silu_slope(sum(inputs, mask));
         return sees(mask, 0) ? (has_silu ? dy * slope : dy) : 0;
     }
 
@@ -104,6 +107,15 @@ CW_DEVICE Vector<Filter, Count> load_filters(const Convolution& problem, int64_t
     for (int index = 0; index < Count; ++index)
         filters[index].bias = ElementRuns::floats(problem.bias, biases[index])[0];
     return filters;
+}
+
+// A wide filter is read a tap at a time.
+CW_DEVICE float tap_of(const Convolution& problem, int64_t channel, int lag) {
+    return ElementRuns::read(problem.weight, channel, problem.width - 1 - lag);
+}
+
+CW_DEVICE float bias_of(const Convolution& problem, int64_t channel) {
+    return ElementRuns::read(problem.bias, 0, channel, problem.bias.present());
 }
 
 // The masks of eight tokens in a word, the earliest lowest.

@@ -17,13 +17,10 @@ struct ForwardEdges : KernelDefaults {
         const int64_t channel = place.rest;
         if (place.whole >= all.count) return;
         const Sequence sequence(problem, all, place.whole);
-        if (problem.bad_count != nullptr && channel == 0 && (sequence.was_clamped || all.slots.is_bad(place.whole))) {
-            atomic_add<int64_t>(problem.bad_count, 1);
-        }
         if (sequence.skipped()) return;
         const Inputs inputs(problem, all, sequence, channel);
 
-        if (sequence.has_initial_state) {
+        if (sequence.has_initial_state && !problem.is_wide()) { // the wide kernel reads the state itself
             const FloatMatrix y = problem.y.from(sequence.batch, sequence.begin, channel);
             const Filter filter = load_filters<1>(problem, channel)[0];
             Window window = inputs.window_before(0);

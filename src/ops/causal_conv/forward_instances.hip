@@ -3,6 +3,7 @@
 #include "ops/causal_conv/masks_kernel.hpp"
 #include "ops/causal_conv/plan.hpp"
 #include "ops/causal_conv/time_forward_kernel.hpp"
+#include "ops/causal_conv/wide_kernels.hpp"
 
 namespace cw::causal_conv {
 namespace {
@@ -32,6 +33,11 @@ struct Channels {
     }
 };
 
+void enqueue_edges(const Queue& queue, const Forward& problem) {
+    launch<ForwardEdges>(queue, {divide_up(problem.sequences.count * problem.channels, ForwardEdges::threads)},
+                         problem);
+}
+
 // A layout's main kernel, between the masks and the edges if the problem needs those.
 template <class Layout>
 struct Row {
@@ -47,14 +53,26 @@ struct Row {
 
     static void launch(const Queue& queue, const Forward& problem, void* workspace) {
         const Sequences& sequences = problem.sequences;
-        if (problem.elements() != 0) {
-            auto* const masks = sequences.are_ragged() ? static_cast<uint32_t*>(workspace) : nullptr;
-            if (masks != nullptr) Masks::enqueue(queue, {problem, sequences, masks});
-            Layout::enqueue(queue, problem, masks);
-        }
-        if (!sequences.initial_state.present() && !problem.last_state.present() && problem.bad_count == nullptr) return;
-        cw::launch<ForwardEdges>(queue, {divide_up(sequences.count * problem.channels, ForwardEdges::threads)},
-                                 problem);
+        auto* const masks = sequences.are_ragged() ? static_cast<uint32_t*>(workspace) : nullptr;
+        if (sequences.are_ragged()) Masks::enqueue(queue, {problem, sequences, masks, problem.bad_count});
+        if (problem.elements() != 0) Layout::enqueue(queue, problem, masks);
+        if (sequences.initial_state.present() || problem.last_state.present()) enqueue_edges(queue, problem);
+    }
+};
+
+struct General {
+    using Arch = AnyChip;
+    using Narrow = Row<Channels<ElementRuns, 8, 4, 64>>;
+
+    static Offer assess(const Device& device, const Forward& problem) {
+        if (!problem.is_wide()) return Narrow::assess(device, problem);
+        return Offer::accept(cost_of(device, problem, 2 * problem.width));
+    }
+
+    static void launch(const Queue& queue, const Forward& problem, void* workspace) {
+        if (!problem.is_wide()) return Narrow::launch(queue, problem, workspace);
+        cw::launch<WideSums<Forward>>(queue, {WideKernel::blocks_for(problem.elements())}, {problem, problem.y});
+        if (problem.last_state.present()) enqueue_edges(queue, problem);
     }
 };
 
@@ -71,7 +89,7 @@ void add_forward_instances(Table<Forward>& table) {
     add_type<BFloat16>(table);
     add_type<Half>(table);
     add_type<float>(table);
-    table.add<Row<Channels<ElementRuns, 8, 4, 64>>>("general");
+    table.add<General>("general");
 }
 
 } // namespace cw::causal_conv

@@ -1,5 +1,6 @@
 // Turns every way to describe sequences into one: a word of tap masks for each token. The work is once a token rather
-// than once a channel, and the main kernels know nothing of ids, starts, lengths or slots.
+// than once a channel, and the main kernels know nothing of ids, starts, lengths or slots. As this kernel reads
+// those, it also counts the bad ones.
 #pragma once
 
 #include "ops/causal_conv/sequence.hpp"
@@ -17,6 +18,7 @@ struct MasksKernel : KernelDefaults {
         Convolution problem;
         Sequences sequences;
         uint32_t* words;
+        int64_t* bad_count;
     };
 
     struct SharedStorage {
@@ -34,36 +36,29 @@ struct MasksKernel : KernelDefaults {
         return id < 0 ? 0 : mask;
     }
 
-    // The last sequence that starts at or before the token.
-    static CW_DEVICE int64_t packed_sequence_of(const Sequences& all, int64_t token) {
-        int64_t low = 0;
-        for (int64_t high = all.count; high - low > 1;) {
-            const int64_t middle = low + (high - low) / 2;
-            if (all.starts.at(middle) <= token) {
-                low = middle;
-            } else {
-                high = middle;
-            }
-        }
-        return low;
-    }
-
     static CW_DEVICE TapMask mask_at(const Params& params, int64_t batch, int64_t token) {
         const Sequences& all = params.sequences;
         const int width = params.problem.width;
-        if (token >= params.problem.length || all.count == 0) return 0;
+        if (token >= params.problem.length) return 0;
         if (all.ids.present()) return mask_by_ids(params, batch, token);
 
-        const Sequence sequence(params.problem, all, all.starts.present() ? packed_sequence_of(all, token) : batch);
+        const Sequence sequence(params.problem, all, sequence_at(all, batch, token));
         const int64_t position = token - sequence.begin;
         if (sequence.skipped() || position < 0 || position >= sequence.length) return 0;
         if (HidesHeads && sequence.has_initial_state && position < width - 1) return 0;
         return first_taps(within_tile(position + 1, width));
     }
 
+    // At least one, as a row of no tokens may still have a bad length.
+    static CW_HOST_DEVICE int64_t row_blocks(const Convolution& problem) {
+        return larger<int64_t>(divide_up(problem.length, words_in_a_block), 1);
+    }
+
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         const int64_t length = params.problem.length;
-        const Quotient place = divide(block, divide_up(length, words_in_a_block));
+        count_bad_sequences(params.problem, params.sequences, params.bad_count, block * threads + thread_index(),
+                            params.problem.batch * row_blocks(params.problem) * threads);
+        const Quotient place = divide(block, row_blocks(params.problem));
         const int64_t token = place.rest * words_in_a_block + thread_index();
         shared.masks[thread_index()] = mask_at(params, place.whole, token);
         shared_sync();
@@ -82,7 +77,7 @@ struct MasksKernel : KernelDefaults {
     }
 
     static void enqueue(const Queue& queue, const Params& params) {
-        launch<MasksKernel>(queue, {params.problem.batch * divide_up(params.problem.length, words_in_a_block)}, params);
+        launch<MasksKernel>(queue, {params.problem.batch * row_blocks(params.problem)}, params);
     }
 };
 

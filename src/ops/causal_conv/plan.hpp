@@ -14,8 +14,11 @@ double cost_of(const Device& device, const Problem& problem, double slowdown) {
     return launch_cost + slowdown * bytes * static_cast<double>(problem.elements()) / rates_of(device).memory_bytes;
 }
 
+constexpr const char* too_wide = "it takes widths of up to 4";
+
 template <class T, class Problem>
 Offer time_offer(const Device& device, const Problem& problem) {
+    if (problem.is_wide()) return Offer::refuse(too_wide);
     if (problem.x.first.dtype != TypedRuns<T>::dtype) return Offer::refuse("it is for another type");
     for (const Signal& signal : problem.signals()) {
         if (problem.length > 1 && signal.first.row_stride != 1) return Offer::refuse("it needs time to be contiguous");
@@ -27,6 +30,7 @@ Offer time_offer(const Device& device, const Problem& problem) {
 template <class Runs, class Problem>
 Offer channel_offer(const Device& device, const Problem& problem) {
     if (Runs::length == 1) return Offer::accept(cost_of(device, problem, 8));
+    if (problem.is_wide()) return Offer::refuse(too_wide);
     if (problem.x.first.dtype != Runs::dtype) return Offer::refuse("it is for another type");
     for (const Signal& signal : problem.signals()) {
         if (!signal.first.has_runs_of(Runs::length) || signal.batch_stride % Runs::length != 0 ||

@@ -8,7 +8,7 @@
 
 namespace cw::causal_conv {
 
-// Kernels number taps by their lag: tap 0 meets the current token.
+// Kernels number taps by their lag: tap 0 meets the current token. The tuned ones hold this many in registers.
 constexpr int most_taps = 4;
 
 // A matrix of tokens by channels for each row of a batch, or for each slot of a pool of states.
@@ -17,6 +17,8 @@ struct Signal {
     int64_t batch_stride;
 
     [[nodiscard]] CW_HOST_DEVICE bool present() const { return first.present(); }
+
+    [[nodiscard]] CW_HOST_DEVICE bool runs_along_time() const { return first.row_stride <= first.column_stride; }
 
     // The matrix that starts at this element.
     [[nodiscard]] CW_DEVICE FloatMatrix from(int64_t batch, int64_t token, int64_t channel) const {
@@ -70,7 +72,8 @@ struct Convolution {
     FloatMatrix weight; // channels by width
     FloatMatrix bias;   // one row
 
-    [[nodiscard]] int64_t elements() const { return batch * channels * length; }
+    [[nodiscard]] CW_HOST_DEVICE int64_t elements() const { return batch * channels * length; }
+    [[nodiscard]] CW_HOST_DEVICE bool is_wide() const { return width > most_taps; }
     [[nodiscard]] std::string summary() const;
 };
 
@@ -111,6 +114,7 @@ struct Backward : Convolution {
     Signal dinitial_state;
     FloatMatrix dweight;
     FloatMatrix dbias;
+    int64_t* bad_count;
 
     [[nodiscard]] CW_HOST_DEVICE bool sums_tokens() const { return dweight.present() || dbias.present(); }
     [[nodiscard]] bool empty() const {

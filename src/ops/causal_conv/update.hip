@@ -1,8 +1,26 @@
 // A decode step. It is bound by latency, so a thread takes one channel of one row and starts all its loads at once.
+#include "crosswave/causal_conv.h"
 #include "dispatch/rates.hpp"
 #include "ops/causal_conv/filter.hpp"
 
 namespace cw::causal_conv {
+
+// For a row whose slot is padding, or past the pool.
+CW_DEVICE void skip_row(const Update& problem, const FloatMatrix& y, int64_t batch, int64_t channel) {
+    if (problem.bad_count != nullptr && channel == 0 && problem.slots.is_bad(batch)) {
+        atomic_add<int64_t>(problem.bad_count, 1);
+    }
+    CW_NO_UNROLL
+    for (int64_t token = 0; token < problem.length; ++token) ElementRuns::write(y, token, 0, {0});
+}
+
+// Fills the first `count` entries of a state that is not a ring with those that the new tokens push down.
+CW_DEVICE void move_down(const Update& problem, const FloatMatrix& state, int64_t count) {
+    CW_NO_UNROLL
+    for (int64_t entry = 0; entry < count; ++entry) {
+        ElementRuns::write(state, entry, 0, {ElementRuns::read(state, entry + problem.length, 0)});
+    }
+}
 
 struct UpdateKernel : KernelDefaults {
     using Arch = AnyChip;
@@ -12,10 +30,7 @@ struct UpdateKernel : KernelDefaults {
     // Moves what the new tokens leave of a state that is not a ring. Its latest entries are in `window` already.
     static CW_DEVICE void shift(const Update& problem, const FloatMatrix& state, const Window& window) {
         const int64_t kept = problem.history - problem.length;
-        CW_NO_UNROLL
-        for (int64_t entry = 0; entry < kept - (most_taps - 1); ++entry) {
-            ElementRuns::write(state, entry, 0, {ElementRuns::read(state, entry + problem.length, 0)});
-        }
+        move_down(problem, state, kept - (most_taps - 1));
         CW_UNROLL
         for (int lag = 1; lag < most_taps; ++lag) {
             if (lag <= kept) ElementRuns::write(state, kept - lag, 0, {window.at[lag - 1]});
@@ -32,14 +47,7 @@ struct UpdateKernel : KernelDefaults {
         ElementRuns::Raw input = ElementRuns::fetch(x, 0, 0, true);
 
         const int64_t slot = problem.slots.of(batch);
-        if (slot < 0) {
-            if (problem.bad_count != nullptr && channel == 0 && problem.slots.is_bad(batch)) {
-                atomic_add<int64_t>(problem.bad_count, 1);
-            }
-            CW_NO_UNROLL
-            for (int64_t token = 0; token < problem.length; ++token) ElementRuns::write(y, token, 0, {0});
-            return;
-        }
+        if (slot < 0) return skip_row(problem, y, batch, channel);
         const FloatMatrix state = problem.state.from(slot, 0, channel);
         const int64_t history = problem.history;
         const bool is_ring = problem.ring_positions.present();
@@ -70,6 +78,60 @@ struct UpdateKernel : KernelDefaults {
     }
 };
 
+// A wide filter's window is a ring in shared memory. Neither tensor could stand in for it: y may overwrite x, and the
+// state may be of a narrower type.
+struct WideUpdateKernel : KernelDefaults {
+    using Arch = AnyChip;
+    static constexpr int threads = 128;
+    static constexpr int window_floats = 4 * CW_CAUSAL_CONV_MAX_WIDTH;
+    using Params = Update;
+
+    struct SharedStorage {
+        float windows[window_floats]; // [width, the block's channels]
+    };
+
+    static CW_HOST_DEVICE int block_channels(const Update& problem) {
+        return smaller(window_floats / problem.width, int{threads});
+    }
+
+    static CW_DEVICE void run(const Update& problem, SharedStorage& shared, int64_t block) {
+        const int pitch = block_channels(problem);
+        const Quotient place = divide(block * pitch + thread_index(), problem.channels);
+        const int64_t batch = place.whole;
+        const int64_t channel = place.rest;
+        if (thread_index() >= pitch || batch >= problem.batch) return;
+        const FloatMatrix x = problem.x.from(batch, 0, channel);
+        const FloatMatrix y = problem.y.from(batch, 0, channel);
+        const int64_t slot = problem.slots.of(batch);
+        if (slot < 0) return skip_row(problem, y, batch, channel);
+
+        const FloatMatrix state = problem.state.from(slot, 0, channel);
+        const int64_t history = problem.history;
+        const bool is_ring = problem.ring_positions.present();
+        const int64_t position = is_ring ? (problem.ring_positions.at(batch) % history + history) % history : 0;
+        int latest = 0; // the current token's place in the window
+        const auto input = [&](int lag) CW_INLINE_LAMBDA {
+            return &shared.windows[(latest - lag + (lag > latest ? problem.width : 0)) * pitch + thread_index()];
+        };
+        for (int lag = 1; lag < problem.width; ++lag) {
+            *input(lag) = ElementRuns::read(state, position - lag + (lag > position ? history : 0), 0);
+        }
+        if (!is_ring) move_down(problem, state, history - problem.length);
+
+        int64_t entry = is_ring ? position : history - problem.length;
+        CW_NO_UNROLL
+        for (int64_t token = 0; token < problem.length; ++token) {
+            *input(0) = ElementRuns::read(x, token, 0);
+            float sum = bias_of(problem, channel);
+            for (int lag = 0; lag < problem.width; ++lag) sum += tap_of(problem, channel, lag) * *input(lag);
+            ElementRuns::write(y, token, 0, {problem.has_silu ? silu(sum) : sum});
+            if (entry >= 0) ElementRuns::write(state, entry, 0, {*input(0)});
+            if (++entry == history) entry = 0;
+            if (++latest == problem.width) latest = 0;
+        }
+    }
+};
+
 namespace {
 
 struct General {
@@ -78,7 +140,10 @@ struct General {
     static Offer assess(const Device& /*device*/, const Update& /*problem*/) { return Offer::accept(launch_cost); }
 
     static void launch(const Queue& queue, const Update& problem, void* /*workspace*/) {
-        cw::launch<UpdateKernel>(queue, {divide_up(problem.batch * problem.channels, UpdateKernel::threads)}, problem);
+        const int64_t lines = problem.batch * problem.channels;
+        if (!problem.is_wide())
+            return cw::launch<UpdateKernel>(queue, {divide_up(lines, UpdateKernel::threads)}, problem);
+        cw::launch<WideUpdateKernel>(queue, {divide_up(lines, WideUpdateKernel::block_channels(problem))}, problem);
     }
 };
 

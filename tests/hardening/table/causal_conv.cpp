@@ -6,7 +6,7 @@ namespace {
 
 void filter_settings(Draw& draw) {
     draw.size("channels", 48);
-    const int64_t width = draw.count("width", 2, 4);
+    const int64_t width = draw.count("width", 1, draw.chance(0.3) ? 12 : 4);
     if (draw.chance(0.3)) draw.set("history", width + draw.integer(0, 5));
     draw.one_of("dtype", floating);
     draw.sometimes("weight_dtype", floating);
@@ -51,21 +51,24 @@ void causal_conv_update(Draw& draw) {
 const bool registered = add_rows({
     {.operation = "causal_conv",
      .draw = causal_conv,
-     .specimens = {"batch=2 channels=5 length=9 lengths=9,4 initial_state=1 has_initial_state=1,0 last_state=1 slots=6 "
-                   "state_slots=5,1 index_dtype=i64",
-                   "channels=8 length=16 sequence_starts=0,3,16 layout=channels",
-                   "batch=2 channels=5 length=9 sequence_ids=3"},
+     .specimens =
+         {"batch=2 channels=5 length=9 lengths=9,4 initial_state=1 has_initial_state=1,0 last_state=1 slots=6 "
+          "state_slots=5,1 index_dtype=i64",
+          "channels=8 length=16 sequence_starts=0,3,16 layout=channels", "batch=2 channels=5 length=9 sequence_ids=3",
+          "channels=3 length=16 width=6 sequence_starts=0,3,16 initial_state=1 last_state=1 slots=3 state_slots=2,0"},
      .accepts = "padding_slot=* weight.size1=less sequence_starts.size0=less"},
     {.operation = "causal_conv_backward",
      .draw = causal_conv_backward,
-     .specimens = {"batch=2 channels=5 length=9 lengths=9,4 initial_state=1 has_initial_state=1,0 last_state=1 slots=6 "
-                   "state_slots=5,1 index_dtype=i64",
-                   "channels=8 length=16 sequence_starts=0,3,16 layout=channels",
-                   "batch=2 channels=5 length=9 sequence_ids=3"},
+     .specimens =
+         {"batch=2 channels=5 length=9 lengths=9,4 initial_state=1 has_initial_state=1,0 last_state=1 slots=6 "
+          "state_slots=5,1 index_dtype=i64",
+          "channels=8 length=16 sequence_starts=0,3,16 layout=channels", "batch=2 channels=5 length=9 sequence_ids=3",
+          "channels=3 length=16 width=6 sequence_starts=0,3,16 initial_state=1 last_state=1 slots=3 state_slots=2,0"},
      .accepts = "padding_slot=* initial_state.size0=less sequence_starts.size0=less"},
     {.operation = "causal_conv_update",
      .draw = causal_conv_update,
-     .specimens = {"batch=2 channels=5 length=7 slots=6 state_slots=5,1 ring_positions=1,2 index_dtype=i64"},
+     .specimens = {"batch=2 channels=5 length=7 slots=6 state_slots=5,1 ring_positions=1,2 index_dtype=i64",
+                   "batch=2 channels=5 length=7 width=6 slots=6 state_slots=5,1 ring_positions=1,2"},
      .accepts = "padding_slot=* weight.size1=less state.size0=less"},
 });
 

@@ -31,7 +31,10 @@ TEST_CASE("every instance runs", "[small]") {
         }
         sweep.require_every_instance_ran();
     }
-    EveryWay().check("length=19 sequence_starts=0,2,19 initial_state=1 last_state=1");
+    for (const std::string width : {"width=4 ", "width=8 "}) {
+        EveryWay().check(width + "length=19 sequence_starts=0,2,19 initial_state=1 last_state=1");
+    }
+    Sweep("causal_conv_update").check("channels=8 length=3 width=8");
 }
 
 TEST_CASE("empty and unit sizes", "[small]") {
@@ -40,6 +43,7 @@ TEST_CASE("empty and unit sizes", "[small]") {
                              "length=0 initial_state=1 last_state=1", "batch=0 initial_state=1 last_state=1",
                              "length=5 sequence_starts=0"}) {
         every.check(keys);
+        every.check(keys + std::string(" width=6"));
     }
     for (const char* keys : {"batch=0", "channels=0", "length=0"}) Sweep("causal_conv_update").check(keys);
 }
@@ -53,6 +57,35 @@ TEST_CASE("every width, type and activation", "[medium]") {
     for (const char* keys : {"dweight=0", "dbias=0", "dweight=0 dbias=0", "initial_state=1 dinitial_state=0"}) {
         every.backward.check(std::string("channels=8 length=20 activation=silu ") + keys);
     }
+}
+
+TEST_CASE("widths of 1, and of more than 4", "[medium]") {
+    EveryWay every;
+    Sweep update("causal_conv_update");
+    for (const std::string width : {"width=1 ", "width=5 ", "width=8 ", "width=33 "}) {
+        for (const char* keys : {
+                 "length=70",
+                 "length=70 channels=19 dtype=f32 weight_dtype=f16 activation=none bias=0 x.step=2",
+                 "length=70 sequence_ids=9",
+                 "length=3 initial_state=1 last_state=1 has_initial_state=1,0 state_dtype=f32",
+                 "length=50 initial_state=1 in_place=1 history=40",
+                 "length=40 batch=4 lengths=0,1,33,99 last_state=1",
+                 "length=60 sequence_starts=2,4,4,20,29,55 slots=6 state_slots=5,3,-1,6,2 initial_state=1 last_state=1",
+             }) {
+            every.check(width + keys);
+        }
+        for (const char* keys : {"dweight=0", "dbias=0"}) every.backward.check(width + "channels=8 length=20 " + keys);
+        for (const char* length : {"length=1 ", "length=6 ", "length=45 "}) {
+            for (const char* keys :
+                 {"", "dtype=f32 state_dtype=bf16 in_place=1", "history=40 activation=none bias=0",
+                  "ring_positions=-1,3,2147483647", "history=40 ring_positions=0,39,7", "slots=5 state_slots=4,-1,5"}) {
+                update.check(width + length + "batch=3 channels=50 activation=silu " + keys);
+            }
+        }
+    }
+    const std::string widest = "channels=3 width=" + std::to_string(CW_CAUSAL_CONV_MAX_WIDTH);
+    every.check(widest + " length=30 initial_state=1 last_state=1");
+    update.check(widest + " length=2");
 }
 
 TEST_CASE("any length, with and without sequence ids", "[medium]") {
@@ -115,11 +148,25 @@ int64_t counted(const char* operation, const std::string& keys) {
 }
 
 TEST_CASE("bad bounds and slots are counted, and padding is not", "[medium]") {
-    using Forward = cw_causal_conv_args;
-    CHECK(counted<Forward>("causal_conv", "batch=4 lengths=0,9,10,-1") == 2);
-    CHECK(counted<Forward>("causal_conv", "sequence_starts=0,4,9,7") == 1);
-    CHECK(counted<Forward>("causal_conv", "batch=4 slots=2 state_slots=1,2,-1,7 padding_slot=7 last_state=1") == 1);
-    CHECK(counted<cw_causal_conv_update_args>("causal_conv_update", "batch=3 slots=2 state_slots=1,2,-1") == 1);
+    std::string many_starts = "length=1 channels=1 sequence_starts=0"; // more sequences than threads
+    for (int sequence = 0; sequence < 300; ++sequence) many_starts += ",2";
+    const std::pair<std::string, int> cases[] = {
+        {"batch=4 lengths=0,9,10,-1", 2},
+        {"sequence_starts=0,4,9,7", 1},
+        {"sequence_starts=2,2,7", 0},
+        {"batch=4 slots=2 state_slots=1,2,-1,7 padding_slot=7 initial_state=1", 1},
+        {"length=0 lengths=0,1 last_state=1", 1},
+        {many_starts, 300},
+    };
+    for (const std::string width : {"width=4 ", "width=7 "}) {
+        for (const auto& [keys, bad] : cases) {
+            INFO(width << keys);
+            CHECK(counted<cw_causal_conv_args>("causal_conv", width + keys) == bad);
+            CHECK(counted<cw_causal_conv_backward_args>("causal_conv_backward", width + keys) == bad);
+        }
+        CHECK(counted<cw_causal_conv_update_args>("causal_conv_update", width + "batch=3 slots=2 state_slots=1,2,-1") ==
+              1);
+    }
 }
 
 // Tokens `first` to `first + count` of each row.
@@ -240,7 +287,8 @@ TEST_CASE("NaN reaches only the tokens that see it", "[medium]") {
     for (int64_t index = 0; index < x.count(); ++index) x.set(index, static_cast<double>(index % 7) - 3);
     for (const int index : {15, 40 + 39, 80 + 16}) x.set(index, NAN);
     for (const std::string& layout : layouts) {
-        for (const char* keys : {"width=2", "sequence_starts=0,16,40", "lengths=15", "width=3 activation=none"}) {
+        for (const char* keys : {"width=2", "sequence_starts=0,16,40", "lengths=15", "width=3 activation=none",
+                                 "width=1", "width=6 sequence_starts=0,16,39"}) {
             for (const char* operation : {"causal_conv", "causal_conv_backward"}) {
                 INFO(operation << " " << layout << keys);
                 Sweep(operation).check(
@@ -256,7 +304,7 @@ TEST_CASE("seeded random problems", "[medium]") {
     const auto number = [&](int64_t least, int64_t most) { return std::to_string(random.integer(least, most)); };
     for (int round = 0; round < (testing::on_emulator() ? 20 : 100); ++round) {
         std::string keys = "seed=" + std::to_string(round) + " length=" + number(1, 600);
-        keys += " width=" + number(2, 4);
+        keys += " width=" + number(1, 5);
         keys += " channels=" + std::to_string(random.pick({3, 4, 12, 20}));
         keys += random.pick({" dtype=f16", " dtype=bf16", " dtype=f32"});
         keys += random.pick({"", " activation=none"});
@@ -345,8 +393,8 @@ TEST_CASE("bad arguments are refused", "[small]") {
     refused([](Args& args) { args.x.rank = 1; }, "x.rank is 1");
     refused([](Args& args) { args.y.dtype = CW_F16; }, "y.dtype is f16: it must be bf16");
     refused([](Args& args) { args.weight.sizes[0] = 7; }, "weight.sizes[0] is 7: it must be 8");
-    refused([](Args& args) { args.weight.sizes[1] = 5; }, "the width must be 2 to 4", CW_UNSUPPORTED);
-    refused([](Args& args) { args.weight.sizes[1] = 1; }, "the width must be 2 to 4", CW_UNSUPPORTED);
+    refused([](Args& args) { args.weight.sizes[1] = 1025; }, "the width must be 1 to 1024", CW_UNSUPPORTED);
+    refused([](Args& args) { args.weight.sizes[1] = 0; }, "the width must be 1 to 1024", CW_UNSUPPORTED);
     refused([](Args& args) { args.bias.sizes[0] = 7; }, "bias has sizes [7]");
     refused([](Args& args) { args.activation = CW_ACTIVATION_RELU; }, "activation is 1");
     refused([](Args& args) { args.lengths.dtype = CW_F32; }, "lengths.dtype is f32: it must be i32 or i64");

@@ -97,7 +97,8 @@ class Convolution : public BulkProblem {
     }
 
     std::vector<int64_t> sampled_channels() {
-        return sample(channels_, 1000.0 * static_cast<double>(batch_ * (length_ + history_)));
+        return sample(channels_,
+                      250.0 * static_cast<double>(std::max<int64_t>(width_, 4) * batch_ * (length_ + history_)));
     }
 
     // Slots that no sequence has must keep their values.
@@ -351,7 +352,7 @@ class Update : public Convolution {
   private:
     // A ring is a plain state, rotated.
     [[nodiscard]] int64_t oldest_entry(int64_t batch, int64_t tokens_later) const {
-        if (ring_positions_ == nullptr) return 0;
+        if (ring_positions_ == nullptr || history_ == 0) return 0;
         return (ring_positions_->values().integer_at(batch) % history_ + history_ + tokens_later) % history_;
     }
 

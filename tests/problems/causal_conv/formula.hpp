@@ -23,6 +23,9 @@ struct Line {
     [[nodiscard]] bool is_padding(int64_t token) const { return !ids.empty() && ids[token] < 0; }
     [[nodiscard]] double last_state(int64_t entry) const { return inputs[length() + entry]; }
 
+    // Of a sum over the taps, against its terms' magnitudes: `rounding` allows for four of them.
+    [[nodiscard]] double tap_error() const { return rounding * static_cast<double>((weight.size() + 3) / 4); }
+
     // Calls `visit(tap, input)` with the indices of each weight and of the input that it meets.
     template <class Visit>
     void for_each_tap(int64_t token, const Visit& visit) const {
@@ -33,8 +36,8 @@ struct Line {
     }
 
     [[nodiscard]] Bounded sum(int64_t token) const {
-        Bounded sum{bias, rounding * std::abs(bias)};
-        for_each_tap(token, [&](int64_t tap, int64_t input) { sum.add({weight[tap] * inputs[input]}, rounding); });
+        Bounded sum{bias, tap_error() * std::abs(bias)};
+        for_each_tap(token, [&](int64_t tap, int64_t input) { sum.add({weight[tap] * inputs[input]}, tap_error()); });
         return sum;
     }
 
@@ -64,12 +67,12 @@ inline Gradients gradients_of(const Line& line, int64_t terms) {
         }
         gradients.dbias.add(dsum, sum_error(terms));
         line.for_each_tap(token, [&](int64_t tap, int64_t input) {
-            gradients.dinputs[input].add(times(dsum, line.weight[tap], 0), 2 * rounding);
+            gradients.dinputs[input].add(times(dsum, line.weight[tap], 0), rounding + line.tap_error());
             gradients.dweight[tap].add(times(dsum, line.inputs[input], 0), sum_error(terms));
         });
     }
     for (size_t entry = 0; entry < line.dlast_state.size(); ++entry) {
-        gradients.dinputs[line.length() + entry].add({line.dlast_state[entry]}, rounding);
+        gradients.dinputs[line.length() + entry].add({line.dlast_state[entry]}, line.tap_error());
     }
     return gradients;
 }

@@ -25,16 +25,18 @@ def _convolve(
     lengths: Tensor | None,
     sequence_starts: Tensor | None,
     activation: str,
-    history: int,
+    history: int | None,
 ) -> tuple[Tensor, Tensor | None]:
-    """y, and the last `history` inputs of each sequence unless that is 0."""
+    """y, and the last `history` inputs of each sequence unless that is None."""
     if x.dim() != 3:
         raise InvalidArgumentError(f"x has sizes {list(x.shape)}: they must be [batch, channels, length]")
     y, last_state = torch.empty_like(x), None
-    if history:
+    if history is not None:
         sequences = x.shape[0] if sequence_starts is None else max(sequence_starts.numel() - 1, 0)
         sizes = (sequences, x.shape[1], history)
-        last_state = torch.empty_permuted(sizes, (0, 2, 1), dtype=x.dtype, device=x.device)
+        # A short sequence passes some of its initial state on.
+        dtype = x.dtype if initial_state is None else torch.promote_types(x.dtype, initial_state.dtype)
+        last_state = torch.empty_permuted(sizes, (0, 2, 1), dtype=dtype, device=x.device)
     call(
         "causal_conv",
         x=x,
@@ -146,10 +148,10 @@ def causal_conv1d_fn(
 
     `lengths` marks right-padded rows, and `sequence_starts` sequences packed into a batch of 1.
     """
-    history = 0
+    history = None
     if return_final_states or final_states_out is not None:
         model = initial_states if final_states_out is None else final_states_out
-        history = weight.shape[-1] - 1 if model is None else model.shape[-1]
+        history = max(weight.shape[-1] - 1, 0) if model is None else model.shape[-1]
     y, states = _convolve(
         x, weight, bias, initial_states, seq_idx, lengths, sequence_starts, _activation(activation), history
     )
