@@ -9,6 +9,13 @@
 extern "C" {
 #endif
 
+/* The major release of HIP or CUDA that the library was built with; 0 for the emulator. A process should hold only one
+ * HIP runtime, since a stream of one means nothing to another. */
+CW_API int32_t cw_runtime_major_version(void);
+/* The data pointers of the tensors that this thread's latest operation writes, for a framework that tracks writes.
+ * It is a list function, as cw_list_operations is. */
+CW_API cw_status cw_last_outputs(const void** outputs, size_t capacity, size_t* count);
+
 /* Device memory, aligned to CW_WORKSPACE_ALIGNMENT. Zero bytes give a null pointer. */
 CW_API cw_status cw_allocate(cw_handle handle, size_t bytes, void** pointer);
 /* Pinned host memory that kernels reach through the same pointer. */
@@ -25,6 +32,8 @@ CW_API cw_status cw_launch_empty(cw_handle handle, cw_stream stream);
 CW_API cw_status cw_stream_create(cw_handle handle, cw_stream* stream);
 CW_API cw_status cw_stream_destroy(cw_handle handle, cw_stream stream);
 CW_API cw_status cw_stream_synchronize(cw_handle handle, cw_stream stream);
+/* Waits for every stream of the device. */
+CW_API cw_status cw_device_synchronize(cw_handle handle);
 
 /* Between begin and end, work given to the stream (not the default one) is recorded instead of run. */
 typedef struct cw_graph_state* cw_graph;

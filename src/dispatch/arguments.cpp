@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string>
 
+#include "dispatch/footprint.hpp"
+
 namespace cw {
 namespace {
 
@@ -54,7 +56,7 @@ void check_no_self_overlap(const char* name, const cw_tensor& view) {
     }
 }
 
-Argument checked_input(const char* name, const cw_tensor& view, Checks::Purpose purpose) {
+void check_view(const char* name, const cw_tensor& view, Checks::Purpose purpose) {
     if (view.dtype == CW_NONE) fail(CW_INVALID_ARGUMENT, "%s is absent (its dtype is CW_NONE): it is required", name);
     const size_t element_bytes = cw_dtype_size(view.dtype);
     if (element_bytes == 0) fail(CW_INVALID_ARGUMENT, "%s.dtype is %d: it is not a cw_dtype", name, view.dtype);
@@ -63,21 +65,13 @@ Argument checked_input(const char* name, const cw_tensor& view, Checks::Purpose 
     }
     check_extent(name, view);
 
-    const Argument argument(name, view);
-    if (view.data == nullptr && purpose == Checks::Purpose::run && argument.elements() != 0) {
+    if (view.data == nullptr && purpose == Checks::Purpose::run && Argument(name, view).elements() != 0) {
         fail(CW_INVALID_ARGUMENT, "%s.data is null but its sizes are %s", name, sizes_text(view).c_str());
     }
     if (reinterpret_cast<uintptr_t>(view.data) % element_bytes != 0) {
         fail(CW_INVALID_ARGUMENT, "%s.data is %p: it must be aligned to its element, %zu bytes", name, view.data,
              element_bytes);
     }
-    return argument;
-}
-
-Argument checked_output(const char* name, const cw_tensor& view, Checks::Purpose purpose) {
-    const Argument argument = checked_input(name, view, purpose);
-    if (argument.elements() != 0) check_no_self_overlap(name, view);
-    return argument;
 }
 
 // Counted from the end, so that a leading batch axis of 1 changes nothing.
@@ -94,20 +88,28 @@ Argument with_layout_noted(const Argument& argument, std::string* layouts) {
 
 } // namespace
 
+Argument Checks::checked(const char* name, const cw_tensor& view, bool written) const {
+    check_view(name, view, purpose_);
+    const Argument argument(name, view, footprint_);
+    if (written && argument.elements() != 0) check_no_self_overlap(name, view);
+    if (footprint_ != nullptr) footprint_->add(name, view, written);
+    return argument;
+}
+
 Argument Checks::input(const char* name, const cw_tensor& view) const {
-    return with_layout_noted(checked_input(name, view, purpose_), layouts_);
+    return with_layout_noted(checked(name, view, false), layouts_);
 }
 
 Argument Checks::output(const char* name, const cw_tensor& view) const {
-    return with_layout_noted(checked_output(name, view, purpose_), layouts_);
+    return with_layout_noted(checked(name, view, true), layouts_);
 }
 
 Argument Checks::optional_input(const char* name, const cw_tensor& view) const {
-    return view.dtype == CW_NONE ? Argument(name, view) : checked_input(name, view, purpose_);
+    return view.dtype == CW_NONE ? Argument(name, view) : checked(name, view, false);
 }
 
 Argument Checks::optional_output(const char* name, const cw_tensor& view) const {
-    return view.dtype == CW_NONE ? Argument(name, view) : checked_output(name, view, purpose_);
+    return view.dtype == CW_NONE ? Argument(name, view) : checked(name, view, true);
 }
 
 Argument Checks::counter(const cw_tensor& view) const {
@@ -174,24 +176,27 @@ Argument Argument::contiguous() const {
     return *this;
 }
 
-bool Argument::overlaps(const Argument& other) const {
+bool Argument::starts_at(const Argument& other) const {
     return data() != nullptr && data() == other.data() && elements() != 0 && other.elements() != 0;
 }
 
 Argument Argument::apart_from(const Argument& other) const {
-    if (!overlaps(other)) return *this;
+    if (!starts_at(other)) return *this;
     fail(CW_INVALID_ARGUMENT, "%s.data is %p, as %s's is: they must not share memory", name_, data(), other.name_);
 }
 
 Argument Argument::apart_from_or_exactly(const Argument& other) const {
-    if (!overlaps(other)) return *this;
+    if (!starts_at(other)) return *this;
     bool same = dtype() == other.dtype();
     for (int axis = -CW_MAX_RANK; axis < 0; ++axis) {
         same = same && size(axis) == other.size(axis) && stride(axis) == other.stride(axis);
     }
-    if (same) return *this;
-    fail(CW_INVALID_ARGUMENT, "%s.data is %p, as %s's is: their types, sizes and strides must then be the same", name_,
-         data(), other.name_);
+    if (!same) {
+        fail(CW_INVALID_ARGUMENT, "%s.data is %p, as %s's is: their types, sizes and strides must then be the same",
+             name_, data(), other.name_);
+    }
+    if (footprint_ != nullptr) footprint_->allow_same_view(name_, other.name_);
+    return *this;
 }
 
 void check_range(const char* name, int64_t value, int64_t least, int64_t most) {

@@ -22,9 +22,12 @@ constexpr int64_t most_tensor_bytes = int64_t{1} << 56;
 constexpr std::array<cw_dtype, 3> floating_types = {CW_F16, CW_BF16, CW_F32};
 constexpr std::array<cw_dtype, 2> index_types = {CW_I32, CW_I64};
 
+class Footprint;
+
 class Argument {
   public:
-    Argument(const char* name, const cw_tensor& view) : name_(name), view_(&view) {}
+    Argument(const char* name, const cw_tensor& view, Footprint* footprint = nullptr)
+        : name_(name), view_(&view), footprint_(footprint) {}
 
     Argument types(std::span<const cw_dtype> allowed) const;
     Argument type(cw_dtype required) const { return types({&required, 1}); }
@@ -39,8 +42,8 @@ class Argument {
     Argument broadcasts_to(const Argument& other) const;
     Argument contiguous() const;
 
-    // For an output. Interleaved views, which share a range of memory but no element, are apart.
     Argument apart_from(const Argument& other) const;
+    // An output is held apart from every other tensor of its call, except that it may be the very same view as these.
     Argument apart_from_or_exactly(const Argument& other) const;
 
     [[nodiscard]] bool present() const { return view_->dtype != CW_NONE; }
@@ -65,10 +68,11 @@ class Argument {
     [[nodiscard]] bool has(int axis) const {
         return static_cast<unsigned>(position(axis)) < std::min<unsigned>(axes(), CW_MAX_RANK);
     }
-    [[nodiscard]] bool overlaps(const Argument& other) const;
+    [[nodiscard]] bool starts_at(const Argument& other) const;
 
     const char* name_;
     const cw_tensor* view_;
+    Footprint* footprint_;
 };
 
 // Checks what holds for every tensor: known type, rank, signs, overflow, pointer, and for outputs no self-overlap.
@@ -77,7 +81,8 @@ class Checks {
     // Queries accept null data pointers, and take them to be well aligned.
     enum class Purpose : uint8_t { query, run };
     // `layouts`, if given, gains the name and the fastest axis of each required tensor whose last axis is not that.
-    explicit Checks(Purpose purpose, std::string* layouts = nullptr) : purpose_(purpose), layouts_(layouts) {}
+    explicit Checks(Purpose purpose, Footprint* footprint = nullptr, std::string* layouts = nullptr)
+        : purpose_(purpose), footprint_(footprint), layouts_(layouts) {}
 
     Argument input(const char* name, const cw_tensor& view) const;
     Argument output(const char* name, const cw_tensor& view) const;
@@ -87,7 +92,10 @@ class Checks {
     Argument counter(const cw_tensor& view) const;
 
   private:
+    Argument checked(const char* name, const cw_tensor& view, bool written) const;
+
     Purpose purpose_;
+    Footprint* footprint_;
     std::string* layouts_;
 };
 

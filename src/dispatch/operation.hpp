@@ -6,6 +6,7 @@
 #include <cstddef>
 
 #include "dispatch/arguments.hpp"
+#include "dispatch/footprint.hpp"
 #include "dispatch/log.hpp"
 #include "dispatch/table.hpp"
 #include "platform/runtime.hpp"
@@ -103,11 +104,13 @@ class Operation final : public ListedOperation {
         Args args{};
         read_args(&args, sizeof args, first_args_size_, given);
         if (args.instance != nullptr) (void)table_.named(handle->device, args.instance); // also with nothing to do
-        if (!needs_text && handle->tuning == nullptr) return {describe_(args, Checks(purpose)), args.instance};
+        needs_text = needs_text || handle->tuning != nullptr;
 
+        Footprint footprint;
         std::string layouts;
-        Request request{describe_(args, Checks(purpose, &layouts)), args.instance};
-        if (request.problem.empty()) return request;
+        Request request{describe_(args, Checks(purpose, &footprint, needs_text ? &layouts : nullptr)), args.instance};
+        footprint.finish(purpose);
+        if (!needs_text || request.problem.empty()) return request;
         request.text = request.problem.summary() + layouts;
         request.tuned = tuned_instance(handle, name(), request.text);
         return request;

@@ -46,6 +46,8 @@ cw_status destroy(const char* function, cw_handle handle, void* object, const De
 using namespace cw;
 using platform::Memory;
 
+int32_t cw_runtime_major_version(void) { return platform::runtime_major_version(); }
+
 cw_status cw_allocate(cw_handle handle, size_t bytes, void** pointer) {
     return allocate(__func__, handle, Memory::device, bytes, pointer);
 }
@@ -91,6 +93,10 @@ cw_status cw_stream_destroy(cw_handle handle, cw_stream stream) {
 
 cw_status cw_stream_synchronize(cw_handle handle, cw_stream stream) {
     return on_device(__func__, handle, stream, platform::synchronize);
+}
+
+cw_status cw_device_synchronize(cw_handle handle) {
+    return on_device(__func__, handle, nullptr, [](const Queue&) { platform::synchronize_device(); });
 }
 
 cw_status cw_capture_begin(cw_handle handle, cw_stream stream) {

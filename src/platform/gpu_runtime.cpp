@@ -73,6 +73,8 @@ void destroy_stream(void* stream) { check(hipStreamDestroy(static_cast<hipStream
 
 void synchronize(const Queue& queue) { check(hipStreamSynchronize(stream_of(queue)), "waiting for a stream"); }
 
+void synchronize_device() { check(hipDeviceSynchronize(), "waiting for the device"); }
+
 void begin_capture(const Queue& queue) {
     check(hipStreamBeginCapture(stream_of(queue), hipStreamCaptureModeThreadLocal), "beginning a capture");
 }

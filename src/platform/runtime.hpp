@@ -7,6 +7,7 @@
 
 namespace cw::platform {
 
+int runtime_major_version();
 int device_count();
 Device open_device(int index);
 
@@ -31,6 +32,7 @@ void fill(const Queue& queue, void* destination, uint8_t byte, size_t bytes);
 void* create_stream();
 void destroy_stream(void* stream);
 void synchronize(const Queue& queue);
+void synchronize_device();
 
 void begin_capture(const Queue& queue);
 void* end_capture(const Queue& queue);

@@ -1,6 +1,7 @@
 #include "platform/runtime.hpp"
 
 #include <dlfcn.h>
+#include <hip/hip_version.h>
 
 #include "platform/hip.hpp"
 
@@ -18,6 +19,8 @@ Function* roctx_function(const char* name) {
 }
 
 } // namespace
+
+int runtime_major_version() { return HIP_VERSION_MAJOR; }
 
 Device describe_properties(const hipDeviceProp_t& properties) {
     Device device = describe_device(properties.gcnArchName, properties.multiProcessorCount,

@@ -57,6 +57,8 @@ Mappings& mappings() {
 
 } // namespace
 
+int runtime_major_version() { return 0; }
+
 int device_count() { return 1; }
 
 Device open_device(int index) {
@@ -114,6 +116,8 @@ void synchronize(const Queue& queue) {
         fail(CW_DEVICE_ERROR, "a stream cannot be synchronised while it is captured");
     }
 }
+
+void synchronize_device() {} // a launch has run by the time that it returns
 
 void begin_capture(const Queue& queue) {
     emulator::Stream& stream = stream_of(queue);

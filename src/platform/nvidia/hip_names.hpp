@@ -10,6 +10,7 @@
 #define hipHostMallocMapped cudaHostAllocMapped
 #define hipHostMallocPortable cudaHostAllocPortable
 
+#define hipDeviceSynchronize cudaDeviceSynchronize
 #define hipError_t cudaError_t
 #define hipEventCreate cudaEventCreate
 #define hipEventDestroy cudaEventDestroy

@@ -6,6 +6,8 @@
 
 namespace cw::platform {
 
+int runtime_major_version() { return CUDART_VERSION / 1000; }
+
 Device describe_properties(const hipDeviceProp_t& properties) {
     Device device =
         describe_device("sm_" + std::to_string(properties.major * 10 + properties.minor),
