@@ -5,6 +5,7 @@ from ._core import (
     DeviceInfo,
     backend,
     call,
+    check_indices,
     constant,
     device_info,
     explain,
@@ -15,9 +16,10 @@ from ._core import (
     version,
     workspace_size,
 )
-from ._errors import DeviceError, Error, InvalidArgumentError, OutOfMemoryError, UnsupportedError
+from ._errors import BadIndexError, DeviceError, Error, InvalidArgumentError, OutOfMemoryError, UnsupportedError
 
 __all__ = [
+    "BadIndexError",
     "Candidate",
     "DeviceError",
     "DeviceInfo",
@@ -27,6 +29,7 @@ __all__ = [
     "UnsupportedError",
     "backend",
     "call",
+    "check_indices",
     "constant",
     "device_info",
     "explain",

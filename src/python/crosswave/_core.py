@@ -4,9 +4,12 @@ Each function imports the native module itself. So `import crosswave.torch` load
 to the HIP runtime that PyTorch brings instead of loading a second one.
 """
 
+import atexit
+import os
+import sys
 from typing import Any, NamedTuple
 
-from ._errors import DeviceError
+from ._errors import BadIndexError, DeviceError
 
 
 class DeviceInfo(NamedTuple):
@@ -93,11 +96,34 @@ def call(name: str, /, **fields: Any) -> Any:
     a nested struct a dict. With PyTorch's tensors the work goes to its current stream, and the workspace comes from
     its allocator. `stream` (an address), `workspace` (a u8 array) and `device` (an index) override that.
 
+    An operation with a `bad_count` raises BadIndexError for bad indices, unless that is your own counter, or False.
+
     A function that is no operation takes its parameters as keywords, and returns those that it writes.
     """
     from . import _native
 
-    return _native.call(name, fields)
+    return _native.call_noting_writes(name, fields)
+
+
+def check_indices() -> None:
+    """Waits for the devices, and raises BadIndexError if their work has met bad indices that are not yet reported."""
+    from . import _native
+
+    _native.check_indices()
+
+
+def _check_at_exit(process: int) -> None:
+    native = sys.modules.get(f"{__package__}._native")
+    if native is None or os.getpid() != process:  # a forked child cannot use its parent's devices
+        return
+    try:
+        native.check_indices()
+    except BadIndexError as error:
+        print(f"crosswave.BadIndexError: {error}", file=sys.stderr)
+        native.fail_at_exit()
+
+
+atexit.register(_check_at_exit, os.getpid())
 
 
 def workspace_size(operation: str, /, **fields: Any) -> int:

@@ -9,6 +9,10 @@ class InvalidArgumentError(Error, ValueError):
     """The call breaks a rule of the operation."""
 
 
+class BadIndexError(InvalidArgumentError, IndexError):
+    """A kernel met an index, an offset or a length out of range, or more data than its output holds."""
+
+
 class UnsupportedError(Error, NotImplementedError):
     """The call is beyond a stated limit, or asks for an option that the library lacks."""
 

@@ -1,5 +1,8 @@
 #include "call.hpp"
 
+#include <cstring>
+
+#include "bad_indices.hpp"
 #include "crosswave/runtime.h"
 #include "fields.hpp"
 
@@ -29,19 +32,34 @@ const Symbols& symbols_of(const Function& function) {
     return symbols;
 }
 
+nb::list last_outputs() {
+    size_t count = 0;
+    check(cw_last_outputs(nullptr, 0, &count));
+    std::vector<const void*> outputs(count);
+    check(cw_last_outputs(outputs.data(), outputs.size(), &count));
+    nb::list addresses;
+    for (const void* output : outputs) addresses.append(reinterpret_cast<uintptr_t>(output));
+    return addresses;
+}
+
 } // namespace
 
 Call::Call(nb::handle name, const nb::dict& fields, LeadingAxes leading_axes)
-    : function_(function_named(text_of(name))), symbols_(symbols_of(function_)),
-      arrays_(function_.place, leading_axes) {
+    : function_(function_named(text_of(name))), symbols_(symbols_of(function_)), arrays_(function_.place, leading_axes),
+      watched_(find_field(function_.inputs, "bad_count")) {
     function_.set_defaults(storage_);
     for (const auto [key, value] : fields) {
         const std::string_view field_name = text_of(key);
-        if (const Field* field = find_field(function_.inputs, field_name)) {
-            write_field(*field, value, storage_.bytes, arrays_);
-        } else {
+        const Field* field = find_field(function_.inputs, field_name);
+        if (field == nullptr) {
             read_option(field_name, value);
+            continue;
         }
+        if (field == watched_ && !value.is_none()) {
+            watched_ = nullptr;
+            if (value.ptr() == Py_False) continue;
+        }
+        write_field(*field, value, storage_.bytes, arrays_);
     }
 }
 
@@ -138,10 +156,23 @@ nb::object Call::run_plain_function() {
     return results.size() == 1 ? nb::object(results[0]) : nb::none();
 }
 
-nb::object Call::run() {
-    if (function_.invoke != nullptr) return run_plain_function();
-    run_operation();
-    return nb::none();
+nb::object Call::run(nb::handle noted) {
+    raise_bad_indices();
+    if (watched_ != nullptr) {
+        const cw_tensor counter = watched_counter(function_, arrays_.device());
+        std::memcpy(storage_.bytes + watched_->offset, &counter, sizeof counter);
+    }
+    nb::object result = nb::none();
+    if (function_.invoke != nullptr) {
+        result = run_plain_function();
+    } else {
+        run_operation();
+        if (noted.is_valid() && arrays_.from_torch()) {
+            nb::module_::import_("crosswave._torch_runtime").attr("note_writes")(noted, last_outputs());
+        }
+    }
+    if (watched_ != nullptr) raise_bad_indices(); // the emulator and the plain functions have finished by now
+    return result;
 }
 
 } // namespace cw::python

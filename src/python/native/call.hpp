@@ -17,7 +17,8 @@ class Call {
   public:
     Call(nb::handle name, const nb::dict& fields, LeadingAxes leading_axes = LeadingAxes::kept);
 
-    nb::object run();
+    // Autograd is told of each tensor among `noted`, a dict of fields, that the operation writes.
+    nb::object run(nb::handle noted = {});
     size_t workspace_bytes();
     std::vector<cw_candidate> explain();
 
@@ -34,6 +35,7 @@ class Call {
     Arrays arrays_;
     std::optional<cw_stream> stream_;
     std::optional<std::span<std::byte>> workspace_;
+    const Field* watched_; // `bad_count`, unless the function has none or the caller has spoken for it
     Storage storage_;
 };
 

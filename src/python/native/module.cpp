@@ -1,5 +1,9 @@
 // crosswave._native. Its types are in crosswave/_native.pyi.
+#include <cstdlib>
+
+#include "bad_indices.hpp"
 #include "call.hpp"
+#include "crosswave/runtime.h"
 
 namespace cw::python {
 namespace {
@@ -30,6 +34,11 @@ nb::list explain(nb::handle name, const nb::dict& fields) {
     return rows;
 }
 
+// Python ignores what its exit handlers raise. This runs after them all, once the program's files are closed.
+void fail_at_exit() {
+    Py_AtExit([] { std::exit(EXIT_FAILURE); }); // NOLINT(concurrency-mt-unsafe)
+}
+
 int32_t device_count() {
     int32_t count = 0;
     check(cw_device_count(&count));
@@ -50,11 +59,16 @@ NB_MODULE(_native, module) {
     module.def("version", cw_version);
     module.def("backend", cw_backend);
     module.def("last_instance", cw_last_instance);
+    module.def("runtime_major_version", cw_runtime_major_version);
+    module.def("check_indices", wait_and_raise_bad_indices);
+    module.def("fail_at_exit", fail_at_exit);
     module.def("device_count", device_count);
     module.def("device_info", device_info);
     module.def("operations", [] { return listed_names(cw_list_operations); });
     module.def("instances", instances);
     module.def("call", [](nb::handle name, const nb::dict& fields) { return Call(name, fields).run(); });
+    module.def("call_noting_writes",
+               [](nb::handle name, const nb::dict& fields) { return Call(name, fields).run(fields); });
     module.def("call_on_rows",
                [](nb::handle name, const nb::dict& fields) { Call(name, fields, LeadingAxes::merged).run(); });
     module.def("workspace_size",
