@@ -35,11 +35,32 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(a, b, c, bias, output if ctx.activation == "relu" else None)
 
 
+def _product(left: Tensor, right: Tensor, alpha: float, dtype: torch.dtype) -> Tensor:
+    """alpha left right, where one is a gradient that may be of a wider type than the other, and is not narrowed."""
+    if {left.dtype, right.dtype} == {torch.float32, torch.bfloat16}:  # two bf16 parts keep to the matrix cores
+        wide = left if left.dtype == torch.float32 else right
+        high = wide.bfloat16()
+        low = torch.where(high.isfinite(), wide - high, 0).bfloat16()
+        pairs = [(part, right) if wide is left else (left, part) for part in (low, high)]
+        rest = _gemm(*pairs[0], None, None, alpha, 0.0, None, torch.float32)
+        return _gemm(*pairs[1], rest, None, alpha, 1.0, None, dtype)
+    common = torch.promote_types(left.dtype, right.dtype)
+    return _gemm(left.to(common), right.to(common), None, None, alpha, 0.0, None, dtype)
+
+
 def _factor_gradient(left: Tensor, right: Tensor, alpha: float, factor: Tensor) -> Tensor:
-    """alpha left right, summed in f32 over the batch if `factor` served all of it."""
-    shared = max(left.dim(), right.dim()) == 3 and (factor.dim() == 2 or factor.shape[0] == 1)
-    product = _gemm(left, right, None, None, alpha, 0.0, None, torch.float32 if shared else factor.dtype)
-    return product.sum_to_size(factor.shape).to(factor.dtype)
+    """alpha left right, in the shape and type of `factor`."""
+    if factor.dim() == 2 or factor.shape[0] == 1:  # it served the whole batch, which so becomes part of the depth
+        left = left.movedim(0, 1).flatten(1) if left.dim() == 3 else left
+        right = right.flatten(0, 1) if right.dim() == 3 else right
+    return _product(left, right, alpha, factor.dtype).view(factor.shape)
+
+
+def _addend_gradient(gradient: Tensor, addend: Tensor) -> Tensor:
+    """Summed over the axes along which the addend is broadcast, in its type if that is the wider."""
+    dtype = torch.promote_types(gradient.dtype, addend.dtype)
+    axes = [axis for axis in range(-gradient.dim(), 0) if axis < -addend.dim() or addend.shape[axis] == 1]
+    return gradient.sum(axes, dtype=dtype).reshape(addend.shape) if axes else gradient.to(dtype)
 
 
 def activation_backward(activation: str, gradient: Tensor, before: Tensor) -> Tensor:
@@ -56,20 +77,44 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         gradient = activation_backward(ctx.activation, gradient, before)
 
     wanted = ctx.needs_input_grad
-    factor = gradient.to(a.dtype)
-    da = _factor_gradient(factor, b.mT, ctx.alpha, a) if wanted[0] else None
+    da = _factor_gradient(gradient, b.mT, ctx.alpha, a) if wanted[0] else None
     if not wanted[1]:
         db = None
     elif b.stride(-2) == 1:  # a linear layer's weight, whose gradient then needs no copy
-        db = _factor_gradient(factor.mT, a, ctx.alpha, b.mT).mT
+        db = _factor_gradient(gradient.mT, a, ctx.alpha, b.mT).mT
     else:
-        db = _factor_gradient(a.mT, factor, ctx.alpha, b)
-    dc = (ctx.beta * gradient).sum_to_size(c.shape) if wanted[2] else None
-    dbias = gradient.sum_to_size(bias.shape) if wanted[3] else None
+        db = _factor_gradient(a.mT, gradient, ctx.alpha, b)
+    dc = ctx.beta * _addend_gradient(gradient, c) if wanted[2] else None
+    dbias = _addend_gradient(gradient, bias) if wanted[3] else None
     return da, db, dc, dbias, None, None, None, None
 
 
+def _tangent(args: list[Any], tangents: tuple[Any, ...]) -> Tensor:
+    a, b, c, bias, alpha, beta, activation, dtype = args
+    da, db, dc, dbias = tangents[:4]
+    part = _gemm(da.to(a.dtype), b, dc, dbias, alpha, beta, None, torch.float32)
+    tangent = _gemm(a, db.to(b.dtype), part, None, alpha, 1.0, None, dtype)
+    if activation in (None, "none"):
+        return tangent
+    return activation_backward(activation, tangent, _gemm(a, b, c, bias, alpha, beta, None, dtype))
+
+
+def _batched(
+    mapped: list[bool], a: Tensor, b: Tensor, c: Tensor | None, bias: Tensor | None, *settings: Any
+) -> Tensor | None:
+    """The mapped axis becomes the batch axis, if the product has none yet."""
+    if a.dim() - mapped[0] != 2 or b.dim() - mapped[1] != 2 or not any(mapped[:2]):
+        return None
+    c, bias = (
+        x.view(x.shape[0], *[1] * (3 - x.dim()), *x.shape[1:]) if x is not None and is_mapped else x
+        for x, is_mapped in zip((c, bias), mapped[2:4], strict=True)
+    )
+    return _gemm(a, b, c, bias, *settings)
+
+
 _gemm.register_autograd(_backward, setup_context=_save)
+_gemm.register_tangent(_tangent)
+_gemm.register_batched(_batched)
 
 
 def gemm(
