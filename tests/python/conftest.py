@@ -34,6 +34,13 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 
 
+def pytest_sessionfinish(session):
+    """A skip is not a pass. CI has every family and every package, so there it is a failure."""
+    skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped", [])
+    if skipped and session.exitstatus == pytest.ExitCode.OK and os.environ.get("CROSSWAVE_REQUIRE_ORACLES"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 def pytest_runtest_setup(item):
     missing = {name for mark in item.iter_markers("family") for name in mark.args} - set(crosswave.operations())
     if missing:
@@ -49,3 +56,10 @@ def device():
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def no_late_errors():
+    """On a GPU a bad index is reported late. It must fail the test that caused it, and not the next."""
+    yield
+    crosswave.check_indices()

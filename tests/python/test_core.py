@@ -42,7 +42,7 @@ def test_views_cross_without_a_copy(device):
     a, b = torch.randn(9, 12, device=device)[1:6, 2:9], torch.randn(3, 7, device=device).t()
     buffer = torch.zeros(5, 6, device=device)
     crosswave.call("gemm", a=a, b=b, c=None, d=buffer[:, 1::2], alpha=2, activation="relu")
-    assert_near(buffer[:, 1::2], (2 * a @ b).relu())
+    assert_near(buffer[:, 1::2], lambda: (2 * a @ b).relu())
     assert not buffer[:, ::2].any()
 
 
@@ -127,7 +127,7 @@ def test_structs_complex_numbers_and_plans(device, options):
     assert crosswave.workspace_size("spmv", a=a, x=x, y=y, transpose=True) > 0
     for matrix in {"a": a, "transpose": True}, {"plan": crosswave.call("sparse_plan_create", a=a, transpose=1)}:
         crosswave.call("spmv", **matrix, **options, x=x, y=y.zero_(), alpha=2 - 1j, compute_type=torch.complex64)
-        assert_near(y, (2 - 1j) * dense.t() @ x)
+        assert_near(y, lambda: (2 - 1j) * dense.t() @ x)
 
 
 @pytest.mark.family("pack_weights", "embedding_lookup")
@@ -152,4 +152,4 @@ def test_work_goes_to_the_current_stream(product):
         torch.cuda._sleep(50_000_000)  # on any other stream the product would read a before it is filled
         product["a"].fill_(1)
         crosswave.call("gemm", **product)
-        assert_near(product["d"], product["b"].sum(0).expand(5, 3))
+        assert_near(product["d"], lambda: product["b"].sum(0).expand(5, 3))

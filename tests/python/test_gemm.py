@@ -1,16 +1,12 @@
 import pytest
 import torch
-from support import assert_compiles, assert_matches, assert_near, leaf
+from support import activated, assert_compiles, assert_matches, assert_near, leaf
 from torch.nn import functional
 
 import crosswave
 import crosswave.torch as cw
 
 pytestmark = pytest.mark.family("gemm")
-
-
-def activated(x, activation):
-    return getattr(functional, activation)(x) if activation else x
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
@@ -48,11 +44,11 @@ def test_batches_and_addends_broadcast(device, left, right):
 def test_autocast_picks_the_type(device, dtype):
     x, weight = leaf(4, 16, device=device), leaf(8, 16, device=device)
     with torch.autocast(device, dtype):
-        ours, theirs = cw.linear(x, weight), functional.linear(x, weight)
+        ours = cw.linear(x, weight)
     assert ours.dtype == dtype
-    assert_near(ours, theirs)
+    assert_near(ours, lambda: functional.linear(x, weight))
     ours.sum().backward()
-    assert_near(weight.grad, x.sum(0).expand(8, 16), dtype)
+    assert_near(weight.grad, lambda: x.sum(0).expand(8, 16), dtype)
 
 
 def test_opcheck(device):
