@@ -91,6 +91,7 @@ ExitStatus run_command_line(int count, char** words) {
     const crosswave::Handle handle(device);
     if (tune->parsed()) return tune_problems(handle, request, files);
     ExitStatus status = success;
+    request.shapes_only = explain->parsed();
     if (info->parsed()) bench::print_info(handle, request.json);
     if (list->parsed()) bench::print_instances(handle, request.operation);
     if (explain->parsed()) bench::print_candidates(*bench::make_problem(handle, request));

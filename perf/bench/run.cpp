@@ -83,7 +83,7 @@ void measure(Problem& problem, const Request& request, std::vector<Result>& resu
 std::unique_ptr<Problem> make_problem(cw_handle handle, const Request& request) {
     std::string words;
     for (const std::string& key : request.keys) words += key + " ";
-    problems::Setup setup{handle, problems::Options(words), {}, reference_budget};
+    problems::Setup setup{handle, problems::Options(words), {}, reference_budget, request.shapes_only};
     for (const auto& [name, path] : paths_by_operand(request.inputs)) {
         if (problems::is_matrix_market(path)) {
             setup.files.merge(problems::read_matrix_market(path, name));

@@ -21,6 +21,7 @@ struct Request {
     bool verify = false;
     bool graph = false;
     bool json = false;
+    bool shapes_only = false; // as in problems::Setup
 };
 
 struct Result {

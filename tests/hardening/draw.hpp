@@ -15,11 +15,14 @@ constexpr std::string_view index_widths = "i32|i64";
 class Draw {
   public:
     // `scale` multiplies the bounds of sizes.
-    Draw(uint64_t seed, int64_t scale) : random_(seed), scale_(scale), tidy_(random_.chance(0.45)) {}
+    Draw(uint64_t seed, int64_t scale, bool extreme = false)
+        : random_(seed), scale_(scale), tidy_(random_.chance(0.45)), extreme_(extreme) {}
 
     [[nodiscard]] const std::string& keys() const { return keys_; }
     // Whether this problem keeps to the round sizes and aligned layouts that the fast instances ask for.
     [[nodiscard]] bool tidy() const { return tidy_; }
+    // Whether it goes to the ends of the range. A row may then add keys of its own, beside those of Row::extremes.
+    [[nodiscard]] bool extreme() const { return extreme_; }
 
     // These choose, and add no key. Choices have a | between them.
     bool chance(double probability) { return random_.chance(probability); }
@@ -51,6 +54,7 @@ class Draw {
     problems::Random random_;
     int64_t scale_;
     bool tidy_;
+    bool extreme_;
     std::string keys_;
 };
 

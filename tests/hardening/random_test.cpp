@@ -6,6 +6,8 @@
 namespace hardening {
 namespace {
 
+using Kind = RandomProblem::Kind;
+
 TEST_CASE("every operation has a row, and its specimens run it", "[random]") {
     for (const Row* row : chosen_rows()) {
         for (const char* keys : row->specimens) {
@@ -61,12 +63,24 @@ TEST_CASE("random problems", "[random]") {
         const std::vector<std::string> instances = crosswave::instances(testing::handle(), row->operation);
         std::set<std::string> unreached(instances.begin(), instances.end());
         for (int64_t seed = seeds.first; seed < seeds.end; ++seed) {
-            const RandomProblem drawn(*row, seed, testing::on_emulator());
+            const RandomProblem drawn(*row, seed, testing::on_emulator() ? Kind::far_strides : Kind::ordinary);
             INFO(drawn.bench_command());
             CHECK_NOTHROW(check_instances(drawn, unreached));
         }
         if (seeds.end - seeds.first < 100) continue;
         for (const std::string& name : unreached) WARN("no problem reached " << name << " of " << row->operation);
+    }
+}
+
+TEST_CASE("random problems with huge and tiny values, and constant and masked rows", "[random][extreme]") {
+    const Seeds seeds(testing::on_emulator() ? 10 : 60);
+    std::set<std::string> unreached;
+    for (const Row* row : chosen_rows()) {
+        for (int64_t seed = seeds.first; seed < seeds.end && !row->extremes.empty(); ++seed) {
+            const RandomProblem drawn(*row, seed, Kind::extreme_values);
+            INFO(drawn.bench_command());
+            CHECK_NOTHROW(check_instances(drawn, unreached));
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "hardening/extreme_values.hpp"
 #include "hardening/settings.hpp"
 #include "support/devices.hpp"
 
@@ -101,24 +102,26 @@ std::string test_command(const Row& row, const char* tag, int64_t seed) {
                           (seed != 0 ? one_round : "") + " test-hardening '" + tag + "'");
 }
 
-RandomProblem::RandomProblem(const Row& row, int64_t seed, bool far_strides) : row_(row), device_(testing::handle()) {
-    problems::Random random(mixed(seed, row.operation + chip()));
-    const int64_t scale = testing::on_emulator() ? (random.chance(0.04) ? 3 : 1) : random.pick({1, 2, 4});
+RandomProblem::RandomProblem(const Row& row, int64_t seed, Kind kind) : row_(row), device_(testing::handle()) {
+    const bool extreme = kind == Kind::extreme_values;
+    problems::Random random(mixed(seed, row.operation + chip() + (extreme ? " extreme" : "")));
+    const int64_t scale = testing::on_emulator() ? (random.chance(0.04) && !extreme ? 3 : 1) : random.pick({1, 2, 4});
     if (testing::on_emulator()) units_ = random.pick({0, 0, 1, 2, 3, 8});
     if (units_ != 0) device_ = with_units(units_);
 
-    Draw draw(random.bits(), scale);
+    Draw draw(random.bits(), scale, extreme);
     draw.set("seed", seed);
     row.draw(draw);
     keys_ = draw.keys();
     try {
         const auto packed = make(); // only to learn its operands
         const double share = random.pick({0.0, 0.3, 0.3, 1.0});
-        const double far_share = far_strides && random.chance(0.25) ? 0.3 : 0;
+        const double far_share = kind == Kind::far_strides && random.chance(0.25) ? 0.3 : 0;
         for (const Operand& operand : packed->operands()) {
             if (draw.chance(far_share)) draw_far_stride(draw, row, operand);
             if (draw.chance(share)) draw_layout(draw, row, operand);
         }
+        if (extreme) draw_extremes(draw, row, packed->operands());
     } catch (const std::exception& error) {
         throw std::runtime_error(bench_command() + "\n" + error.what());
     }

@@ -15,8 +15,10 @@ std::string test_command(const Row& row, const char* tag, int64_t seed = 0);
 // Random sizes, types, options and layouts; and on the emulator, a random number of compute units.
 class RandomProblem {
   public:
-    // With `far_strides` an operand may span gigabytes, which costs the emulator nothing.
-    RandomProblem(const Row& row, int64_t seed, bool far_strides = false);
+    // With `far_strides` an operand may span gigabytes, which costs the emulator nothing. With `extreme_values` the
+    // inputs are as Row::extremes says.
+    enum class Kind : uint8_t { ordinary, far_strides, extreme_values };
+    RandomProblem(const Row& row, int64_t seed, Kind kind = Kind::ordinary);
 
     [[nodiscard]] const std::string& keys() const { return keys_; }
     // Runs and verifies the same problem.

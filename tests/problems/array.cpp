@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <cfloat>
+#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <optional>
+#include <tuple>
 
 namespace problems {
 namespace {
@@ -74,6 +77,61 @@ void write(char* bytes, int64_t index, T value) {
     std::memcpy(bytes + index * static_cast<int64_t>(sizeof(T)), &value, sizeof value);
 }
 
+// With the fewest digits that tell it from its neighbours.
+template <class Real>
+std::string digits_of(Real value) {
+    char digits[32];
+    return {digits, std::to_chars(digits, std::end(digits), value, std::chars_format::general).ptr};
+}
+
+[[noreturn]] void refuse(const Array& array, int64_t index, double value, const std::string& reason) {
+    std::string text = digits_of(value);
+    if (array.element_bytes() <= 4 || array.dtype() == CW_C64) text = digits_of(static_cast<float>(value));
+    if (!is_floating(array.dtype())) text = std::to_string(array.integer_at(index));
+    throw BadInput(text + " " + reason + " (element " + array.position(index) + ")");
+}
+
+Array as_floats(const Array& array, cw_dtype dtype) {
+    const std::string name = cw_dtype_name(dtype);
+    const double largest = range_of(dtype).largest;
+    const bool has_infinity = std::isinf(round_to(dtype, INFINITY));
+    // A type with no infinity saturates, so its rounding hides an overflow; but not that of half the value.
+    const auto fits = [&](double value) {
+        if (!(std::abs(value) > largest)) return true;
+        return std::isinf(value) ? has_infinity : std::abs(round_to(dtype, value / 2)) <= largest / 2;
+    };
+    int64_t greatest = 0;
+    double greatest_part = 0;
+    for (int64_t index = 0; index < array.count(); ++index) {
+        const std::complex<double> value = array.complex_at(index);
+        for (const double part : {value.real(), value.imag()}) {
+            if (!fits(part)) refuse(array, index, part, "does not fit in " + name);
+            if (std::abs(part) > std::abs(greatest_part)) std::tie(greatest, greatest_part) = std::pair(index, part);
+        }
+    }
+    if (greatest_part != 0 && round_to(dtype, greatest_part) == 0) {
+        refuse(array, greatest, greatest_part, "is the largest value, and would be 0 in " + name);
+    }
+    return array.rounded(dtype);
+}
+
+Array as_integers(const Array& array, cw_dtype dtype) {
+    const std::string too_large = std::string("does not fit in ") + cw_dtype_name(dtype);
+    const bool from_floats = is_floating(array.dtype());
+    Array result(dtype, array.sizes());
+    for (int64_t index = 0; index < array.count(); ++index) {
+        const double real = from_floats ? array.at(index) : 0;
+        if (real != std::trunc(real)) {
+            refuse(array, index, real, std::string("is not a whole number, as ") + cw_dtype_name(dtype) + " needs");
+        }
+        if (std::abs(real) >= 0x1p63) refuse(array, index, real, too_large);
+        const int64_t whole = from_floats ? static_cast<int64_t>(real) : array.integer_at(index);
+        result.set_integer(index, whole);
+        if (result.integer_at(index) != whole || (dtype == CW_BOOL && whole > 1)) refuse(array, index, real, too_large);
+    }
+    return result;
+}
+
 } // namespace
 
 std::string to_text(const Sizes& sizes) {
@@ -106,9 +164,22 @@ double round_to(cw_dtype dtype, double value) {
     return is_floating(dtype) ? value : std::nearbyint(value);
 }
 
+FloatRange range_of(cw_dtype dtype) {
+    if (const auto format = narrow_format(dtype)) {
+        return {decode(*format, 1), decode(*format, 1U << format->mantissa_bits), decode(*format, format->largest())};
+    }
+    if (dtype == CW_F32 || dtype == CW_C64) return {FLT_TRUE_MIN, FLT_MIN, FLT_MAX};
+    return {DBL_TRUE_MIN, DBL_MIN, DBL_MAX};
+}
+
 Array::Array(cw_dtype dtype, Sizes sizes)
-    : dtype_(dtype), sizes_(std::move(sizes)), count_(element_count(sizes_)), element_bytes_(cw_dtype_size(dtype)),
-      bytes_(count_ * element_bytes_) {}
+    : dtype_(dtype), sizes_(std::move(sizes)), count_(element_count(sizes_)), element_bytes_(cw_dtype_size(dtype)) {}
+
+std::string Array::position(int64_t index) const {
+    Sizes position(sizes_.size());
+    for (size_t axis = position.size(); axis-- > 0; index /= sizes_[axis]) position[axis] = index % sizes_[axis];
+    return to_text(position);
+}
 
 double Array::at(int64_t index) const {
     if (const auto format = narrow_format(dtype_)) {
@@ -171,23 +242,19 @@ std::vector<float> Array::floats() const {
     return values;
 }
 
+Array Array::rounded(cw_dtype dtype) const {
+    if (dtype == dtype_) return *this;
+    Array result(dtype, sizes_);
+    for (int64_t index = 0; index < count_; ++index) result.set_complex(index, complex_at(index));
+    return result;
+}
+
 Array Array::converted(cw_dtype dtype) const {
     if (dtype == dtype_) return *this;
-    if ((is_complex(dtype_) && !is_complex(dtype)) || (is_floating(dtype_) && !is_floating(dtype))) {
+    if ((is_complex(dtype_) && !is_complex(dtype)) || dtype_ == CW_BOOL) {
         throw BadInput(std::string(cw_dtype_name(dtype_)) + " values cannot be read as " + cw_dtype_name(dtype));
     }
-    Array result(dtype, sizes_);
-    for (int64_t index = 0; index < count_; ++index) {
-        if (is_floating(dtype)) {
-            result.set_complex(index, complex_at(index));
-            continue;
-        }
-        result.set_integer(index, integer_at(index));
-        if (result.integer_at(index) != integer_at(index)) {
-            throw BadInput(std::to_string(integer_at(index)) + " does not fit in " + cw_dtype_name(dtype));
-        }
-    }
-    return result;
+    return is_floating(dtype) ? as_floats(*this, dtype) : as_integers(*this, dtype);
 }
 
 void Array::reshape(Sizes sizes) {

@@ -30,18 +30,29 @@ bool is_complex(cw_dtype dtype);
 // component. These conversions are written from the formats' definitions and share nothing with the library's.
 double round_to(cw_dtype dtype, double value);
 
+// The positive finite values of a floating-point type.
+struct FloatRange {
+    double least;
+    double least_normal;
+    double largest;
+};
+FloatRange range_of(cw_dtype dtype);
+
 class Array {
   public:
     Array() = default;
-    Array(cw_dtype dtype, Sizes sizes); // of zeros
+    // Of zeros, which take no memory until an element is read or written.
+    Array(cw_dtype dtype, Sizes sizes);
 
     [[nodiscard]] cw_dtype dtype() const { return dtype_; }
     [[nodiscard]] const Sizes& sizes() const { return sizes_; }
     [[nodiscard]] int64_t count() const { return count_; }
     [[nodiscard]] size_t element_bytes() const { return element_bytes_; }
-    [[nodiscard]] size_t byte_count() const { return bytes_.size(); }
-    [[nodiscard]] char* bytes() { return bytes_.data(); }
-    [[nodiscard]] const char* bytes() const { return bytes_.data(); }
+    [[nodiscard]] size_t byte_count() const { return count_ * element_bytes_; }
+    [[nodiscard]] char* bytes() { return storage(); }
+    [[nodiscard]] const char* bytes() const { return storage(); }
+    // Of an element, as "[2, 0]".
+    [[nodiscard]] std::string position(int64_t index) const;
 
     // The real part, for a complex type.
     [[nodiscard]] double at(int64_t index) const;
@@ -52,15 +63,24 @@ class Array {
     void set_integer(int64_t index, int64_t value);
 
     [[nodiscard]] std::vector<float> floats() const;
+    // In a floating-point type, as round_to has it.
+    [[nodiscard]] Array rounded(cw_dtype dtype) const;
+    // For a user's values. Throws BadInput, with the value, if one would change by more than a rounding; and for bools,
+    // which are not numbers.
     [[nodiscard]] Array converted(cw_dtype dtype) const;
     void reshape(Sizes sizes);
 
   private:
+    [[nodiscard]] char* storage() const {
+        if (bytes_.empty()) bytes_.resize(byte_count());
+        return bytes_.data();
+    }
+
     cw_dtype dtype_ = CW_NONE;
     Sizes sizes_;
     int64_t count_ = 0;
     size_t element_bytes_ = 0;
-    std::vector<char> bytes_;
+    mutable std::vector<char> bytes_;
 };
 
 using Files = std::map<std::string, Array>; // by operand

@@ -17,7 +17,7 @@ class BulkProblem : public Problem {
                       double high = 1) {
         constexpr int64_t pool_size = int64_t{1} << 21;
         constexpr int64_t piece = 10007;
-        if (setup.file(name) != nullptr || element_count(sizes) <= 4 * pool_size) {
+        if (setup.shapes_only || setup.file(name) != nullptr || element_count(sizes) <= 4 * pool_size) {
             return values(setup, name, dtype, sizes, low, high);
         }
         const Array pool = values(setup, name, dtype, {pool_size}, low, high);

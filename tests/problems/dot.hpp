@@ -9,15 +9,16 @@
 
 namespace problems {
 
-// gfx90a's matrix instructions read f16 subnormals as zero.
+// gfx90a's matrix instructions read f16 and bf16 subnormals as zero.
 inline double smallest_kept(cw_handle handle, cw_dtype dtype) {
-    return dtype == CW_F16 && std::string_view("gfx90a") == cw_get_device_info(handle)->architecture ? 0x1p-14 : 0;
+    if (std::string_view("gfx90a") != cw_get_device_info(handle)->architecture) return 0;
+    return dtype == CW_F16 ? 0x1p-14 : (dtype == CW_BF16 ? 0x1p-126 : 0);
 }
 
 struct Dot {
     double sum = 0;
     double magnitude = 0; // of the terms
-    double flushable = 0; // of those with a factor too small to be kept
+    double flushable = 0; // what may be lost to a factor too small to be kept, or to a sum among the subnormals
 
     static Dot of(const float* first, const float* second, int64_t depth, double smallest) {
         Dot dot;
@@ -30,6 +31,8 @@ struct Dot {
         sum += product;
         magnitude += std::abs(product);
         if (std::min(std::abs(first), std::abs(second)) < smallest) flushable += std::abs(product);
+        // Instructions that flush their inputs flush their sums too.
+        if (std::abs(product) < 0x1p-100 && product != 0) flushable += smallest != 0 ? 0x1p-126 : 0x1p-149;
     }
 
     // Roundings to nearest add up like a random walk. Tensor cores truncate, once an instruction, which adds up along

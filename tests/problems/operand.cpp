@@ -1,6 +1,9 @@
 #include "problems/operand.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <cfloat>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <sstream>
@@ -16,7 +19,18 @@ bool is_poison(const char* bytes, size_t count) {
 bool agrees(cw_dtype dtype, double found, double expected, double error) {
     if (std::isnan(expected)) return std::isnan(found);
     if (std::isinf(expected)) return found == round_to(dtype, expected);
+    // Among the subnormals a rounding no longer shrinks with the value. A result that must be exact has none.
+    const bool is_double = dtype == CW_F64 || dtype == CW_C128;
+    if (error > 0 && std::abs(expected) < (is_double ? DBL_MIN : FLT_MIN) * 0x1p8) {
+        error += 4 * (is_double ? DBL_TRUE_MIN : double{FLT_TRUE_MIN});
+    }
     return found >= round_to(dtype, expected - error) && found <= round_to(dtype, expected + error);
+}
+
+// Aligned as an allocation is, and apart from every other range that this has given.
+char* unused_address(size_t bytes) {
+    static std::atomic<uintptr_t> next = uintptr_t{1} << 32;
+    return reinterpret_cast<char*>(next.fetch_add((bytes / CW_WORKSPACE_ALIGNMENT + 1) * CW_WORKSPACE_ALIGNMENT));
 }
 
 } // namespace
@@ -25,14 +39,16 @@ size_t guard_bytes() { return std::getenv("CROSSWAVE_TEST_NO_GUARDS") != nullptr
 
 Operand::Operand(cw_handle handle, std::string name, Role role, Array values, Layout layout)
     : handle_(handle), name_(std::move(name)), role_(role), values_(std::move(values)), layout_(std::move(layout)),
-      guard_bytes_(guard_bytes()),
-      memory_(handle, layout_.span(values_.sizes()) * values_.element_bytes() + 2 * guard_bytes_) {
+      guard_bytes_(guard_bytes()) {
+    const size_t bytes = layout_.span(values_.sizes()) * values_.element_bytes() + 2 * guard_bytes_;
+    start_ = handle != nullptr ? static_cast<char*>(memory_.emplace(handle, bytes).data()) : unused_address(bytes);
+    if (handle == nullptr) return;
     reset();
     if (role_ != Role::output && !layout_.is_packed(values_.sizes())) values_ = download();
 }
 
 cw_tensor Operand::tensor() const {
-    const char* data = values_.count() != 0 ? static_cast<char*>(memory_.data()) + byte_offset(0) : nullptr;
+    const char* data = values_.count() != 0 ? start_ + byte_offset(0) : nullptr;
     return crosswave::tensor(data, values_.dtype(), values_.sizes(), layout_.strides);
 }
 
@@ -41,7 +57,7 @@ size_t Operand::byte_offset(int64_t offset) const {
 }
 
 // A few elements across gigabytes move one by one, and the space between them is never touched.
-bool Operand::is_scattered() const { return memory_.bytes() > 16 * values_.byte_count() + (size_t{1} << 26); }
+bool Operand::is_scattered() const { return memory_->bytes() > 16 * values_.byte_count() + (size_t{1} << 26); }
 
 void Operand::transfer(void* destination, const void* source, size_t bytes) const {
     crosswave::check(cw_copy(handle_, destination, source, bytes, nullptr));
@@ -49,23 +65,23 @@ void Operand::transfer(void* destination, const void* source, size_t bytes) cons
 }
 
 void Operand::reset() {
-    char* const device = static_cast<char*>(memory_.data());
     const size_t width = values_.element_bytes();
     if (is_scattered()) {
         const std::vector<uint8_t> poisoned(width, poison);
         for_each_element(values_.sizes(), layout_.strides, [&](int64_t index, int64_t offset) {
             const void* value = values_.bytes() + index * width;
-            transfer(device + byte_offset(offset), role_ == Role::output ? poisoned.data() : value, width);
+            transfer(start_ + byte_offset(offset), role_ == Role::output ? poisoned.data() : value, width);
         });
     } else if (role_ == Role::output || layout_.is_packed(values_.sizes())) {
-        crosswave::check(cw_fill(handle_, device, poison, memory_.bytes(), nullptr));
-        transfer(tensor().data, values_.bytes(), role_ == Role::output ? 0 : values_.byte_count());
+        crosswave::check(cw_fill(handle_, start_, poison, memory_->bytes(), nullptr));
+        if (role_ == Role::output) return crosswave::check(cw_stream_synchronize(handle_, nullptr));
+        transfer(tensor().data, values_.bytes(), values_.byte_count());
     } else {
-        std::vector<uint8_t> image(memory_.bytes(), poison);
+        std::vector<uint8_t> image(memory_->bytes(), poison);
         for_each_element(values_.sizes(), layout_.strides, [&](int64_t index, int64_t offset) {
             std::memcpy(&image[byte_offset(offset)], values_.bytes() + index * width, width);
         });
-        transfer(device, image.data(), image.size());
+        transfer(start_, image.data(), image.size());
     }
 }
 
@@ -74,12 +90,12 @@ Array Operand::download(std::string* problem) const {
     const size_t width = found.element_bytes();
     if (is_scattered()) {
         for_each_element(found.sizes(), layout_.strides, [&](int64_t index, int64_t offset) {
-            transfer(found.bytes() + index * width, static_cast<char*>(memory_.data()) + byte_offset(offset), width);
+            transfer(found.bytes() + index * width, start_ + byte_offset(offset), width);
         });
         return found;
     }
 
-    std::vector<char> image = memory_.download<char>();
+    std::vector<char> image = memory_->download<char>();
     const auto take = [&](int64_t index, int64_t offset, size_t bytes) {
         std::memcpy(found.bytes() + index * width, &image[byte_offset(offset)], bytes);
         if (problem != nullptr) std::memset(&image[byte_offset(offset)], poison, bytes);
@@ -101,14 +117,6 @@ void Operand::expect(int64_t index, std::complex<double> value, double error) {
         throw std::logic_error("the reference names an element that the output " + name_ + " does not have");
     }
     expectations_.push_back({index, value, error});
-}
-
-std::string Operand::position(int64_t index) const {
-    Sizes position(values_.sizes().size());
-    for (size_t axis = position.size(); axis-- > 0; index /= values_.sizes()[axis]) {
-        position[axis] = index % values_.sizes()[axis];
-    }
-    return name_ + to_text(position);
 }
 
 std::string Operand::check() const {

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "problems/extremes.hpp"
+
 namespace problems {
 namespace {
 
@@ -23,6 +25,14 @@ const Array* Setup::file(const std::string& name) const {
     return found != files.end() ? &found->second : nullptr;
 }
 
+Array Setup::file_as(const std::string& name, cw_dtype dtype) const {
+    try {
+        return files.at(name).converted(dtype);
+    } catch (const BadInput& error) {
+        throw BadInput("the file for " + name + ": " + error.what());
+    }
+}
+
 int64_t Setup::size(const std::string& key, int64_t fallback, const std::vector<Axis>& axes) {
     for (const auto& [operand, axis] : axes) {
         const Array* array = file(operand);
@@ -39,7 +49,10 @@ int64_t Setup::size(const std::string& key, int64_t fallback, const std::vector<
 
 cw_dtype Setup::float_type(cw_dtype fallback, const std::vector<std::string>& operands) {
     const auto given = std::ranges::find_if(operands, [&](const std::string& name) { return files.contains(name); });
-    if (given != operands.end()) fallback = file(*given)->dtype() == CW_F16 ? CW_F16 : CW_F32;
+    if (given != operands.end()) {
+        const cw_dtype own = file(*given)->dtype();
+        fallback = own == CW_F16 || own == CW_BF16 ? own : CW_F32;
+    }
     return options.dtype("dtype", fallback);
 }
 
@@ -69,7 +82,8 @@ std::vector<std::string> Problem::operations() {
 }
 
 Problem::Problem(Setup& setup)
-    : handle_(setup.handle), reference_budget_(setup.reference_budget), random_(setup.options.integer("seed", 1)) {}
+    : handle_(setup.handle), reference_budget_(setup.reference_budget), has_files_(!setup.files.empty()),
+      random_(setup.options.integer("seed", 1)) {}
 
 Operand& Problem::operand(const std::string& name) {
     std::string known;
@@ -92,13 +106,17 @@ Array Problem::values(Setup& setup, const std::string& name, cw_dtype dtype, con
                       double high) {
     if (dtype == CW_NONE) throw BadInput(name + " needs a type other than none");
     if (const Array* file = setup.file(name)) {
-        if (file->sizes() != sizes) {
+        const bool is_one_number = file->count() == 1 && element_count(sizes) == 1;
+        if (file->sizes() != sizes && !(is_one_number && (sizes.empty() || file->sizes().empty()))) {
             throw BadInput("the file for " + name + " has sizes " + to_text(file->sizes()) + ": they must be " +
                            to_text(sizes) + " to match the other files and the keys");
         }
-        return file->converted(dtype);
+        Array array = setup.file_as(name, dtype);
+        array.reshape(sizes);
+        return array;
     }
     Array array(dtype, sizes);
+    if (setup.shapes_only) return array;
     for (int64_t index = 0; index < array.count(); ++index) {
         const double real = random_.uniform(low, high);
         is_complex(dtype) ? array.set_complex(index, {real, random_.uniform(low, high)}) : array.set(index, real);
@@ -108,7 +126,23 @@ Array Problem::values(Setup& setup, const std::string& name, cw_dtype dtype, con
 
 Operand& Problem::add(Setup& setup, const std::string& name, Role role, Array values, const Sizes& order) {
     Layout layout = Layout::from(setup.options, name, values.sizes(), order);
-    return operands_.emplace_back(handle_, name, role, std::move(values), std::move(layout));
+    if (role != Role::output && is_floating(values.dtype())) {
+        const Extremes extremes = Extremes::from(setup.options, name);
+        if (!setup.shapes_only) extremes.apply(values);
+    }
+    return operands_.emplace_back(setup.shapes_only ? nullptr : handle_, name, role, std::move(values),
+                                  std::move(layout));
+}
+
+Operand& Problem::optional_input(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes,
+                                 double neutral, double low, double high) {
+    const Array* file = setup.file(name);
+    if (!has_files_ || (file != nullptr && !file->sizes().empty())) return input(setup, name, dtype, sizes, low, high);
+    if (dtype == CW_NONE) throw BadInput(name + " needs a type other than none");
+    const std::complex<double> value = file != nullptr ? setup.file_as(name, dtype).complex_at(0) : neutral;
+    Array array(dtype, sizes);
+    for (int64_t index = 0; index < array.count() && !setup.shapes_only; ++index) array.set_complex(index, value);
+    return add(setup, name, Role::input, std::move(array));
 }
 
 std::vector<int64_t> Problem::sample(int64_t count, double operations) {

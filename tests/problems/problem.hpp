@@ -18,8 +18,13 @@ struct Setup {
     Options options;
     Files files;
     double reference_budget = INFINITY; // operations that the reference may spend before it falls back on a sample
+    // The problem will be explained and never run, whatever its size. `values` then draws nothing, and operands get
+    // no memory. A definition must skip its own loops over elements, and any work on the device.
+    bool shapes_only = false;
 
     [[nodiscard]] const Array* file(const std::string& name) const;
+    // The operand's file in this type; see Array::converted. There must be one.
+    [[nodiscard]] Array file_as(const std::string& name, cw_dtype dtype) const;
 
     // An axis of an operand; negative ones count from the end.
     struct Axis {
@@ -28,7 +33,7 @@ struct Setup {
     };
     // From the key, else from the first of the axes that a file has, else the fallback.
     int64_t size(const std::string& key, int64_t fallback, const std::vector<Axis>& axes = {});
-    // The key `dtype`; else f16 or f32 to suit the first of these operands that has a file; else the fallback.
+    // The key `dtype`; else f16, bf16 or f32 to suit the first of these operands that has a file; else the fallback.
     cw_dtype float_type(cw_dtype fallback, const std::vector<std::string>& operands);
 };
 
@@ -83,12 +88,19 @@ class Problem {
     // The operand's file, converted; or else random values, uniform in [low, high).
     Array values(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes, double low = -1,
                  double high = 1);
-    // `order` is as in Layout::from.
+    // `order` is as in Layout::from. The keys of extremes.hpp change the values of an input here, so a reference reads
+    // them from the operand.
     Operand& add(Setup& setup, const std::string& name, Role role, Array values, const Sizes& order = {});
     Operand& input(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes, double low = -1,
                    double high = 1) {
         return add(setup, name, Role::input, values(setup, name, dtype, sizes, low, high));
     }
+    // For an input that the operation could do without, such as a scale or a bias. Beside other operands' files it is
+    // never random: with no file of its own it is `neutral`. A file of one number with no axes serves every element.
+    Operand& optional_input(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes, double neutral,
+                            double low = -1, double high = 1);
+    // Whether any operand was given a file. If so, an optional operand with none must be absent or neutral.
+    [[nodiscard]] bool has_files() const { return has_files_; }
     Operand& output(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes) {
         return add(setup, name, Role::output, Array(dtype, sizes));
     }
@@ -123,6 +135,7 @@ class Problem {
 
     cw_handle handle_;
     double reference_budget_;
+    bool has_files_;
     Random random_;
     std::deque<Operand> operands_;
     Call call_;

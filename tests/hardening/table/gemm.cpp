@@ -22,7 +22,9 @@ void gemm(Draw& draw) {
 const bool registered = add_rows({
     {.operation = "gemm",
      .draw = gemm,
-     .specimens = {"batch=2 m=5 n=7 k=9 beta=1 bias=columns", "m=8 n=24 k=1030 beta=2"}},
+     .specimens = {"batch=2 m=5 n=7 k=9 beta=1 bias=columns", "m=8 n=24 k=1030 beta=2"},
+     // Sums are f32, and none of their parts may overflow it.
+     .extremes = {{"a b", -160, 112}, {"c d", -160, 125}, {"bias", -160, 125}}},
 });
 
 } // namespace

@@ -100,7 +100,7 @@ class Quantize : public Conversion {
             } else if (shape_.type == CW_ROW_FP8) {
                 std::ranges::transform(values.floats(), bytes.begin(), [&](float value) { return fp8_code(value); });
             } else {
-                std::memcpy(bytes.data(), values.converted(shape_.type == CW_ROW_FP16 ? CW_F16 : CW_F32).bytes(),
+                std::memcpy(bytes.data(), values.rounded(shape_.type == CW_ROW_FP16 ? CW_F16 : CW_F32).bytes(),
                             shape_.bytes());
             }
             for (int64_t byte = 0; byte < width_; ++byte)

@@ -41,12 +41,13 @@ class Gemm : public Problem {
         if (options.flag("in_place")) {
             c_ = d_ = &add(setup, "d", Role::updated, values(setup, "d", out, sizes));
         } else {
-            if (args_.beta != 0) c_ = &input(setup, "c", options.dtype("c_dtype", out), sizes);
+            if (args_.beta != 0) c_ = &optional_input(setup, "c", options.dtype("c_dtype", out), sizes, 0);
             d_ = &output(setup, "d", out, sizes);
         }
         bias_by_rows_ = bias == "rows";
         if (bias != "none") {
-            bias_ = &input(setup, "bias", options.dtype("bias_dtype", out), bias_by_rows_ ? Sizes{m_, 1} : Sizes{n_});
+            bias_ = &optional_input(setup, "bias", options.dtype("bias_dtype", out),
+                                    bias_by_rows_ ? Sizes{m_, 1} : Sizes{n_}, 0);
         }
 
         args_.a = a_->tensor();
