@@ -20,8 +20,12 @@ list(REMOVE_ITEM chips_with_atoms gfx908 gfx1030)
 # ARGN is the command. On the emulator, `chip` and `order` choose what it runs on.
 function(crosswave_add_test name label chip order)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS "${label};${chip}" TIMEOUT 1200
+  set_tests_properties(${name} PROPERTIES LABELS "${label};${chip}" TIMEOUT 1200
                        ENVIRONMENT "CROSSWAVE_EMU_ARCH=${chip};CROSSWAVE_EMU_ORDER=${order}")
+  # The emulator is always there, so only a test that needs files or packages from outside has a reason to skip.
+  if(NOT CROSSWAVE_BACKEND STREQUAL emu OR label MATCHES "^(data|tools)$")
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
 endfunction()
 
 function(crosswave_add_test_on_chips name label chips)

@@ -6,14 +6,26 @@
 #include <catch2/catch.hpp>
 #endif
 
+#include <cstdlib>
+
 #include "crosswave/core.h"
 
 int main(int count, char** words) {
     Catch::Session session;
     if (session.applyCommandLine(count, words) != 0) return 1;
     // On the emulator the large cases would take hours, and all the memory.
+    const bool emulated = std::string(cw_backend()) == "emu";
     auto& chosen = session.configData().testsOrTags;
-    if (chosen.empty() && std::string(cw_backend()) == "emu") chosen.emplace_back("~[large]");
+    if (chosen.empty() && emulated) chosen.emplace_back("~[large]");
+
+    // A run that matches no case fails. So, in CI, does a case that ends before its first assertion.
+    int warnings = session.configData().warnings;
+#if CATCH_MAJOR_VERSION < 3
+    warnings |= Catch::WarnAbout::NoTests;
+#endif
+    if (emulated && std::getenv("CROSSWAVE_REQUIRE_ORACLES") != nullptr) warnings |= Catch::WarnAbout::NoAssertions;
+    session.configData().warnings = static_cast<Catch::WarnAbout::What>(warnings);
+
     // A status of 77 must only ever mean a skip, never 77 failed assertions.
     return session.run() == 0 ? 0 : 1;
 }

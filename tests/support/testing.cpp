@@ -1,5 +1,7 @@
 #include "support/testing.hpp"
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <latch>
@@ -65,7 +67,9 @@ std::optional<crosswave::Handle> described(const std::string& architecture, int 
 std::string data_path(const std::string& name) {
     const char* folder = std::getenv("CROSSWAVE_TEST_DATA");
     if (folder == nullptr || *folder == '\0') skip("CROSSWAVE_TEST_DATA is not set");
-    return std::string(folder) + "/" + name;
+    std::string path = std::string(folder) + "/" + name;
+    if (access(path.c_str(), R_OK) != 0) FAIL("CROSSWAVE_TEST_DATA is set, but " << path << " cannot be read");
+    return path;
 }
 
 std::unique_ptr<Problem> make(const std::string& operation, const std::string& keys, problems::Files files,

@@ -1,7 +1,8 @@
 """usage: run.py BENCH TESTS.py. Runs a file of tests against one crosswave-bench.
 
 Status 77 means a skip: there is no GPU, or a test skipped. A file that sets NEEDS_ORACLES runs under the Python that
-`scripts/setup.sh oracles` installs. It skips where that is missing, or fails if CROSSWAVE_REQUIRE_ORACLES is set.
+`scripts/setup.sh oracles` installs, and skips where that is missing. If CROSSWAVE_REQUIRE_ORACLES is set, as in CI, any
+skip but that for want of a GPU is a failure.
 """
 
 import os
@@ -11,6 +12,7 @@ import unittest
 from pathlib import Path
 
 SKIPPED = 77
+INCOMPLETE = 1 if os.environ.get("CROSSWAVE_REQUIRE_ORACLES") else SKIPPED
 ORACLES = Path(__file__).resolve().parents[2] / "build/tools/oracles/bin/python"
 
 sys.dont_write_bytecode = True
@@ -23,7 +25,9 @@ if "NEEDS_ORACLES = True" in tests.read_text().splitlines() and Path(sys.executa
     if ORACLES.exists():
         os.execv(ORACLES, [ORACLES, *sys.argv])
     print(f"{tests.name} did not run: it needs scripts/setup.sh oracles")
-    sys.exit(1 if os.environ.get("CROSSWAVE_REQUIRE_ORACLES") else SKIPPED)
+    sys.exit(INCOMPLETE)
 
 result = unittest.TextTestRunner().run(unittest.defaultTestLoader.discover(str(tests.parent), tests.name))
-sys.exit(1 if not result.wasSuccessful() or not result.testsRun else SKIPPED if result.skipped else 0)
+if not result.wasSuccessful() or not (result.testsRun or result.skipped):
+    sys.exit(1)
+sys.exit(INCOMPLETE if result.skipped or result.expectedFailures else 0)
