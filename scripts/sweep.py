@@ -173,8 +173,12 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def read_results(path: Path, device: str) -> dict[str, dict[str, Any]]:
+    if not path.exists():
+        return {}
+    if not path.is_file():
+        raise CaseError(f"{path} is not a regular file, and results are read back from it")
     try:
-        lines = [json.loads(line) for line in path.read_text().splitlines() if line.strip()] if path.exists() else []
+        lines = [json.loads(line) for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
         if any(line["device"] != device for line in lines):
             raise CaseError(f"{path} holds results of another card than {device}; keep a file for each")
         return {line["case"]: line for line in lines}
@@ -183,6 +187,7 @@ def read_results(path: Path, device: str) -> dict[str, dict[str, Any]]:
 
 
 def write_results(path: Path, results: dict[str, dict[str, Any]]) -> None:
+    path = Path(os.path.realpath(path))  # a link stays a link
     draft = path.with_name(f"{path.name}.partial")
     draft.write_text("".join(json.dumps(line) + "\n" for line in results.values()))
     os.replace(draft, path)
