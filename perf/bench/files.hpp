@@ -6,7 +6,7 @@
 
 namespace bench {
 
-// The file appears whole or not at all. Throws BadInput with the cause.
+// The file appears whole or not at all, at the end of any symbolic links. Throws BadInput with the cause.
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts);
 
 } // namespace bench

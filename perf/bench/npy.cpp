@@ -4,8 +4,6 @@
 #include <cctype>
 #include <charconv>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <optional>
 
 #include "bench/files.hpp"
@@ -15,6 +13,7 @@ namespace {
 
 using problems::Array;
 using problems::BadInput;
+using problems::InputFile;
 using problems::Sizes;
 
 constexpr std::string_view magic = "\x93NUMPY";
@@ -25,11 +24,11 @@ struct ElementType {
     size_t bytes;
 };
 
-// Integer widths that the library lacks are widened to i64.
+// Integer widths that the library lacks are widened to i64. NumPy has no bf16, so JAX saves it as two plain bytes.
 constexpr ElementType element_types[] = {{"f2", CW_F16, 2},    {"f4", CW_F32, 4},  {"f8", CW_F64, 8}, {"c8", CW_C64, 8},
                                          {"c16", CW_C128, 16}, {"i1", CW_I8, 1},   {"u1", CW_U8, 1},  {"i4", CW_I32, 4},
                                          {"i8", CW_I64, 8},    {"b1", CW_BOOL, 1}, {"i2", CW_I64, 2}, {"u2", CW_I64, 2},
-                                         {"u4", CW_I64, 4},    {"u8", CW_I64, 8}};
+                                         {"u4", CW_I64, 4},    {"u8", CW_I64, 8},  {"V2", CW_BF16, 2}};
 
 struct Header {
     ElementType type;
@@ -118,54 +117,48 @@ class HeaderParser {
     std::string_view rest_;
 };
 
-// Reads exactly what is asked for, and checks that the file holds it before allocating.
-class Reader {
-  public:
-    explicit Reader(const std::string& path) : file_(path, std::ios::binary) {
-        std::error_code error;
-        left_ = std::filesystem::file_size(path, error);
-        if (error) throw BadInput(error.message());
-        if (!file_) throw BadInput("it cannot be opened");
-    }
+std::string take_exactly(InputFile& file, size_t bytes, const std::string& what) {
+    std::string data = file.take(bytes);
+    if (data.size() == bytes) return data;
+    throw BadInput("it is truncated: " + what + " needs " + std::to_string(bytes) + " bytes, and " +
+                   std::to_string(data.size()) + " are left");
+}
 
-    [[nodiscard]] size_t left() const { return left_; }
-
-    std::string take(size_t bytes, const std::string& what) {
-        if (bytes > left_) {
-            throw BadInput("it is truncated: " + what + " needs " + std::to_string(bytes) + " bytes, and " +
-                           std::to_string(left_) + " are left");
-        }
-        std::string data(bytes, '\0');
-        if (!file_.read(data.data(), static_cast<std::streamsize>(bytes))) throw BadInput("reading it failed");
-        left_ -= bytes;
-        return data;
-    }
-
-  private:
-    std::ifstream file_;
-    size_t left_;
-};
-
-Header read_header(Reader& reader) {
-    if (reader.left() == 0) throw BadInput("it is empty");
-    const std::string start = reader.take(std::min(reader.left(), magic.size()), "the signature");
+Header read_header(InputFile& file) {
+    const std::string start = file.take(magic.size());
+    if (start.empty()) throw BadInput("it is empty");
     if (start.starts_with("PK")) throw BadInput("it is a zip archive (.npz or a checkpoint), not a .npy file");
     if (!magic.starts_with(start)) throw BadInput("it is not a .npy file: it does not begin with \\x93NUMPY");
-    const int version = static_cast<uint8_t>(reader.take(2, "the version")[0]);
+    const int version = static_cast<uint8_t>(take_exactly(file, 2, "the version")[0]);
     if (version < 1 || version > 3) throw BadInput("its version is " + std::to_string(version) + ", not 1, 2 or 3");
 
     uint32_t length = 0;
-    const std::string length_bytes = reader.take(version == 1 ? 2 : 4, "the header's length");
+    const std::string length_bytes = take_exactly(file, version == 1 ? 2 : 4, "the header's length");
     std::memcpy(&length, length_bytes.data(), length_bytes.size());
-    return HeaderParser(reader.take(length, "the header")).parse();
+    return HeaderParser(take_exactly(file, length, "the header")).parse();
 }
 
-Array read_array(const std::string& path) {
-    Reader reader(path);
-    const Header header = read_header(reader);
+std::string header_of(const Array& array) {
+    const auto* type = std::ranges::find(element_types, array.dtype(), &ElementType::dtype);
+    std::string text = "{'descr': '<" + std::string(type->code) + "', 'fortran_order': False, 'shape': (";
+    for (const int64_t size : array.sizes()) text += std::to_string(size) + ", ";
+    text += "), }";
+    const size_t before = magic.size() + 4;
+    text.resize((before + text.size() + 64) / 64 * 64 - before - 1, ' '); // so that the data is aligned
+    text += '\n';
+    return std::string(magic) + '\1' + '\0' + static_cast<char>(text.size() % 256) +
+           static_cast<char>(text.size() / 256) + text;
+}
+
+} // namespace
+
+Array read_npy(InputFile& file) {
+    const Header header = read_header(file);
     const ElementType& type = header.type;
-    std::string data = reader.take(problems::element_count(header.sizes) * type.bytes,
-                                   "an array of " + problems::to_text(header.sizes));
+    std::string data = take_exactly(file, problems::element_count(header.sizes) * type.bytes,
+                                    "an array of " + problems::to_text(header.sizes));
+    while (!file.take(size_t{1} << 16).empty()) {
+    } // gzip's checksum is at the very end
     if (header.big_endian) {
         const auto width = static_cast<ptrdiff_t>(problems::is_complex(type.dtype) ? type.bytes / 2 : type.bytes);
         for (auto number = data.begin(); number != data.end(); number += width) std::reverse(number, number + width);
@@ -186,31 +179,9 @@ Array read_array(const std::string& path) {
     return array;
 }
 
-std::string header_of(const Array& array) {
-    const auto* type = std::ranges::find(element_types, array.dtype(), &ElementType::dtype);
-    std::string text = "{'descr': '<" + std::string(type->code) + "', 'fortran_order': False, 'shape': (";
-    for (const int64_t size : array.sizes()) text += std::to_string(size) + ", ";
-    text += "), }";
-    const size_t before = magic.size() + 4;
-    text.resize((before + text.size() + 64) / 64 * 64 - before - 1, ' '); // so that the data is aligned
-    text += '\n';
-    return std::string(magic) + '\1' + '\0' + static_cast<char>(text.size() % 256) +
-           static_cast<char>(text.size() / 256) + text;
-}
-
-} // namespace
-
-Array read_npy(const std::string& path) {
-    try {
-        return read_array(path);
-    } catch (const BadInput& error) {
-        throw BadInput("cannot read " + path + ": " + error.what());
-    }
-}
-
 void write_npy(const std::string& path, const Array& array) {
     const bool narrow = problems::is_floating(array.dtype()) && array.element_bytes() < 4;
-    const Array saved = array.converted(narrow ? CW_F32 : array.dtype());
+    const Array saved = array.rounded(narrow ? CW_F32 : array.dtype());
     write_file(path, {header_of(saved), {saved.bytes(), saved.byte_count()}});
 }
 

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "problems/array.hpp"
+#include "problems/input_file.hpp"
 
 namespace bench {
 
-problems::Array read_npy(const std::string& path);
+problems::Array read_npy(problems::InputFile& file);
 
 // Floating-point types narrower than f32 are saved as f32. The file appears whole or not at all.
 void write_npy(const std::string& path, const problems::Array& array);

@@ -31,6 +31,20 @@ std::map<std::string, std::string> paths_by_operand(const std::vector<std::strin
     return paths;
 }
 
+problems::Files read_operand(const std::string& name, const std::string& path) {
+    try {
+        problems::InputFile file(path);
+        if (problems::is_matrix_market(file, path)) {
+            return problems::parse_matrix_market(problems::as_text(file.take()), name);
+        }
+        problems::Files files;
+        files[name] = read_npy(file);
+        return files;
+    } catch (const BadInput& error) {
+        throw BadInput("cannot read " + path + ": " + error.what());
+    }
+}
+
 const char* forced(const std::string& instance) { return instance.empty() ? nullptr : instance.c_str(); }
 
 // The peer's fastest algorithm, checked like one of ours: a baseline that did less work would flatter nobody.
@@ -84,13 +98,7 @@ std::unique_ptr<Problem> make_problem(cw_handle handle, const Request& request) 
     std::string words;
     for (const std::string& key : request.keys) words += key + " ";
     problems::Setup setup{handle, problems::Options(words), {}, reference_budget, request.shapes_only};
-    for (const auto& [name, path] : paths_by_operand(request.inputs)) {
-        if (problems::is_matrix_market(path)) {
-            setup.files.merge(problems::read_matrix_market(path, name));
-        } else {
-            setup.files[name] = read_npy(path);
-        }
-    }
+    for (const auto& [name, path] : paths_by_operand(request.inputs)) setup.files.merge(read_operand(name, path));
     return Problem::make(request.operation, std::move(setup));
 }
 

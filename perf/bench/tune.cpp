@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
-#include <fstream>
 #include <iterator>
 #include <sstream>
 
@@ -11,6 +10,7 @@
 #include "bench/report.hpp"
 #include "dispatch/tuning.hpp"
 #include "platform/error.hpp"
+#include "problems/input_file.hpp"
 
 namespace bench {
 namespace {
@@ -26,6 +26,17 @@ cw::Tuning existing_entries(const std::string& path) {
         return std::filesystem::is_regular_file(path) ? cw::Tuning::read(path) : cw::Tuning();
     } catch (const cw::Error& error) {
         throw BadInput(error.what());
+    }
+}
+
+std::string text_of_list(const std::string& path) {
+    constexpr size_t most_bytes = size_t{16} << 20;
+    try {
+        std::string bytes = problems::InputFile(path).take(most_bytes + 1);
+        if (bytes.size() > most_bytes) throw BadInput("it is over the limit of 16 MiB");
+        return problems::as_text(std::move(bytes));
+    } catch (const BadInput& error) {
+        throw BadInput("cannot read " + path + ": " + error.what());
     }
 }
 
@@ -78,18 +89,17 @@ bool tune_one(cw_handle handle, const Request& request, const std::string& path)
 } // namespace
 
 std::vector<Request> read_problem_list(const std::string& path, const Request& model) {
-    std::ifstream file(path);
+    std::string text = text_of_list(path);
+    std::ranges::replace(text, '\r', '\n');
+    std::istringstream lines(text);
     std::vector<Request> requests;
-    std::string line;
-    for (bool first = true; std::getline(file, line); first = false) {
-        if (first && line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+    for (std::string line; std::getline(lines, line);) {
         std::istringstream words(line.substr(0, line.find('#')));
         Request request = model;
         if (!(words >> request.operation)) continue;
         request.keys.assign(std::istream_iterator<std::string>(words), {});
         requests.push_back(std::move(request));
     }
-    if (!file.eof()) throw BadInput("cannot read " + path + ": " + std::generic_category().message(errno));
     if (requests.empty()) throw BadInput(path + " lists no problem");
     return requests;
 }

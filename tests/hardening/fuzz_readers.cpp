@@ -1,7 +1,8 @@
-// Seeded damage to the files that we read: .npy, Matrix Market and tuning files. Whatever it is given, a reader refuses
-// it with a message that is safe to print, or returns something sound that is no larger than the file allows.
+// Seeded damage to the files that we read: .npy, gzip, Matrix Market and tuning files. Whatever it is given, a reader
+// refuses it with a message that is safe to print, or returns something sound that is no larger than the file allows.
 // It is a plain program, so that it is cheap to build with the sanitizers.
 #include <unistd.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -116,11 +117,49 @@ void repair_npy(std::string& bytes) {
 }
 
 std::optional<std::string> read_npy(const std::string& bytes) {
-    static const ScratchFile file;
+    static const ScratchFile scratch;
     try {
-        const Array array = bench::read_npy(file.holding(bytes));
+        problems::InputFile file(scratch.holding(bytes));
+        const Array array = bench::read_npy(file);
         require(array.count() <= std::ssize(bytes) && array.sizes().size() <= CW_MAX_RANK, "the array is too large");
         require(array.count() == problems::element_count(array.sizes()), "the count does not match the sizes");
+        return std::nullopt;
+    } catch (const problems::BadInput& error) {
+        return error.what();
+    }
+}
+
+const std::string& compressed_sample() {
+    static const std::string sample = npy(1, "<f4", "False", "(2, 3)", 24);
+    return sample;
+}
+
+// With a name in its header, which no checksum covers.
+std::string gzip(std::string bytes, int level) {
+    std::string name = "weights-of-the-first-layer.npy";
+    std::string packed(bytes.size() + 256, '\0');
+    z_stream stream{};
+    gz_header header{};
+    header.name = reinterpret_cast<Bytef*>(name.data());
+    stream.next_in = reinterpret_cast<Bytef*>(bytes.data());
+    stream.avail_in = bytes.size();
+    stream.next_out = reinterpret_cast<Bytef*>(packed.data());
+    stream.avail_out = packed.size();
+    require(deflateInit2(&stream, level, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY) == Z_OK &&
+                deflateSetHeader(&stream, &header) == Z_OK && deflate(&stream, Z_FINISH) == Z_STREAM_END &&
+                deflateEnd(&stream) == Z_OK,
+            "a sample cannot be compressed");
+    return packed.substr(0, stream.total_out);
+}
+
+// Damage never gives other values.
+std::optional<std::string> read_gzip(const std::string& bytes) {
+    static const ScratchFile scratch;
+    try {
+        problems::InputFile file(scratch.holding(bytes));
+        const Array array = bench::read_npy(file);
+        require(array.count() == 6 && compressed_sample().ends_with({array.bytes(), array.byte_count()}),
+                "the values have changed");
         return std::nullopt;
     } catch (const problems::BadInput& error) {
         return error.what();
@@ -134,8 +173,9 @@ std::string utf16(const std::string& text) {
 }
 
 std::optional<std::string> read_matrix_market(const std::string& bytes) {
-    const std::vector<char> exact(bytes.begin(), bytes.end()); // no terminator or spare room to hide an overrun
     try {
+        const std::string text = problems::as_text(bytes);
+        const std::vector<char> exact(text.begin(), text.end()); // no terminator or spare room to hide an overrun
         const problems::Files files = problems::parse_matrix_market({exact.data(), exact.size()}, "a");
         for (const auto& [name, array] : files) require(array.count() <= std::ssize(bytes), "an array is too large");
         for (int axis = 0; axis < 2 && files.contains("a.shape"); ++axis) {
@@ -148,7 +188,8 @@ std::optional<std::string> read_matrix_market(const std::string& bytes) {
         }
         return std::nullopt;
     } catch (const problems::BadInput& error) {
-        require(std::string_view(error.what()).starts_with("line "), "the message names no line");
+        const std::string_view message = error.what();
+        require(message.starts_with("line ") || message.starts_with("byte "), "the message names no place");
         return error.what();
     }
 }
@@ -193,13 +234,15 @@ std::vector<Format> formats() {
         {"npy",
          {npy(1, "<f4", "False", "(2, 3)", 24), npy(2, ">c16", "True", "(2, 1, 2)", 64),
           npy(3, "|b1", "False", "()", 1), npy(1, ">i2", "True", "(3L, 2L)", 12), npy(1, "<u8", "False", "(4,)", 32),
-          npy(1, "<f2", "True", "(1, 0, 3, 1, 1, 1, 1, 9)", 0)},
+          npy(1, "<V2", "False", "(3,)", 6), npy(1, "<f2", "True", "(1, 0, 3, 1, 1, 1, 1, 9)", 0)},
          repair_npy,
          read_npy},
+        {"gzip", {gzip(compressed_sample(), 0), gzip(compressed_sample(), 9)}, [](std::string&) {}, read_gzip},
         {"Matrix Market",
          {banner + "coordinate real general\n% a comment\n2 3 3\n1 1 1.5\n2 3 -2D2\n1 1 +.25\n",
           banner + "coordinate pattern symmetric\r\n2 2 2\r\n2 1\r\n2 2\r\n",
           banner + "coordinate integer skew-symmetric\n2 2 1\n2 1 3\n",
+          banner + "coordinate unsigned-integer general\n2 2 1\n2 1 3\n",
           banner + "coordinate complex hermitian\n2 2 2\n1 1 5 0\n2 1 1 2\n",
           banner + "array real general\n2 3\n1\n2\n3\n4\n5\n6", banner + "array real skew-symmetric\n3 3\n1\n2\n3\n",
           banner + "array complex hermitian\n2 2\n1 0\n2 3\n4 0\n", banner + "array real general\n0 9\n",

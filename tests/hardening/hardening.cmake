@@ -27,11 +27,13 @@ crosswave_add_test_on_chips(hardening.streams hardening "${kinds_of_chip}" test-
 crosswave_add_test_on_chips(hardening.arguments hardening ${one_chip} test-hardening [arguments])
 
 if(CROSSWAVE_BACKEND STREQUAL emu)
-  set(readers perf/bench/npy.cpp perf/bench/files.cpp tests/problems/matrix_market.cpp tests/problems/array.cpp src/dispatch/tuning.cpp
-              src/dispatch/tensor.cpp src/platform/error.cpp)
+  set(readers perf/bench/npy.cpp perf/bench/files.cpp tests/problems/matrix_market.cpp tests/problems/array.cpp
+              tests/problems/input_file.cpp src/dispatch/tuning.cpp src/dispatch/tensor.cpp src/platform/error.cpp)
   list(TRANSFORM readers PREPEND ${PROJECT_SOURCE_DIR}/)
   add_executable(fuzz-readers ${folder}/fuzz_readers.cpp ${readers})
   target_include_directories(fuzz-readers PRIVATE . ../include ../perf ../src)
+  find_package(ZLIB REQUIRED)
+  target_link_libraries(fuzz-readers PRIVATE ZLIB::ZLIB)
   target_compile_options(fuzz-readers PRIVATE -O1)
   crosswave_add_test(hardening.readers hardening "" "" fuzz-readers)
   crosswave_add_test(tools.abi tools "" "" ${Python3_EXECUTABLE} ${folder}/test_abi.py)

@@ -3,10 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <cstring>
-#include <fstream>
 #include <optional>
-#include <sstream>
 
 namespace problems {
 namespace {
@@ -29,17 +26,6 @@ std::string shown(std::string_view word) {
     std::string text(word.substr(0, most));
     std::ranges::replace_if(text, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
     return "'" + text + (word.size() > most ? "...'" : "'");
-}
-
-// Windows PowerShell saves as UTF-16. Only comments can hold anything but ASCII.
-std::optional<std::string> from_utf16(std::string_view text) {
-    const bool little_endian = text.starts_with("\xFF\xFE");
-    if (!little_endian && !text.starts_with("\xFE\xFF")) return std::nullopt;
-    std::string narrow;
-    for (size_t index = 2; index + 1 < text.size(); index += 2) {
-        narrow += text[index + (little_endian ? 1 : 0)] == '\0' ? text[index + (little_endian ? 0 : 1)] : '?';
-    }
-    return narrow;
 }
 
 // The lines that are not blank, as words.
@@ -133,7 +119,7 @@ class Lines {
 };
 
 // In the order of the banner's choices below.
-enum class Field : uint8_t { real, integer, pattern, complex };
+enum class Field : uint8_t { real, integer, unsigned_integer, pattern, complex };
 enum class Symmetry : uint8_t { general, symmetric, skew, hermitian };
 
 struct Header {
@@ -172,7 +158,7 @@ Header read_banner(Lines& lines) {
     choose(lines, 1, "object", {"matrix"});
     const Header header{
         choose(lines, 2, "format", {"coordinate", "array"}) == 0,
-        Field{choose(lines, 3, "field", {"real", "integer", "pattern", "complex"})},
+        Field{choose(lines, 3, "field", {"real", "integer", "unsigned-integer", "pattern", "complex"})},
         Symmetry{choose(lines, 4, "symmetry", {"general", "symmetric", "skew-symmetric", "hermitian"})}};
     if (header.field == Field::pattern && !header.coordinate) lines.fail("an array cannot be a pattern");
     return header;
@@ -221,6 +207,9 @@ Value read_value(const Lines& lines, const Header& header, bool on_diagonal) {
     if (header.field == Field::complex) value.imag(lines.real(first + 1, "the imaginary part"));
     if (header.field == Field::integer && value.real() != std::trunc(value.real())) {
         lines.fail("the value is " + shown(lines.words()[first]) + ", but the banner says integer");
+    }
+    if (header.field == Field::unsigned_integer && value.real() != std::abs(std::trunc(value.real()))) {
+        lines.fail("the value is " + shown(lines.words()[first]) + ", but the banner says unsigned-integer");
     }
     if (on_diagonal && header.symmetry == Symmetry::skew && value != 0.0) {
         lines.fail("the diagonal of a skew-symmetric matrix must be zero");
@@ -283,20 +272,15 @@ Files read_coordinates(Lines& lines, const Header& header, const std::string& na
 
 } // namespace
 
-bool is_matrix_market(const std::string& path) {
-    std::string start(64, '\0');
-    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+bool is_matrix_market(InputFile& file, const std::string& path) {
+    const std::string start = file.peek(64);
     if (start.starts_with("\x93NUMPY")) return false;
     const std::string name = lower_case(path);
-    return lower_case(from_utf16(start).value_or(start)).find("%matrixmarket") != std::string::npos ||
-           name.ends_with(".mtx") || name.ends_with(".mtx.gz");
+    return lower_case(as_text(start)).find("%matrixmarket") != std::string::npos || name.ends_with(".mtx") ||
+           name.ends_with(".mtx.gz");
 }
 
 Files parse_matrix_market(std::string_view text, const std::string& name) {
-    if (text.starts_with("\x1F\x8B")) throw BadInput("line 1: the file is compressed with gzip: unpack it first");
-    const std::optional<std::string> narrowed = from_utf16(text);
-    if (narrowed) text = *narrowed;
-    if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
     if (text.ends_with("\x1A"sv)) text.remove_suffix(1); // DOS's end-of-file mark
 
     Lines lines(text);
@@ -312,14 +296,10 @@ Files parse_matrix_market(std::string_view text, const std::string& name) {
 }
 
 Files read_matrix_market(const std::string& path, const std::string& name) {
-    std::ifstream file(path, std::ios::binary);
-    if (!file) throw BadInput(path + ": it cannot be opened: " + std::strerror(errno));
-    std::ostringstream text;
-    text << file.rdbuf();
     try {
-        return parse_matrix_market(text.view(), name);
+        return parse_matrix_market(as_text(InputFile(path).take()), name);
     } catch (const BadInput& error) {
-        throw BadInput(path + ": " + error.what());
+        throw BadInput("cannot read " + path + ": " + error.what());
     }
 }
 

@@ -9,13 +9,26 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-STRUCT_CODES = {"f2": "e", "f4": "f", "f8": "d", "i2": "h", "i4": "i", "i8": "q", "u1": "B"}
+STRUCT_CODES = {
+    "f2": "e",
+    "f4": "f",
+    "f8": "d",
+    "i2": "h",
+    "i4": "i",
+    "i8": "q",
+    "u1": "B",
+    "i1": "b",
+    "b1": "?",
+    "V2": "H",
+}
 
 
 def npy_bytes(values, shape, descr="<f4", fortran=False, version=1):
     header = f"{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n".encode()
     length = struct.pack("<H" if version == 1 else "<I", len(header))
-    data = struct.pack(f"{descr[0]}{len(values)}{STRUCT_CODES[descr[1:]]}", *values) if values else b""
+    data = (
+        struct.pack(f"{descr[0].replace('|', '<')}{len(values)}{STRUCT_CODES[descr[1:]]}", *values) if values else b""
+    )
     return b"\x93NUMPY" + bytes([version, 0]) + length + header + data
 
 
@@ -38,8 +51,11 @@ class ToolTest(unittest.TestCase):
         (self.folder / name).write_bytes(data)
         return self.folder / name
 
-    def bench(self, *arguments, status=0, **environment):
+    def bench(self, *arguments, status=0, limits="", **environment):
+        """`limits` are shell commands, such as ulimit, that come before the program."""
         command = [os.environ["CROSSWAVE_BENCH"], *map(str, arguments)]
+        if limits:
+            command = ["bash", "-ec", f'{limits}; exec "$@"', "bash", *command]
         done = subprocess.run(command, capture_output=True, text=True, check=False, env={**os.environ, **environment})
         if status is not None:
             self.assertEqual(done.returncode, status, done.stdout + done.stderr)

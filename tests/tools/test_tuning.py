@@ -1,3 +1,4 @@
+import gzip
 import json
 import zlib
 from pathlib import Path
@@ -111,6 +112,17 @@ class Tuning(TuningTest):
         self.assertIn("gemm depth=3: ", done.stderr)
         self.assertEqual([self.chosen(), self.chosen(OTHER_PROBLEM)], [self.other] * 2)
 
+    def test_a_list_is_read_however_it_was_saved(self):
+        text = f"{' '.join(PROBLEM)} # première couche\n{' '.join(OTHER_PROBLEM)}\n"
+        for data in [text.encode("utf-16"), text.replace("\n", "\r").encode("latin-1"), gzip.compress(text.encode())]:
+            done = self.tune("--problems", self.write("problems", data), "--instance", self.other)
+            self.assertIn("[2/2] gemm m=41", done.stdout)
+
+    def test_a_link_is_written_through(self):
+        self.file.symlink_to(self.write("shared.tuning", tuning_text().encode()))
+        self.tune(*PROBLEM, "--instance", self.other)
+        self.assertEqual((self.folder / "shared.tuning").read_text(), tuning_text(self.entry(self.other)))
+
     def test_only_timings_choose_among_instances(self):
         self.assertIn("only timings", self.tune(*PROBLEM, "--repeats", 0, status=2).stderr)
         if self.backend == "emu":
@@ -125,6 +137,7 @@ class Tuning(TuningTest):
             ([], "needs an operation"),
             (["--problems", self.folder / "missing"], "cannot read"),
             (["--problems", self.folder], "cannot read"),
+            (["--problems", "/dev/zero"], "over the limit of 16 MiB"),
             (["--problems", self.write("empty.txt", b"# none\n")], "lists no problem"),
             (["gemm", "m=0"], "nothing to tune"),
             ([*PROBLEM, "--instance", self.refusing], "refuses"),

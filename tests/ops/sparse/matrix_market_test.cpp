@@ -13,7 +13,7 @@ const std::string plain = banner + "coordinate real general\n% a comment\n2 3 3\
 
 // Row by row, with duplicates added.
 Values dense_from(const std::string& text) {
-    const problems::Files files = problems::parse_matrix_market(text, "a");
+    const problems::Files files = problems::parse_matrix_market(problems::as_text(text), "a");
     if (files.contains("a")) {
         Values values(files.at("a").count());
         for (size_t index = 0; index < values.size(); ++index) values[index] = files.at("a").complex_at(index);
@@ -39,6 +39,7 @@ const std::vector<std::pair<std::string, Values>>& samples() {
         {plain, {1.75, 0, 0, 0, 0, -200}},
         {banner + "coordinate pattern symmetric\n2 2 2\n2 1\n2 2\n", {0, 1, 1, 1}},
         {banner + "coordinate integer symmetric\n2 2 1\n1 2 -4\n", {0, -4, -4, 0}},
+        {banner + "coordinate unsigned-integer general\n1 2 1\n1 2 4000000000\n", {0, 4e9}},
         {banner + "coordinate real skew-symmetric\n2 2 1\n2 1 3\n", {0, -3, 3, 0}},
         {banner + "coordinate complex hermitian\n2 2 2\n1 1 5 0\n2 1 1 2\n", {5, 1.0 - 2i, 1.0 + 2i, 0}},
         {banner + "coordinate complex symmetric\n2 2 1\n2 1 1 2\n", {0, 1.0 + 2i, 1.0 + 2i, 0}},
@@ -61,9 +62,12 @@ TEST_CASE("every form of Matrix Market file", "[host]") {
 
 TEST_CASE("files as people save them load the same", "[host]") {
     std::string wide = "\xFF\xFE";
+    std::string big_endian = "\xFE\xFF";
     for (const char letter : plain) wide += {letter, '\0'};
+    for (const char letter : plain) big_endian += {'\0', letter};
     for (const std::string& text :
-         {replaced(plain, "\n", "\r\n"), replaced(plain, "\n", "\r"), "\xEF\xBB\xBF" + plain, wide, plain + "\x1A",
+         {replaced(plain, "\n", "\r\n"), replaced(plain, "\n", "\r"), "\xEF\xBB\xBF" + plain, wide, big_endian,
+          plain + "\x1A", replaced(plain, "a comment", "Erd\xF6s, in Latin-1"),
           replaced(plain, "MatrixMarket matrix coordinate real", "matrixmarket MATRIX Coordinate REAL"),
           "\n" + replaced(plain, "\n", "\n \n\n"), replaced(plain, " ", "\t"), replaced(plain, "\n", "  \n  "),
           plain.substr(0, plain.size() - 1), replaced(plain, "-200", "-2.0D+02"),
@@ -77,7 +81,9 @@ TEST_CASE("files as people save them load the same", "[host]") {
 TEST_CASE("a bad file is refused with its line and the cause", "[host]") {
     for (const auto& [text, words] : std::vector<std::pair<std::string, std::string>>{
              {"", "line 1: the file is empty"},
-             {"\x1F\x8B\x08", "gzip"},
+             {"\xFF\xFE%", "byte 2 is not valid UTF-16"},
+             {replaced(plain, "-200", "\u2212200"), "line 5: the value is '???200'"},
+             {banner + "array unsigned-integer general\n1 1\n-1\n", "but the banner says unsigned-integer"},
              {"2 3 3\n", "line 1: a Matrix Market file begins with"},
              {replaced(plain, "real", "quaternion"), "line 1: the banner's field is 'quaternion'"},
              {replaced(plain, " general", ""), "line 1: expected 5 fields"},
@@ -102,7 +108,7 @@ TEST_CASE("a bad file is refused with its line and the cause", "[host]") {
              {banner + "coordinate complex hermitian\n2 2 1\n1 1 1 1\n", "line 3: the diagonal of a Hermitian"}}) {
         std::string message;
         try {
-            problems::parse_matrix_market(text, "a");
+            problems::parse_matrix_market(problems::as_text(text), "a");
         } catch (const BadInput& error) {
             message = error.what();
         }

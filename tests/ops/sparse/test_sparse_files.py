@@ -1,3 +1,5 @@
+import gzip
+
 from support import ToolTest, load_npy, npy_bytes
 
 BANNER = b"%%MatrixMarket matrix "
@@ -15,7 +17,13 @@ class SparseFiles(ToolTest):
         return load_npy(result) if status == 0 else done.stderr
 
     def test_every_way_to_give_the_operands_gives_the_same_product(self):
-        for a in [A, DENSE_A, npy_bytes([1, 0, 2, 0, 7, 0], (2, 3))]:
+        for a in [
+            A,
+            gzip.compress(A),
+            A.replace(b"integer", b"unsigned-integer"),
+            DENSE_A,
+            npy_bytes([1, 0, 2, 0, 7, 0], (2, 3)),
+        ]:
             for key in ["format=csr", "format=coo"]:
                 self.assertEqual(self.run_with("spmv", "y", key, a=a, x=X), ("<f4", (2,), [201, 70]))
         column = BANNER + b"array real general\n3 1\n1\n10\n100\n"
@@ -28,6 +36,10 @@ class SparseFiles(ToolTest):
     def test_conversions(self):
         self.assertEqual(self.run_with("sparse_to_dense", "dense", a=A)[2], [1, 0, 2, 0, 7, 0])
         self.assertEqual(self.run_with("sparse_from_dense", "b_columns", dense=DENSE_A)[2], [0, 2, 1])
+
+    def test_an_entry_that_does_not_fit_the_type_is_refused(self):
+        message = self.run_with("spmv", "y", "dtype=f16", status=2, a=A.replace(b"1 3 2", b"1 3 100000"))
+        self.assertIn("100000 does not fit in f16", message)
 
     def test_bad_files_are_refused_with_the_cause(self):
         for files, words in [
