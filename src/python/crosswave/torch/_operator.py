@@ -20,6 +20,7 @@ from torch.autograd import forward_ad
 from .. import _native
 from .._errors import InvalidArgumentError, UnsupportedError
 from ._derivatives import Derivatives, library, requires_gradient
+from ._mutated_views import guard_mutated_views
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -76,10 +77,20 @@ def empty_like(tensor: MaybeTensor, wanted: bool = True) -> MaybeTensor | None:
     return typing.cast(MaybeTensor, torch.empty_like(tensor)) if wanted and tensor is not None else None
 
 
+def _wraps_gradient(tensor: Tensor | None) -> bool:
+    """A tensor of torch.func does not show whether those inside it require a gradient. A compiler cannot look."""
+    if tensor is None or torch.compiler.is_compiling():
+        return tensor is not None
+    while not tensor.requires_grad and torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor.requires_grad
+
+
 def wants_gradient(*tensors: Tensor | None) -> bool:
     """Whether autograd may record a call on these, which must then keep what its backward pass needs."""
-    # The tensors of a transform do not show whether those that they wrap require a gradient.
-    return requires_gradient(tensors) or (torch.is_grad_enabled() and _transforms())
+    if requires_gradient(tensors):
+        return True
+    return torch.is_grad_enabled() and _transforms() and any(_wraps_gradient(tensor) for tensor in tensors)
 
 
 # Each says whether something in PyTorch intercepts calls. They are looked up once, as every call asks them all.
@@ -148,6 +159,8 @@ class Operator(Generic[Parameters, Result]):
         library.impl(name, self._differentiate, "Autograd")
         torch.library.register_fake(self.overload, self._checked_shapes, lib=library)
         torch.library.register_vmap(self.overload, self._map, lib=library)
+        if self.mutated:
+            guard_mutated_views(self.overload, self.mutated)
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         """The arguments by position are the fast way."""
