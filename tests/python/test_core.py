@@ -12,6 +12,7 @@ from support import assert_near
 from torch._subclasses import FakeTensorMode
 
 import crosswave
+from crosswave._torch_runtime import check_runtime
 
 HEADERS = Path(__file__).parents[2] / "include/crosswave"
 
@@ -82,6 +83,32 @@ def test_bad_arguments_are_named_and_nothing_is_written(product, change, error, 
     with pytest.raises(error, match=message):
         crosswave.call("gemm", **product | change(product["a"]))
     assert torch.equal(product["d"], before)
+
+
+def test_a_write_to_a_saved_tensor_fails_the_backward_pass(product):
+    weight = torch.ones_like(product["d"], requires_grad=True)
+    read, written = (weight[:, :1] * product["a"]).sum(), (weight * product["d"]).sum()
+    crosswave.call("gemm", **product)
+    read.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        written.backward()
+
+
+def test_an_output_may_be_interleaved_with_an_input_but_not_overlap_it(device):
+    buffer, b = torch.ones(6, 8, device=device), torch.ones(4, 4, device=device)
+    with pytest.raises(crosswave.InvalidArgumentError, match=r"d\.data is .* overlaps a"):
+        crosswave.call("gemm", a=buffer[:4, :4], b=b, d=buffer[2:, 3:7])
+    crosswave.call("gemm", a=buffer[:4, :4], b=b, d=buffer[2:, 4:])
+    assert buffer.sum().item() == 32 + 4 * 16
+
+
+def test_a_pytorch_on_another_runtime_is_refused():
+    check_runtime("rocm", 6, "6.4.43482-0f2d60242", None)
+    check_runtime("cuda", 13, None, "12.8")
+    with pytest.raises(ImportError, match=r"built with ROCm 7, and this PyTorch with ROCm 6\.4"):
+        check_runtime("rocm", 7, "6.4.43482-0f2d60242", None)
+    with pytest.raises(ImportError, match=r"the rocm build of Crosswave, and this PyTorch is for CUDA 13\.0"):
+        check_runtime("rocm", 7, None, "13.0")
 
 
 def test_an_unknown_operation_is_refused():

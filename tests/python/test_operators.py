@@ -9,6 +9,8 @@ import pytest
 import torch
 from operator_table import ROWS, Maker
 from support import assert_within, tensors
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -93,26 +95,41 @@ def test_compiles_with_dynamic_shapes(name, device):
 
 
 @over(lambda row: row.writes_first)
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_inductor_writes_to_the_right_view(name, device, mode):
+def test_inductor_writes_to_the_right_view(name, device):
     torch.compiler.reset()
     function, _ = ROWS[name].make(Maker(device))
 
-    def on_view(cache, *rest):
-        return function(cache[1], *rest)
+    def steps(cache, layer, *rest):
+        copy, before = cache[2].clone(), layer.clone()
+        return function(cache[1], *rest), function(copy, *rest), function(layer, *rest), copy + before
 
-    compiled = torch.compile(on_view, fullgraph=True)
-    for batch, layer in (
-        (3, 1),
-        (3, 0),
-        (5, 0),
-        (5, 1),
-    ):  # static and then dynamic sizes, on a base with an offset or none
+    compiled = torch.compile(steps, fullgraph=True)
+    # Static sizes and a base with an offset, and then dynamic sizes.
+    for batch, part, mode in (3, 1, torch.no_grad), (5, 0, torch.inference_mode):
         _, (first, *rest) = ROWS[name].make(Maker(device, batch))
-        ours = torch.randn(2, 3, *first.shape, device=device)
-        expected = ours.clone()
+        ours = [torch.randn(2, 3, *first.shape, device=device), torch.randn(2, *first.shape, device=device)]
+        expected = copies(ours)
         with mode():
-            assert_same([compiled(ours[layer], *rest), ours], [on_view(expected[layer], *rest), expected])
+            results = compiled(ours[0][part], ours[1][1], *rest)
+            assert_same([*results, *ours], [*steps(expected[0][part], expected[1][1], *rest), *expected])
+
+
+@over(lambda row: row.writes_first)
+def test_a_whole_pool_is_written_in_place_when_compiled(name, device):
+    function, (first, *rest) = ROWS[name].make(Maker(device))
+    traced = []
+    torch.compiler.reset()
+
+    def twice(pool, *others):
+        return function(pool[0], *others), function(pool[1], *others)
+
+    def note(graph, _):
+        traced.extend(str(node.target) for node in graph.graph.nodes)
+        return make_boxed_func(graph)
+
+    torch.compile(twice, backend=aot_autograd(fw_compiler=note))(torch.stack([first, first]), *rest)
+    assert traced.count("auto_functionalized_v2") == 2
+    assert "crosswave.copy.default" not in traced
 
 
 @over(lambda row: row.has_gradient)
@@ -259,3 +276,35 @@ def test_autocast(name, device, dtype):
     assert ours[0].dtype == dtype
     for x, y in zip(ours, expected, strict=True):
         assert (x.double() - y.double()).norm() <= 8 * torch.finfo(dtype).eps * y.double().norm()
+
+
+@pytest.mark.family("norm")
+def test_a_module_that_was_never_loaded_is_refused(device):
+    with pytest.raises(crosswave.InvalidArgumentError, match="weight is on meta"):
+        cw.RMSNorm(8, device="meta")(torch.ones(2, 8, device=device))
+
+
+@pytest.mark.family("gemm")
+def test_a_number_that_wants_a_gradient_is_refused(device):
+    a, alpha = torch.ones(2, 2, device=device), torch.tensor(3.0, requires_grad=True)
+    with refused("takes alpha as a number, which gets no gradient"):
+        cw.gemm(a, a, alpha=alpha)
+    with torch.no_grad():
+        assert cw.gemm(a, a, alpha=alpha).tolist() == [[6, 6], [6, 6]]
+
+
+@pytest.mark.family("gemm", "norm")
+def test_transforms_inside_a_compiled_function(device):
+    x, weight = torch.randn(3, 4, device=device), torch.randn(4, 4, device=device)
+
+    def network(x):
+        return loss(cw.rms_norm(cw.linear(x, weight), [4]))
+
+    def tangent_of(function):
+        return lambda x: torch.func.jvp(function, (x,), (x.cos(),))[1]
+
+    for function in torch.func.grad(network), torch.vmap(network), tangent_of(lambda x: cw.linear(x, weight)):
+        torch.compiler.reset()
+        assert_same([torch.compile(function, fullgraph=True, backend="aot_eager")(x)], [function(x)])
+    with pytest.raises(RuntimeError, match="norm has no forward-mode derivative"):
+        torch.compile(tangent_of(network), backend="aot_eager")(x)

@@ -20,7 +20,7 @@ from torch.autograd import forward_ad
 from .. import _native
 from .._errors import InvalidArgumentError, UnsupportedError
 from ._derivatives import Derivatives, library, requires_gradient
-from ._mutated_views import guard_mutated_views
+from ._mutations import guard_mutations
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -160,7 +160,7 @@ class Operator(Generic[Parameters, Result]):
         torch.library.register_fake(self.overload, self._checked_shapes, lib=library)
         torch.library.register_vmap(self.overload, self._map, lib=library)
         if self.mutated:
-            guard_mutated_views(self.overload, self.mutated)
+            guard_mutations(self.overload, self.mutated)
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         """The arguments by position are the fast way."""
@@ -219,7 +219,8 @@ class Operator(Generic[Parameters, Result]):
         if self.batched is not None and (result := self.batched(mapped, *args)) is not None:
             return result, 0
         for place in self.mutated:
-            if place < len(args) and args[place] is not None and not mapped[place]:
+            is_counter = self.names[place] == "bad_count"  # the samples add to it in any order
+            if place < len(args) and args[place] is not None and not mapped[place] and not is_counter:
                 raise UnsupportedError(f"{self.name} writes {self.names[place]}, so vmap must map over that too")
         if info.batch_size == 0:
             raise UnsupportedError(f"{self.name} cannot be mapped over an axis of size 0")
