@@ -2,15 +2,20 @@
 // nothing.
 #pragma once
 
+#include "platform/built_targets.hpp"
 #include "platform/vector.hpp"
 
 namespace cw {
 
-// As schedule_fence for memory and matrix instructions, while other arithmetic may still fill the gaps between them.
+// As schedule_fence for memory and matrix instructions, while vector arithmetic may still fill the gaps between them.
+//
+// The compiler forgets every ordering that passes through this hint, and restores it only for the classes of
+// instructions that the hint holds in place. So barriers must be among those, or LDS accesses cross them. On CDNA a
+// barrier is a scalar instruction. On RDNA it is inline assembly, which is in no class, so there nothing may move.
 CW_DEVICE void memory_schedule_fence() {
 #if defined(__HIP_DEVICE_COMPILE__)
-    constexpr int vector = 0x2, scalar = 0x4, transcendental = 0x400;
-    __builtin_amdgcn_sched_barrier(vector | scalar | transcendental);
+    constexpr int vector = 0x2, transcendental = 0x400;
+    __builtin_amdgcn_sched_barrier(platform::compiling_for<target::wave64> ? vector | transcendental : 0);
 #endif
 }
 
