@@ -7,7 +7,7 @@ project(crosswave VERSION ${version} DESCRIPTION "GPU kernels for AMD and NVIDIA
 
 set(CROSSWAVE_BACKEND emu CACHE STRING "cuda, rocm or emu")
 set(CROSSWAVE_ARCHITECTURES "" CACHE STRING "Chips to build for, such as gfx942 or sm_80;sm_90a; empty for the defaults")
-set(CROSSWAVE_EXTRA_ARCHITECTURES "" CACHE STRING "Chips to build for as well")
+set(CROSSWAVE_EXTRA_ARCHITECTURES "" CACHE STRING "This machine's cards, which are built for too where that is possible")
 set(CROSSWAVE_FAMILIES "" CACHE STRING "Folders of src/ops to build; empty for all")
 set(CROSSWAVE_SANITIZE "" CACHE STRING "Sanitizers for the emu back end, such as address,undefined")
 set(CROSSWAVE_PYTHON auto CACHE STRING

@@ -11,13 +11,10 @@ backend=$(choose_backend "$asked")
 use_unpacked_packages
 
 cmake=cmake
-options=("-DCROSSWAVE_EXTRA_ARCHITECTURES=$(local_architectures "$backend" | paste -sd,)")
-if [[ $backend == rocm ]] && ! has_rocm; then
-  cmake=$tools/rocm/bin/cmake
-  options+=("-DCROSSWAVE_ROCM_DEVICE_LIBRARIES=$tools/rocm")
-fi
+if [[ $backend == rocm ]] && ! has_rocm; then cmake=$tools/rocm/bin/cmake; fi
+cards=$(local_architectures "$backend" | paste -sd,)
 
 cd "$root"
-"$cmake" --preset "$backend" --log-level=WARNING "${options[@]}" "$@" >/dev/null
+"$cmake" --preset "$backend" --log-level=WARNING "-DCROSSWAVE_EXTRA_ARCHITECTURES=$cards" "$@" >/dev/null
 "$cmake" --build --preset "$backend" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 say "built build/$backend/lib/libcrosswave.so and build/$backend/bin/crosswave-bench"

@@ -1,8 +1,40 @@
 # NVIDIA: nvcc compiles the HIP sources, and the Hopper-only .cu ones.
 
-crosswave_choose_architectures("sm_[0-9]+|sm_90a|compute_[0-9]+" sm_80 sm_90a compute_80)
+crosswave_choose_architectures("(sm|compute)_([89]|[1-9][0-9])[0-9]|sm_90a" "sm_80 and later" sm_80 sm_90a compute_80)
+find_package(CUDAToolkit 12.3 REQUIRED)
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 17) # overridden by an option below; without it CMake would ask for the C++ standard
+set(CMAKE_CUDA17_STANDARD_COMPILE_OPTION "")
+set(CMAKE_CUDA17_EXTENSION_COMPILE_OPTION "")
+
+execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code --list-gpu-arch OUTPUT_VARIABLE nvcc_chips
+                COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "(sm|compute)_[0-9]+" buildable "${nvcc_chips}")
+list(APPEND buildable sm_90a)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.4) # it has no fp8 mma.sync, which these targets' kernels use
+  list(REMOVE_ITEM buildable sm_89 compute_89 compute_90)
+endif()
+foreach(architecture IN LISTS architectures)
+  if(NOT architecture IN_LIST buildable)
+    message(FATAL_ERROR "CUDA ${CMAKE_CUDA_COMPILER_VERSION} cannot build '${architecture}': "
+                        "use a newer CUDA, or compute_80, whose PTX runs on every later chip")
+  endif()
+endforeach()
+foreach(card IN LISTS local_cards)
+  if(NOT card IN_LIST buildable)
+    message(WARNING "CUDA ${CMAKE_CUDA_COMPILER_VERSION} cannot build for this machine's ${card}. "
+                    "That card gets compute_80 PTX, which has no fp8 matrix instructions")
+    set(card compute_80)
+  endif()
+  list(APPEND architectures ${card})
+endforeach()
 list(TRANSFORM architectures REPLACE "^sm_90$" sm_90a) # Hopper is only worth building with wgmma
 list(REMOVE_DUPLICATES architectures)
+
 set(kernel_language CUDA)
 set(kernel_patterns *.hip *.cu)
 set(platform_patterns gpu_runtime.cpp nvidia/*.cpp nvidia/*.hip)
@@ -13,16 +45,6 @@ foreach(architecture IN LISTS architectures)
   string(REPLACE sm_ compute_ virtual ${architecture})
   list(APPEND kernel_options -gencode=arch=${virtual},code=${architecture})
 endforeach()
-set(CMAKE_CUDA_ARCHITECTURES OFF)
-
-find_package(CUDAToolkit 12.3 REQUIRED)
-if(NOT CMAKE_CUDA_COMPILER)
-  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
-endif()
-enable_language(CUDA)
-set(CMAKE_CUDA_STANDARD 17) # overridden by the option above; without it CMake would ask for the C++ standard
-set(CMAKE_CUDA17_STANDARD_COMPILE_OPTION "")
-set(CMAKE_CUDA17_EXTENSION_COMPILE_OPTION "")
 
 add_library(crosswave_vendor INTERFACE)
 target_link_libraries(crosswave_vendor INTERFACE CUDA::cudart_static ${CMAKE_DL_LIBS})

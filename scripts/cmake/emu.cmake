@@ -2,7 +2,8 @@
 
 set(emulated_chips gfx90a gfx942 gfx1100 sm_80 sm_89 gfx908 gfx1030)
 list(JOIN emulated_chips | emulated_pattern)
-crosswave_choose_architectures(${emulated_pattern} ${emulated_chips})
+list(JOIN emulated_chips ", " emulated_names)
+crosswave_choose_architectures(${emulated_pattern} ${emulated_names} ${emulated_chips})
 set(kernel_language CXX)
 # GCC merges the identical functions of different tile sizes, and then miscompiles one by the bounds of the other.
 set(kernel_options -x c++ -Wno-array-bounds $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>)

@@ -1,6 +1,11 @@
 # AMD: an installed ROCm as it is, or Debian's HIP 5 headers with clang 19 and newer device libraries.
 
-crosswave_choose_architectures("gfx(9[0-9a-f][0-9a-f]|1[0-9][0-9][0-9])" gfx90a gfx942 gfx1100)
+file(STRINGS ${PROJECT_SOURCE_DIR}/src/platform/target.hpp chip_lines REGEX "^ *{target::")
+string(REGEX MATCHALL "[\",]gfx[0-9a-f]+" known_chips "${chip_lines}")
+list(TRANSFORM known_chips REPLACE "[\",]" "")
+list(JOIN known_chips | known_pattern)
+list(JOIN known_chips ", " known_names)
+crosswave_choose_architectures(${known_pattern} ${known_names} gfx90a gfx942 gfx1100)
 set(kernel_language HIP)
 set(kernel_options)
 set(kernel_patterns *.hip)
@@ -10,17 +15,41 @@ set(CMAKE_HIP_STANDARD 20)
 set(CMAKE_HIP_EXTENSIONS OFF)
 
 set(CROSSWAVE_ROCM_DEVICE_LIBRARIES "" CACHE PATH "Prefix of rocm-device-libs, for use without a ROCm install")
+if(NOT CROSSWAVE_ROCM_DEVICE_LIBRARIES AND NOT CMAKE_HIP_COMPILER AND NOT DEFINED ENV{HIPCXX})
+  find_program(CMAKE_HIP_COMPILER clang++ PATHS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES llvm/bin lib/llvm/bin
+               NO_DEFAULT_PATH)
+  if(NOT CMAKE_HIP_COMPILER)
+    set_property(CACHE CROSSWAVE_ROCM_DEVICE_LIBRARIES PROPERTY VALUE ${PROJECT_SOURCE_DIR}/build/tools/rocm)
+  endif()
+endif()
 if(CROSSWAVE_ROCM_DEVICE_LIBRARIES)
+  if(NOT EXISTS ${CROSSWAVE_ROCM_DEVICE_LIBRARIES}/lib/amdgcn/bitcode)
+    set(searched ${CROSSWAVE_ROCM_DEVICE_LIBRARIES})
+    unset(CROSSWAVE_ROCM_DEVICE_LIBRARIES CACHE)
+    message(FATAL_ERROR "Found no ROCm to build with, and no device libraries in ${searched}: "
+                        "set ROCM_PATH, or run scripts/setup.sh rocm")
+  endif()
   find_program(CMAKE_HIP_COMPILER clang++-19 REQUIRED)
   set(CMAKE_HIP_COMPILER_ROCM_ROOT /usr)
   set(CMAKE_HIP_FLAGS_INIT
       "--rocm-path=/usr --rocm-device-lib-path=${CROSSWAVE_ROCM_DEVICE_LIBRARIES}/lib/amdgcn/bitcode")
   set(ENV{CMAKE_PREFIX_PATH} "${CROSSWAVE_ROCM_DEVICE_LIBRARIES}:$ENV{CMAKE_PREFIX_PATH}")
-elseif(NOT CMAKE_HIP_COMPILER AND NOT DEFINED ENV{HIPCXX})
-  find_program(CMAKE_HIP_COMPILER clang++ PATHS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES llvm/bin lib/llvm/bin
-               NO_DEFAULT_PATH REQUIRED)
 endif()
 enable_language(HIP)
+
+separate_arguments(hip_flags UNIX_COMMAND "${CMAKE_HIP_FLAGS}")
+foreach(card IN LISTS local_cards)
+  execute_process(COMMAND ${CMAKE_HIP_COMPILER} ${hip_flags} -x hip --offload-arch=${card} --cuda-device-only -nogpuinc
+                          -fsyntax-only /dev/null RESULT_VARIABLE refused OUTPUT_QUIET ERROR_QUIET)
+  if(NOT card IN_LIST known_chips)
+    message(WARNING "This machine's ${card} is left out, as its conventions are not known. The library will refuse it")
+  elseif(refused)
+    message(WARNING "This machine's ${card} is left out, as ${CMAKE_HIP_COMPILER} cannot build it. Use a newer ROCm")
+  else()
+    list(APPEND architectures ${card})
+  endif()
+endforeach()
+set(CMAKE_HIP_ARCHITECTURES ${architectures})
 
 # By name: find_package(hip) fails where there is no hipcc.
 find_path(HIP_INCLUDE_DIR hip/hip_runtime_api.h HINTS ${CMAKE_HIP_COMPILER_ROCM_ROOT}/include REQUIRED)

@@ -41,20 +41,23 @@ foreach(family IN LISTS families)
   endif()
 endforeach()
 
-# Sets `architectures` from the options and a back end's defaults.
-macro(crosswave_choose_architectures pattern)
+# Sets `architectures` from the option or a back end's defaults, and `local_cards` to those of this machine's cards that
+# it lacks. A chip that was asked for must build, while a card that was only found must not stop the build.
+macro(crosswave_choose_architectures pattern choices)
   set(architectures ${ARGN})
   if(CROSSWAVE_ARCHITECTURES)
-    set(architectures ${CROSSWAVE_ARCHITECTURES})
+    string(REPLACE , ";" architectures "${CROSSWAVE_ARCHITECTURES}")
   endif()
-  string(REPLACE , ";" architectures "${architectures};${CROSSWAVE_EXTRA_ARCHITECTURES}")
   list(REMOVE_ITEM architectures "")
   list(REMOVE_DUPLICATES architectures)
   foreach(architecture IN LISTS architectures)
     if(NOT architecture MATCHES "^(${pattern})$")
-      message(FATAL_ERROR "The ${CROSSWAVE_BACKEND} back end cannot build '${architecture}'; its defaults are ${ARGN}")
+      message(FATAL_ERROR "The ${CROSSWAVE_BACKEND} back end cannot build '${architecture}': it knows ${choices}")
     endif()
   endforeach()
+  string(REPLACE , ";" local_cards "${CROSSWAVE_EXTRA_ARCHITECTURES}")
+  list(REMOVE_ITEM local_cards "" ${architectures})
+  list(REMOVE_DUPLICATES local_cards)
 endmacro()
 
 # The files that match `pattern`, with each chosen family's name put for the @.

@@ -23,6 +23,7 @@ namespace platform {
 constexpr TargetSet compiling_targets = built_targets;
 #elif defined(__amdgcn_processor__)
 constexpr TargetSet compiling_targets = target_of(__amdgcn_processor__);
+static_assert(compiling_targets != 0, "the conventions of " __amdgcn_processor__ " are not known: see target.hpp");
 #elif defined(__CUDA_ARCH_FEAT_SM90_ALL)
 constexpr TargetSet compiling_targets = target::sm90a;
 #elif defined(__CUDA_ARCH__)

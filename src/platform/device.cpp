@@ -50,8 +50,10 @@ Device describe_device(std::string_view architecture, int compute_units, int sha
 
     const char* chip = device.architecture.c_str();
     if (target_of(device.architecture) == 0) {
-        fail(CW_UNSUPPORTED_DEVICE, "architecture \"%s\" is not supported: it must be gfx9xx, gfx1xxx, or sm_80 and up",
-             chip);
+        fail(
+            CW_UNSUPPORTED_DEVICE,
+            "architecture \"%s\" is not supported: it must be an AMD chip that docs/building.md lists, or sm_80 and up",
+            chip);
     }
     if (device.target == 0) {
         fail(CW_UNSUPPORTED_DEVICE,

@@ -87,8 +87,11 @@ TEST_CASE("the general instance takes more tiles than a schedule counts", "[host
 
 TEST_CASE("a chip with no code is named, with the way to build for it", "[host]") {
     cw_handle handle = nullptr;
-    check_failure(cw_create_offline(&handle, "gfx999", 60, 65536), CW_UNSUPPORTED_DEVICE,
-                  "rebuild with -DCROSSWAVE_ARCHITECTURES=gfx999");
+    check_failure(cw_create_offline(&handle, "gfx909", 60, 65536), CW_UNSUPPORTED_DEVICE,
+                  "rebuild with -DCROSSWAVE_ARCHITECTURES=gfx909");
+    for (const char* unknown : {"gfx999", "gfx945", "gfx1170", "gfx1250", "gfx11000"}) {
+        check_failure(cw_create_offline(&handle, unknown, 60, 65536), CW_UNSUPPORTED_DEVICE, "is not supported");
+    }
     check_failure(cw_create_offline(&handle, "sm_75", 60, 65536), CW_UNSUPPORTED_DEVICE, "sm_80 and up");
     check_failure(cw_create_offline(&handle, "gfx942", 0, 65536), CW_INVALID_ARGUMENT, "compute_units is 0");
     check_failure(cw_create_offline(&handle, nullptr, 1, 65536), CW_INVALID_ARGUMENT, "architecture is null");
