@@ -3,9 +3,11 @@
 
 With --check it fails if a kernel has no body in one of its trait's targets, spills although it promised not to,
 or holds no matrix instruction although it promised one. Kernels carry those facts in their entry point's name.
+It also fails if ptxas has serialised a kernel's wgmma instructions, or an LDS access has crossed a barrier.
 """
 
 import argparse
+import functools
 import os
 import re
 import shutil
@@ -13,15 +15,22 @@ import struct
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from barrier_check import barrier_faults
 
 ROOT = Path(__file__).resolve().parent.parent
 TOOL_FOLDERS = [ROOT / "build/tools/cuda/bin", Path("/usr/local/cuda/bin"), Path("/opt/rocm/llvm/bin")]
 
 # The bits of src/platform/target.hpp and the promises of src/platform/launch.hpp.
-GFX90A, GFX942, GFX1100, OTHER_WAVE64, OTHER_WAVE32, SM80, SM89, SM90A = (1 << bit for bit in range(8))
+TARGET_HEADER = (ROOT / "src/platform/target.hpp").read_text()
+TARGETS = {name: 1 << int(bit) for name, bit in re.findall(r"(\w+) = 1U << (\d+)", TARGET_HEADER)}
+AMD_CHIPS = {
+    chip: name for name, chips in re.findall(r'{target::(\w+), "(.+)"}', TARGET_HEADER) for chip in chips.split(",")
+}
 NO_SPILLS, MATRIX_INSTRUCTIONS = 1, 2
 
 ENTRY = re.compile(r"void cw::platform::entry<(\d+)u, (\d+)u, (\d+), (.*?) ?>\(")
@@ -39,14 +48,19 @@ class Kernel:
     registers: int = 0
     spilled_bytes: int = 0
     assembly: list[str] = field(default_factory=list)
+    threads: int = 0  # these two for AMD alone
+    wave_size: int = 0
     name: str = ""
     targets: int = 0
     promises: int = 0
     shared_bytes: int = 0
 
+    @functools.cached_property
+    def opcodes(self) -> Counter[str]:
+        return Counter(line.split(maxsplit=2)[line.startswith("@")] for line in self.assembly)  # after any predicate
+
     def count(self, pattern: re.Pattern[str]) -> int:
-        opcodes = (re.sub(r"^@\S+ ", "", line).partition(" ")[0] for line in self.assembly)
-        return sum(1 for opcode in opcodes if pattern.search(opcode))
+        return sum(times for opcode, times in self.opcodes.items() if pattern.search(opcode))
 
     def faults(self) -> Iterator[str]:
         if not self.assembly or (self.count(TRAP) > 0 and self.count(EFFECT) == 0):
@@ -59,14 +73,17 @@ class Kernel:
         wgmmas = [line for line in self.assembly if "GMMA" in line]
         if len(wgmmas) > 1 and all("gsb0" in line for line in wgmmas):
             yield "waits for each wgmma before it starts the next"
+        yield from barrier_faults(self.assembly, self.threads, self.wave_size)
 
 
 def target_of(architecture: str) -> int:
-    prefixes = {"gfx90a": GFX90A, "gfx94": GFX942, "gfx11": GFX1100, "gfx9": OTHER_WAVE64, "gfx1": OTHER_WAVE32}
-    for prefix, target in {**prefixes, "sm_90a": SM90A}.items():
-        if architecture.startswith(prefix):
-            return target
-    return SM89 if int(re.sub(r"\D", "", architecture)) >= 89 else SM80
+    if architecture.startswith("gfx"):
+        if architecture not in AMD_CHIPS:
+            sys.exit(f"isa-report: {architecture} is not among the chips of src/platform/target.hpp")
+        return TARGETS[AMD_CHIPS[architecture]]
+    if architecture == "sm_90a":
+        return TARGETS["sm90a"]
+    return TARGETS["sm89" if int(re.sub(r"\D", "", architecture)) >= 89 else "sm80"]
 
 
 def run_tool(name: str, *arguments: str | Path, text: str | None = None) -> str:
@@ -94,6 +111,21 @@ def amd_code_objects(image: bytes) -> Iterator[tuple[str, bytes]]:
                 yield architecture[0].decode(), image[bundle.start() + offset :][:size]
 
 
+def amd_assembly(body: str) -> list[str]:
+    """A kernel's instructions, with the target of each branch given as an index among them."""
+    halves = (line.partition("// ") for line in body.splitlines())
+    lines = [(text.strip(), note.partition(":")[0]) for text, _, note in halves if note and "s_code_end" not in text]
+    indices = {int(address, 16): index for index, (_, address) in enumerate(lines)}
+    assembly = []
+    for text, address in lines:
+        if text.startswith(("s_branch", "s_cbranch")):
+            opcode, distance = text.split()
+            words = (int(distance) + 2**15) % 2**16 - 2**15  # signed, from the next instruction
+            text = f"{opcode} {indices[int(address, 16) + 4 + 4 * words]}"
+        assembly.append(text)
+    return assembly
+
+
 def amd_kernels(image: bytes) -> Iterator[Kernel]:
     for architecture, code in amd_code_objects(image):
         with tempfile.NamedTemporaryFile() as file:
@@ -104,13 +136,14 @@ def amd_kernels(image: bytes) -> Iterator[Kernel]:
         bodies = dict(re.findall(r"^[0-9a-f]+ <(\S+)>:\n(.*?)(?:\n\n|\Z)", listing, re.MULTILINE | re.DOTALL))
         for record in re.split(r"^  - (?=\.)", notes, flags=re.MULTILINE)[1:]:
             values = dict(re.findall(r"^ {0,4}\.(\w+): +(\S+)$", record, re.MULTILINE))
-            assembly = [line.partition("//")[0].strip() for line in bodies.get(values["name"], "").splitlines()]
             yield Kernel(
                 values["name"],
                 architecture,
                 int(values["vgpr_count"]),
                 int(values["private_segment_fixed_size"]),
-                [line for line in assembly if line != "s_code_end"],
+                amd_assembly(bodies.get(values["name"], "")),
+                int(values["max_flat_workgroup_size"]),
+                int(values["wavefront_size"]),
             )
 
 
@@ -164,7 +197,7 @@ def main() -> int:
             f"{kernel.count(MATRIX):6} {kernel.count(WIDE_LOAD):10} {len(kernel.assembly):12}  {kernel.name}"
         )
         if arguments.assembly:
-            print("\n".join(f"    {line}" for line in kernel.assembly))
+            print("\n".join(f"{index:8}  {line}" for index, line in enumerate(kernel.assembly)))
     if not arguments.check:
         return 0
     faults = [f"{kernel.architecture} {kernel.name} {fault}" for kernel in kernels for fault in kernel.faults()]

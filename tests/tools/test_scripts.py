@@ -6,6 +6,8 @@ import sys
 
 from support import ROOT, ToolTest
 
+sys.path.append(str(ROOT / "scripts"))  # for the modules that the scripts share
+
 # Stands in for crosswave-bench on a GPU. It fails on the case with m=8192, and offers two instances for the rest.
 FAKE_BENCH = f"""#!{sys.executable}
 import json, os, signal, sys
@@ -112,6 +114,63 @@ class IsaCheck(ToolTest):
         self.assertIn("no body", self.faults("s_trap 2", "s_endpgm", promises=0))
         self.assertIn("no body", self.faults("MOV R1, c[0x0][0x28]", "BPT.TRAP 0x1", promises=0))
         self.assertIn("waits for each", self.faults("HGMMA.64x64x16.F32 R24, gsb0", "HGMMA.64x64x16.F32 R24, gsb0"))
+
+
+class BarrierCheck(ToolTest):
+    # Two waves. Each writes its own words, and reads the other's.
+    START = ("v_lshlrev_b32_e32 v1, 2, v0", "v_xor_b32_e32 v2, 0x100, v1")
+    WRITE, READ = "ds_write_b32 v1, v3", "ds_read_b32 v3, v2"
+    SYNC = ("s_waitcnt lgkmcnt(0)", "s_barrier")
+
+    def faults(self, *assembly):
+        kernel = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["Kernel"]
+        return " ".join(kernel("", "", 0, 0, [*self.START, *assembly, "s_endpgm"], threads=128, wave_size=64).faults())
+
+    def test_an_access_on_the_wrong_side(self):
+        write, read, sync = self.WRITE, self.READ, self.SYNC
+        self.assertEqual(self.faults(write, *sync, read, *sync, write), "")
+        self.assertIn("between instructions 7 (ds_read_b32", self.faults(write, *sync, *sync, read, write))
+        self.assertIn("race", self.faults(*sync, write, read, *sync))
+        self.assertIn("race", self.faults(write, *sync, read, "s_cbranch_scc1 2"))
+        self.assertEqual(self.faults(write, *sync, read, *sync, "s_cbranch_scc1 2"), "")
+
+    def test_addresses_decide(self):
+        for read, races in [
+            ("ds_read_b32 v3, v1", False),
+            ("ds_read_b32 v3, v2 offset:512", False),
+            ("ds_read_b32 v3, v1 offset:4", True),
+            ("ds_read2st64_b32 v[4:5], v1 offset0:2 offset1:3", False),
+            ("ds_load_2addr_stride64_b32 v[4:5], v1 offset1:1", True),
+        ]:
+            self.assertEqual("race" in self.faults(*self.SYNC, self.WRITE, read), races, read)
+
+    def test_what_only_some_lanes_or_paths_do_is_no_race(self):
+        begin, end = "s_and_saveexec_b64 s[0:1], vcc", "s_or_b64 exec, exec, s[0:1]"
+        self.assertEqual(self.faults(*self.SYNC, begin, self.WRITE, end, self.READ), "")
+        self.assertIn("race", self.faults(*self.SYNC, begin, end, self.WRITE, self.READ))
+        self.assertEqual(self.faults(self.WRITE, "s_cbranch_scc1 6", *self.SYNC, self.READ), "")
+
+    def test_an_access_in_flight(self):
+        shuffle, wait = "ds_bpermute_b32 v4, v1, v4", "s_waitcnt vmcnt(0) lgkmcnt(1)"
+        self.assertIn("in flight", self.faults(self.READ, "s_barrier"))
+        self.assertIn("in flight", self.faults(shuffle, self.READ, wait, "s_barrier"))
+        self.assertIn("in flight", self.faults(self.READ, "s_cbranch_scc1 5", *self.SYNC))
+        self.assertEqual(self.faults(self.READ, shuffle, wait, "s_barrier"), "")
+
+    def test_branches_are_read_from_a_listing(self):
+        listing = "\tv_mov_b32 v1, 0x100 // 0100: 0 0\n\ts_cbranch_scc1 65533 // 0108: 0 <k>\n\ts_endpgm // 010C: 0"
+        assembly = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["amd_assembly"](listing)
+        self.assertEqual(assembly, ["v_mov_b32 v1, 0x100", "s_cbranch_scc1 0", "s_endpgm"])
+
+
+class Configuration(ToolTest):
+    def test_a_chip_that_is_not_known_is_refused_by_name(self):
+        for backend, chip in ("rocm", "gfx1250"), ("rocm", "gfx1170"), ("rocm", "gfx94"), ("cuda", "sm_75"):
+            options = [f"-DCROSSWAVE_BACKEND={backend}", f"-DCROSSWAVE_ARCHITECTURES={chip}"]
+            command = ["cmake", "-GNinja", "-S", ROOT, "-B", self.folder, *options]
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
+            self.assertEqual(done.returncode, 1)
+            self.assertIn(f"cannot build '{chip}'", done.stderr)
 
 
 class Layers(ToolTest):
