@@ -132,7 +132,7 @@ struct WgmmaConv {
             const int row = place.rank * M + place.wave * BoxOutput::rows;
             const Origin origin = params.partials.origin_of(segment.tile).moved(row, 0);
 
-            float sums[N / 2];
+            float sums[N / 2] = {}; // or CUDA 12 serialises the wgmmas
             if constexpr (IsInt8) {
                 const ConvEpilogue& epilogue = params.epilogue;
                 const int64_t first = origin.batch * epilogue.filters + origin.column;

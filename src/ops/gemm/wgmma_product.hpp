@@ -61,7 +61,7 @@ struct WgmmaProduct {
             // Types and layouts change only the immediates of a dozen instructions, so one kernel holds eight loops.
             const int variant =
                 (params.is_f16 ? 4 : 0) + 2 * static_cast<int>(params.a.major) + static_cast<int>(params.b.major);
-            float sums[N / 2];
+            float sums[N / 2] = {}; // or CUDA 12 serialises the wgmmas
             with_constant<8>(variant, [&]<class Variant>(Variant) CW_INLINE_LAMBDA {
                 using Atom = WgmmaAtom<std::conditional_t<Variant::value >= 4, Half, BFloat16>, N>;
                 wgmma_loop<Atom, Major{Variant::value / 2 % 2}, Major{Variant::value % 2}>(

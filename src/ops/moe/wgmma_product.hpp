@@ -186,7 +186,7 @@ struct WgmmaGrouped {
                 if (step % 2 == 0 && !pending.empty()) pending.send_piece(box, params);
             };
 
-            PendingTerms::Sums sums;
+            PendingTerms::Sums sums = {}; // or CUDA 12 serialises the wgmmas
             const int variant = (params.is_f16 ? 2 : 0) + static_cast<int>(params.halves[0].major);
             with_constant<4>(variant, [&]<class Variant>(Variant) CW_INLINE_LAMBDA {
                 using Atom = WgmmaAtom<std::conditional_t<Variant::value >= 2, Half, BFloat16>, wgmma_columns>;
