@@ -67,7 +67,7 @@ CW_DEVICE void reduce_lanes(Vector<float, Count>& values, int lanes, const Combi
     }
 }
 
-// Reductions of `Count` values at a time within each team. The whole block must make the same calls.
+// Reductions of up to `Count` values at a time within each team. The whole block must make the same calls.
 template <int WaveSize, int Threads, int Count = 1>
 class TeamReducer {
   public:
@@ -82,23 +82,36 @@ class TeamReducer {
     CW_DEVICE TeamReducer(const Team<Threads>& team, Storage& storage) : lanes_(team.lanes), storage_(storage) {}
 
     // `combine` must be commutative, so that all lanes get the same bits.
-    template <class Combine>
-    CW_DEVICE Values reduce(Values values, const Combine& combine) {
+    template <int Some = Count, class Combine>
+    CW_DEVICE Vector<float, Some> reduce(Vector<float, Some> values, const Combine& combine) {
+        static_assert(Some <= Count);
         reduce_lanes<WaveSize>(values, lanes_, combine);
         if (lanes_ <= WaveSize) return values;
 
         const int team_waves = lanes_ / WaveSize;
         const int wave = wave_index<WaveSize>();
         half_ ^= 1;
-        if (lane_index<WaveSize>() == 0) storage_.of_wave[half_][wave] = values;
+        if (lane_index<WaveSize>() == 0) store(&storage_.of_wave[half_][wave], values);
         shared_sync();
-        values = storage_.of_wave[half_][(wave & -team_waves) + (thread_index() & (team_waves - 1))];
+        values = load<Vector<float, Some>>(
+            &storage_.of_wave[half_][(wave & -team_waves) + (thread_index() & (team_waves - 1))]);
         reduce_lanes<waves>(values, team_waves, combine);
         return values;
     }
 
-    CW_DEVICE Values sum(const Values& values) {
+    template <int Some = Count>
+    CW_DEVICE Vector<float, Some> sum(const Vector<float, Some>& values) {
         return reduce(values, [](float first, float second) CW_INLINE_LAMBDA { return first + second; });
+    }
+
+    // Whether any team that must make its calls with this one says so. A team's lanes all say the same.
+    CW_DEVICE bool any_team(bool says) {
+        if (lanes_ <= WaveSize) return ballot(says) != 0;
+        if (lanes_ == Threads) return says;
+        half_ ^= 1;
+        if (lane_index<WaveSize>() == 0) storage_.of_wave[half_][wave_index<WaveSize>()][0] = says ? 1 : 0;
+        shared_sync();
+        return ballot(storage_.of_wave[half_][thread_index() & (waves - 1)][0] != 0) != 0;
     }
 
   private:

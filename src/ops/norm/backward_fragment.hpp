@@ -79,7 +79,7 @@ class BackwardFragment {
     }
 
     CW_DEVICE void add_to(RowSums& sums, ColumnGradients<Form, Count>& columns, const Backward& problem,
-                          const Weights<Form, Count>& weights) const {
+                          const Spaced& runs, const Weights<Form, Count>& weights) const {
         CW_UNROLL
         for (int run = 0; run < Count; ++run) {
             const Terms terms = terms_of(problem, run);
@@ -93,7 +93,7 @@ class BackwardFragment {
                 columns.weight[run][index] += terms.gradient[index] * terms.normalised[index];
                 columns.bias[run][index] += terms.gradient[index];
             }
-            sums[0] += ours[0];
+            if (runs.has(run)) sums[0] += ours[0]; // beyond the row, mean rstd may be infinite
             sums[1] += ours[1];
         }
     }
@@ -141,8 +141,9 @@ class BackwardFragment {
                 terms.gradient[index] *= problem.gate == Gate::after ? gate : 1;
             }
         }
+        // By halves, or a distance from the mean could overflow.
         CW_UNROLL
-        for (float& value : terms.normalised.values) value = (value - mean_) * rstd_;
+        for (float& value : terms.normalised.values) value = (0.5F * value - 0.5F * mean_) * (2 * rstd_);
         return terms;
     }
 

@@ -19,8 +19,6 @@ void sum_parts(const Queue& queue, const Backward& problem, const float* partial
 // An instance that holds whole groups reads its inputs once. The others take any width, and find the rows' sums first.
 template <class Form, int Threads, int ResidentBlocks, int Count, int Ahead, bool HoldsGroup = true>
 struct Walk {
-    static constexpr int columns_of_thread = Count * Form::length;
-
     struct Plan {
         Slicing slicing;
         Slicing of_sums;
@@ -30,8 +28,8 @@ struct Walk {
         size_t sums_offset = 0;
 
         Plan(const Device& device, const Backward& problem)
-            : slicing(slicing_of(problem, Threads, columns_of_thread, problem.width)),
-              of_sums(slicing_of(problem, Threads, columns_of_thread, slices_to_fill(device, problem))) {
+            : slicing(slicing_of(problem, Threads, Count * Form::length, problem.width)),
+              of_sums(slicing_of(problem, Threads, Count * Form::length, slices_to_fill(device, problem))) {
             // No more blocks than run at once: each costs a partial sum a column.
             const int64_t room = int64_t{ResidentBlocks} * device.compute_units / (problem.groups * slicing.slices);
             row_blocks = smaller(larger<int64_t>(room, 1), norm::row_blocks(problem, Threads, slicing.team_shift));
@@ -51,7 +49,7 @@ struct Walk {
 
         static Offer assess(const Device& device, const Backward& problem) {
             if (const char* refusal = refusal_of<Form>(problem)) return Offer::refuse(refusal);
-            constexpr int capacity = Threads * columns_of_thread;
+            constexpr int capacity = Threads * Count * Form::length;
             if (HoldsGroup && problem.width > capacity) return Offer::refuse("a row does not fit in its registers");
             const double cost = HoldsGroup ? held_cost<Form>(device, problem, capacity)
                                            : 2 * launch_cost + streamed_slowdown<Form> * memory_cost(device, problem);

@@ -64,7 +64,7 @@ struct BackwardKernel : KernelDefaults {
             for (int slot = 0; slot <= Ahead; ++slot, row += row_step) {
                 ring[(slot + Ahead) % (Ahead + 1)].fetch(problem, row + Ahead * row_step, slice.group, runs);
                 RowSums sums{};
-                ring[slot].add_to(sums, columns, problem, weights);
+                ring[slot].add_to(sums, columns, problem, runs, weights);
                 if constexpr (!HoldsGroup) sums = saved_sums(params, team, row, slice.group);
                 sums = reducer.sum(sums);
                 const RowSums averages = {sums[0] * params.inverse_width,

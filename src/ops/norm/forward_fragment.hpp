@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/norm/fragment.hpp"
+#include "tile/row_moments.hpp"
 
 namespace cw::norm {
 
@@ -50,13 +51,11 @@ class ForwardFragment {
     }
 
     [[nodiscard]] CW_DEVICE PerRow sums_of_squares() const {
-        PerRow sums{};
-        for_each([&](int row, int run) CW_INLINE_LAMBDA {
-            float sum = 0;
-            CW_UNROLL
-            for (const float value : values_[row][run].values) sum += value * value;
-            if (runs_.has(run)) sums[row] += sum;
-        });
+        PerRow sums;
+        CW_UNROLL
+        for (int row = 0; row < Rows; ++row) {
+            sums[row] = sum_of(row, [](float value) CW_INLINE_LAMBDA { return value * value; });
+        }
         return sums;
     }
 
@@ -67,16 +66,37 @@ class ForwardFragment {
         });
     }
 
+    template <class Term>
+    [[nodiscard]] CW_DEVICE float sum_of(int row, const Term& term) const {
+        float sum = 0;
+        CW_UNROLL
+        for (int run = 0; run < Count; ++run) {
+            float ours = 0;
+            CW_UNROLL
+            for (const float value : values_[row][run].values) ours += term(value);
+            if (runs_.has(run)) sum += ours;
+        }
+        return sum;
+    }
+
+    CW_DEVICE void centre(int row, const RowMoments& moments) {
+        CW_UNROLL
+        for (Vector<float, length>& run : values_[row]) {
+            CW_UNROLL
+            for (float& value : run.values) value = moments.centred(value);
+        }
+    }
+
     // Before the mean is subtracted.
     CW_DEVICE void write_residual() const {
         if (Form::fuses && problem_.residual_out.present()) write_to<Side>(problem_.residual_out);
     }
 
     // After it.
-    CW_DEVICE void write_result(const PerRow& rstds) {
+    CW_DEVICE void write_result(const PerRow& factors) {
         for_each([&](int row, int run) CW_INLINE_LAMBDA {
             CW_UNROLL
-            for (float& value : values_[row][run].values) value *= rstds[row];
+            for (float& value : values_[row][run].values) value *= factors[row];
         });
         apply_columns(problem_.weight, [](float value, float weight) CW_INLINE_LAMBDA { return value * weight; });
         apply_columns(problem_.bias, [](float value, float bias) CW_INLINE_LAMBDA { return value + bias; });

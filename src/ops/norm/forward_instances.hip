@@ -48,13 +48,13 @@ struct Streamed {
             const double one_block = steps * memory_latency;
             const double cost = streamed_slowdown<Form> * overlapped(memory_cost(device, problem), one_block);
             if (!Split) return Offer::accept(launch_cost + cost);
-            return Offer::accept(2 * launch_cost + cost, problem.rows * problem.groups * slices * sizeof(Moments));
+            return Offer::accept(2 * launch_cost + cost, problem.rows * problem.groups * slices * sizeof(RowMoments));
         }
 
         static void launch(const Queue& queue, const Forward& problem, void* workspace) {
             const Slicing slicing = slicing_for(queue.device, problem);
             const Grid grid{row_blocks(problem, Threads, slicing.team_shift) * problem.groups * slicing.slices};
-            auto* const moments = static_cast<Moments*>(workspace);
+            auto* const moments = static_cast<RowMoments*>(workspace);
             if (Split) cw::launch<Kernel>(queue, grid, {problem, slicing, moments, Walks::measure});
             cw::launch<Kernel>(queue, grid, {problem, slicing, moments, Split ? Walks::write : Walks::both});
         }
@@ -69,8 +69,8 @@ void add(Table<Forward>& table, const std::string& name) {
 template <class T>
 void add_plain(Table<Forward>& table) {
     const std::string type = cw_dtype_name(TypedRuns<T>::dtype);
-    add<Held<Plain<T>, 128, 8, 1, 4>>(table, type + "_short");
-    add<Held<Plain<T>, 128, 7, 4>>(table, type + "_4096");
+    add<Held<Plain<T>, 128, 7, 1, 4>>(table, type + "_short");
+    add<Held<Plain<T>, 128, 6, 4>>(table, type + "_4096");
     add<Held<Plain<T>, 256, 3, 4>>(table, type + "_8192");
     add<Held<Plain<T>, 512, 1, 4>>(table, type + "_16384");
 }

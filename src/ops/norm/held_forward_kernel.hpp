@@ -37,18 +37,43 @@ struct HeldForward : KernelDefaults {
         if (problem.centred) {
             means = reducer.sum(fragment.sums());
             CW_UNROLL
-            for (float& mean : means.values) mean *= params.inverse_width;
+            for (float& mean : means.values) {
+                mean *= params.inverse_width;
+                mean = fabsf(mean) < 0x1p100F ? mean : 0; // or subtracting could overflow; the squares then tell
+            }
             fragment.subtract(means);
         }
-        Vector<float, Rows> rstds = reducer.sum(fragment.sums_of_squares());
-        CW_UNROLL
-        for (float& rstd : rstds.values) rstd = fast_rsqrt(rstd * params.inverse_width + problem.epsilon);
-
+        const auto save = [&](int row, float mean, float rstd) CW_INLINE_LAMBDA {
+            if (team.lane == 0 && rows.has(row)) write_statistics(problem, rows[row], group, mean, rstd);
+        };
+        Vector<float, Rows> factors = reducer.sum(fragment.sums_of_squares());
+        uint32_t doubtful = 0; // a bit for each row
         CW_UNROLL
         for (int row = 0; row < Rows; ++row) {
-            if (team.lane == 0 && rows.has(row)) write_statistics(problem, rows[row], group, means[row], rstds[row]);
+            const float variance = factors[row] * params.inverse_width;
+            factors[row] = fast_rsqrt(variance + problem.epsilon);
+            doubtful |= plain_moments_hold(means[row], variance, problem.epsilon) ? 0 : 1U << row;
+            save(row, means[row], factors[row]);
         }
-        fragment.write_result(rstds);
+
+        if (reducer.any_team(doubtful != 0)) [[unlikely]] {
+            CW_UNROLL
+            for (int row = 0; row < Rows; ++row) {
+                // Of what is left after the first mean was subtracted.
+                const RowMoments moments =
+                    scaled_moments(problem.centred, problem.epsilon, [&](const auto& term) CW_INLINE_LAMBDA {
+                        return reducer.sum(Vector<float, 1>{fragment.sum_of(row, term)})[0] * params.inverse_width;
+                    });
+                // A row's bits must not depend on its neighbours. A branch here would cost a second set of registers.
+                const bool hold = (doubtful >> row & 1) == 0;
+                fragment.centre(row, hold ? RowMoments::plain(0, 0) : moments);
+                if (hold) continue;
+                const InverseDeviation inverse = moments.inverse_deviation(problem.epsilon);
+                factors[row] = inverse.scaled;
+                save(row, means[row] + moments.mean(), inverse.plain);
+            }
+        }
+        fragment.write_result(factors);
     }
 };
 

@@ -18,6 +18,7 @@ bool norm_settings(Draw& draw) {
     draw.one_of("kind", "layer|rms");
     draw.flags("weight bias in_place");
     draw.sometimes("centre", "3|-20");
+    if (draw.extreme()) draw.sometimes("epsilon", "1e-12|1e-30|1e-44");
     if (draw.one_of("gate", "none|none|before|after") == "none") {
         draw.flags("row_scale residual residual_out");
         return false;
@@ -39,11 +40,19 @@ void norm_backward(Draw& draw) {
 const bool registered = add_rows({
     {.operation = "norm",
      .draw = norm,
-     .specimens = {"rows=3 n=40 row_scale=1 residual=1 statistics=1", "rows=3 n=40 group_size=8 gate=after"}},
+     .specimens = {"rows=3 n=40 row_scale=1 residual=1 statistics=1", "rows=3 n=40 group_size=8 gate=after"},
+     // Only s and y must fit in f32.
+     .extremes =
+         {{"x row_scale z", -160, 121}, {"residual", -160, 126}, {"weight z", -160, 112}, {"bias z", -160, 112}}},
     {.operation = "norm_backward",
      .draw = norm_backward,
      .specimens = {"rows=3 n=40 row_scale=1 residual=1", "rows=3 n=40 group_size=8 gate=after"},
-     .distinct = "mean rstd"},
+     .distinct = "mean rstd",
+     .extremes = {{"x z", -160, 121},
+                  {"dy weight z row_scale", -100, 32},
+                  {"dy bias", -160, 112},
+                  {"dresidual_out row_scale", -160, 112},
+                  {"mean rstd", 0, 0, ""}}},
 });
 
 } // namespace

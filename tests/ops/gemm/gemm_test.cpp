@@ -116,6 +116,18 @@ TEST_CASE("NaN and infinity stay in their own row", "[medium]") {
     }
 }
 
+TEST_CASE("activations of any magnitude", "[medium]") {
+    const std::vector<double> magnitudes = {0, 1e-30, 1e-3, 5, 14, 87, 89, 104, 1e4, 2e19, 1e30, 3.3e38};
+    Array bias(CW_F32, {2 * std::ssize(magnitudes)});
+    for (int64_t index = 0; index < bias.count(); ++index)
+        bias.set(index, (index % 2 ? -1 : 1) * magnitudes[index / 2]);
+    for (const std::string activation : {"relu", "gelu", "silu"}) {
+        INFO(activation);
+        Sweep("gemm").check(*testing::make("gemm", "m=2 k=8 alpha=0 dtype=bf16 out_dtype=f32 activation=" + activation,
+                                           {{"bias", bias}}));
+    }
+}
+
 TEST_CASE("seeded random problems", "[medium]") {
     Sweep sweep("gemm");
     problems::Random random(2026);

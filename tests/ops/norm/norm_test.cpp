@@ -86,6 +86,59 @@ TEST_CASE("a mean far larger than the spread", "[medium]") {
     for (const char* keys : {"rows=4 n=200", "rows=1 n=9000"}) both.check(std::string("dtype=f32 centre=3000 ") + keys);
 }
 
+// Widths that put several rows in a wave, several in a block and one in a block, and one that is cut into slices.
+constexpr int64_t widths_of_each_layout[] = {24, 768, 1000, 4096, 16392};
+
+// Both directions, on an x whose elements are `value(row, column)`.
+template <class Value>
+void check_rows(const std::string& keys, int64_t rows, int64_t n, const Value& value) {
+    Array x(CW_F32, {rows, n});
+    for (int64_t index = 0; index < x.count(); ++index) x.set(index, value(index / n, index % n));
+    INFO(keys << " n=" << n);
+    Sweep("norm").check(*testing::make("norm", keys + " statistics=1", {{"x", x}}));
+    Sweep("norm_backward").check(*testing::make("norm_backward", keys + " weight=1", {{"x", x}}));
+}
+
+// The reference allows a constant row's y no error that a normal float could show.
+TEST_CASE("a constant row gives 0", "[medium]") {
+    const std::vector<double> constants = {255, 1234.567, -3.3e38, 1e-30};
+    for (const int64_t n : widths_of_each_layout) {
+        for (const char* keys : {"dtype=f32 epsilon=1e-12", "dtype=bf16 epsilon=1e-5"}) {
+            check_rows(keys, 4, n, [&](int64_t row, int64_t /*column*/) { return constants[row]; });
+        }
+    }
+    check_rows("dtype=f16 epsilon=1e-12", 2, 1000, [](int64_t row, int64_t /*column*/) { return row ? 255 : 65504; });
+    check_rows("dtype=f32 epsilon=1e-40 group_size=24", 2, 96,
+               [&](int64_t /*row*/, int64_t column) { return constants[column / 24]; });
+}
+
+TEST_CASE("rows of any magnitude, among ordinary ones", "[medium]") {
+    problems::Random random(30);
+    const std::vector<double> magnitudes = {1e30, 1, 3.3e38, 1e-30, 1e-36};
+    const auto value = [&](int64_t row, int64_t /*column*/) { return magnitudes[row] * random.uniform(); };
+    for (const int64_t n : widths_of_each_layout) {
+        check_rows("dtype=f32 epsilon=0", 5, n, value);
+        check_rows("dtype=bf16 kind=rms epsilon=0", 5, n, value);
+    }
+    for (const char* keys : {"dtype=bf16", "dtype=f32 kind=rms", "dtype=f32 group_size=24 gate=after"}) {
+        check_rows(keys, 5, 96, value);
+    }
+    check_rows("dtype=bf16 gate=before", 2, 96, value);
+    check_rows("dtype=bf16 residual=1 residual_dtype=f32 in_place=1", 5, 96, value);
+}
+
+TEST_CASE("rows that plain sums would spoil", "[medium]") {
+    problems::Random random(31);
+    for (const int64_t n : {40, 16392}) {
+        check_rows("dtype=f32 epsilon=0", 4, n, [&](int64_t row, int64_t column) {
+            if (row == 0) return column == 3 ? 3.4e38 : -3.4e38; // a distance from the mean overflows
+            if (row == 1) return column == 3 ? 255 + 0x1p-16 : 255;
+            if (row == 2) return 1e6 + random.uniform();
+            return (column < n / 2 ? 1e-30 : 1e30) * random.uniform(); // slices of unlike scales
+        });
+    }
+}
+
 TEST_CASE("many rows to a block, repeated bit for bit", "[medium]") {
     if (testing::on_emulator()) {
         const crosswave::Handle few_units = testing::emulated_with_units(2);
@@ -188,7 +241,7 @@ TEST_CASE("the reference's gradients are its finite differences", "[host]") {
             return difference / (2 * step);
         };
 
-        const std::vector<Gradients> gradients = gradients_of(settings, group);
+        const std::vector<Gradients> gradients = gradients_of(settings, group, statistics_of(settings, group));
         for (size_t index = 0; index < group.size(); ++index) {
             INFO("variant " << variant << ", element " << index);
             const ColumnTerms terms = column_terms_of(settings, group[index], statistics_of(settings, group));

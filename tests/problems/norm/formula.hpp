@@ -1,6 +1,7 @@
 // The norm of one group of one row in float64, its gradients, and how far f32 arithmetic may stray from each.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "crosswave/norm.h"
@@ -30,16 +31,26 @@ struct Element {
 
 using Group = std::vector<Element>;
 
+constexpr double smallest_float = 0x1p-149;
+
+// A negative z's rounding grows in the exponential, and a subnormal sigmoid becomes 0.
+inline Bounded gate_of(double z) {
+    const double gate = silu_of(z);
+    const double flushed = z < -87 ? std::abs(gate) : 0;
+    return {gate, gate_error * (1 + std::max(-z, 0.0) / 8) * std::abs(gate) + flushed + smallest_float};
+}
+
 inline Bounded sum_of(const Element& element) {
+    if (element.row_scale == 1 && element.residual == 0) return {element.x, 0};
     const double scaled = element.x * element.row_scale;
-    return {scaled + element.residual, rounding * (std::abs(scaled) + std::abs(element.residual))};
+    return {scaled + element.residual, rounding * (std::abs(scaled) + std::abs(element.residual)) + smallest_float};
 }
 
 // What is normalised.
 inline Bounded input_of(const Settings& settings, const Element& element) {
     if (!settings.gate_before) return sum_of(element);
-    const double gated = element.x * silu_of(element.z);
-    return {gated, gate_error * std::abs(gated)};
+    const Bounded gated = times(gate_of(element.z), element.x, 0);
+    return {gated.value, gated.error + smallest_float};
 }
 
 struct Statistics {
@@ -48,7 +59,16 @@ struct Statistics {
 
     [[nodiscard]] Bounded normalised(const Bounded& input) const {
         const double distance = input.value - mean.value;
-        return {distance * rstd.value, (input.error + mean.error) * rstd.value + std::abs(distance) * rstd.error};
+        const double error = (input.error + mean.error) * rstd.value + std::abs(distance) * rstd.error;
+        return {distance * rstd.value, error + rounding * std::abs(distance * rstd.value) + smallest_float};
+    }
+
+    // As the backward pass reads them.
+    [[nodiscard]] Statistics saved() const {
+        const auto rounded = [](const Bounded& exact) {
+            return Bounded{exact.value, exact.error + std::abs(static_cast<float>(exact.value) - exact.value)};
+        };
+        return {rounded(mean), rounded(rstd)};
     }
 };
 
@@ -56,10 +76,19 @@ inline Statistics statistics_of(const Settings& settings, const Group& group) {
     const auto count = static_cast<double>(group.size());
     const double summed = sum_error(group.size());
     Bounded mean;
-    for (const Element& element : group) {
-        if (settings.centred) mean.add(input_of(settings, element), summed);
+    if (settings.centred) {
+        double magnitude = 0;
+        double variance = 0;
+        for (const Element& element : group) mean.add(input_of(settings, element), 0);
+        mean = {mean.value / count, mean.error / count};
+        for (const Element& element : group) {
+            const double value = input_of(settings, element).value;
+            magnitude += std::abs(value) / count;
+            variance += (value - mean.value) * (value - mean.value) / count;
+        }
+        // A mean beyond 16 deviations is refined, so its error follows the spread. A constant row has none.
+        mean.error += summed * std::min(magnitude, 17 * std::sqrt(variance)) + 2 * smallest_float;
     }
-    mean = {mean.value / count, mean.error / count};
     Bounded squares;
     for (const Element& element : group) {
         const Bounded input = input_of(settings, element);
@@ -81,8 +110,8 @@ inline Bounded affine_of(const Element& element, const Bounded& normalised) {
 
 inline Bounded result_of(const Settings& settings, const Element& element, const Statistics& statistics) {
     const Bounded affine = affine_of(element, statistics.normalised(input_of(settings, element)));
-    const double gate = settings.gate_after ? silu_of(element.z) : 1;
-    return times(affine, gate, settings.gate_after ? gate_error * std::abs(gate) : 0);
+    const Bounded gate = settings.gate_after ? gate_of(element.z) : Bounded{1, 0};
+    return times(affine, gate.value, gate.error);
 }
 
 // An element's terms in the sums over rows.
@@ -92,9 +121,8 @@ struct ColumnTerms {
 };
 
 inline ColumnTerms column_terms_of(const Settings& settings, const Element& element, const Statistics& statistics) {
-    const double gradient = element.dy * (settings.gate_after ? silu_of(element.z) : 1);
-    const double error = settings.gate_after ? gate_error * std::abs(gradient) : 0;
-    return {times(statistics.normalised(input_of(settings, element)), gradient, error), {gradient, error}};
+    const Bounded gradient = settings.gate_after ? times(gate_of(element.z), element.dy, 0) : Bounded{element.dy, 0};
+    return {times(statistics.normalised(input_of(settings, element)), gradient.value, gradient.error), gradient};
 }
 
 struct Gradients {
@@ -103,8 +131,7 @@ struct Gradients {
     Bounded dz;
 };
 
-inline std::vector<Gradients> gradients_of(const Settings& settings, const Group& group) {
-    const Statistics statistics = statistics_of(settings, group);
+inline std::vector<Gradients> gradients_of(const Settings& settings, const Group& group, const Statistics& statistics) {
     const auto count = static_cast<double>(group.size());
     Bounded along; // the part of the gradient that would only change the variance
     Bounded shift; // and the mean
@@ -128,8 +155,10 @@ inline std::vector<Gradients> gradients_of(const Settings& settings, const Group
         Gradients& ours = all.emplace_back();
         ours.dresidual = {dinput.value + element.dresidual_out,
                           dinput.error + rounding * std::abs(element.dresidual_out)};
-        const double factor = settings.gate_before ? silu_of(element.z) : element.row_scale;
-        ours.dx = times(ours.dresidual, factor, (settings.gate_before ? gate_error : rounding) * std::abs(factor));
+        const Bounded factor = settings.gate_before
+                                   ? gate_of(element.z)
+                                   : Bounded{element.row_scale, rounding * std::abs(element.row_scale)};
+        ours.dx = times(ours.dresidual, factor.value, factor.error);
         const Bounded dgate =
             settings.gate_before ? times(dinput, element.x, 0) : times(affine_of(element, normalised), element.dy, 0);
         ours.dz = times(dgate, silu_slope_at(element.z), gate_error * (1 + std::abs(element.z)));

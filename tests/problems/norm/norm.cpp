@@ -27,10 +27,15 @@ class Norm : public BulkProblem {
         settings_ = {options.choice("kind", {"layer", "rms"}) == "layer", gate == "before", gate == "after",
                      static_cast<float>(options.number("epsilon", 1e-5))};
         if (gate != "none") z_ = matrix(setup, "z", options.dtype("z_dtype", dtype_), Role::input, 0, 4);
-        if (wanted(setup, "row_scale", false)) row_scale_ = &input(setup, "row_scale", weight_dtype_, {rows_}, 0.5, 2);
-        const bool drawn = setup.file("x") == nullptr;
-        if (wanted(setup, "weight", drawn)) weight_ = &input(setup, "weight", weight_dtype_, {columns_}, -2, 2);
-        if (wanted(setup, "bias", drawn && settings_.centred)) bias_ = &input(setup, "bias", weight_dtype_, {columns_});
+        if (wanted(setup, "row_scale", false)) {
+            row_scale_ = &optional_input(setup, "row_scale", weight_dtype_, {rows_}, 1, 0.5, 2);
+        }
+        if (wanted(setup, "weight", !has_files())) {
+            weight_ = &optional_input(setup, "weight", weight_dtype_, {columns_}, 1, -2, 2);
+        }
+        if (wanted(setup, "bias", !has_files() && settings_.centred)) {
+            bias_ = &optional_input(setup, "bias", weight_dtype_, {columns_}, 0);
+        }
     }
 
     static bool wanted(Setup& setup, const std::string& name, bool fallback) {
@@ -160,7 +165,7 @@ class Forward : public Norm {
     Operand* residual_out_ = nullptr;
 };
 
-// Its x is the forward pass's sum, and its mean and rstd are that x's.
+// Its x is the forward pass's sum, and its mean and rstd are that x's unless they have files.
 class Backward : public Norm {
   public:
     explicit Backward(Setup& setup) : Norm(setup) {
@@ -192,18 +197,24 @@ class Backward : public Norm {
 
   private:
     void add_statistics(Setup& setup) {
-        Array means(CW_F32, statistic_sizes());
-        Array rstds(CW_F32, statistic_sizes());
-        Group group(width_);
-        statistics_.resize(means.count());
-        for (int64_t number = 0; number < means.count(); ++number) {
+        const auto array_for = [&](const std::string& name) {
+            return setup.file(name) != nullptr ? values(setup, name, CW_F32, statistic_sizes())
+                                               : Array(CW_F32, statistic_sizes());
+        };
+        Array means = array_for("mean");
+        Array rstds = array_for("rstd");
+        statistics_.resize(setup.shapes_only ? 0 : means.count());
+        for (int64_t number = 0; number < std::ssize(statistics_); ++number) {
+            Group group(width_);
             for (int64_t index = 0; index < width_; ++index) {
                 group[index].x = x_->values().at(number * width_ + index);
                 group[index].z = value_of(z_, number * width_ + index);
             }
-            statistics_[number] = statistics_of(settings_, group);
-            means.set(number, statistics_[number].mean.value);
-            rstds.set(number, statistics_[number].rstd.value);
+            Statistics& statistics = statistics_[number] = statistics_of(settings_, group).saved();
+            if (settings_.centred && setup.file("mean") != nullptr) statistics.mean = {means.at(number), 0};
+            if (setup.file("rstd") != nullptr) statistics.rstd = {rstds.at(number), 0};
+            means.set(number, statistics.mean.value);
+            rstds.set(number, statistics.rstd.value);
         }
         if (settings_.centred) mean_ = &add(setup, "mean", Role::input, std::move(means));
         rstd_ = &add(setup, "rstd", Role::input, std::move(rstds));
@@ -211,7 +222,7 @@ class Backward : public Norm {
 
     void reference() override {
         for (const int64_t number : sampled_groups()) {
-            const std::vector<Gradients> gradients = gradients_of(settings_, group_at(number));
+            const std::vector<Gradients> gradients = gradients_of(settings_, group_at(number), statistics_[number]);
             const double scale = value_of(row_scale_, number / groups_, 1); // x is scaled already
             for (int64_t index = 0; index < width_; ++index) {
                 expect(dx_, number * width_ + index, times(gradients[index].dx, scale, 0));
