@@ -61,6 +61,37 @@ def test_residual_and_row_scale(device, rms, prenorm, scaled, dtype):
     )
 
 
+@pytest.mark.parametrize(("width", "value", "eps"), [(1000, 255.0, 1e-12), (768, 1234.567, 1e-5)])
+def test_a_constant_row_gives_zero(device, width, value, eps):
+    assert not cw.layer_norm(torch.full((3, width), value, device=device), [width], eps=eps).any()
+
+
+@pytest.mark.parametrize("rms", [False, True])
+@pytest.mark.parametrize("scale", [2.0**100, 2.0**125, 2.0**-100])
+def test_the_scale_of_a_row_changes_nothing(device, rms, scale):
+    def ours(x, weight):
+        return cw.layer_norm_fn(x * scale, weight, None, eps=0, is_rms_norm=rms)
+
+    operands = {"x": leaf(3, 40, device=device), "weight": leaf(40, device=device)}
+    assert_matches(ours, lambda x, weight: norm(x, weight, None, rms, 0), **operands)
+
+
+def test_a_constant_sum_that_is_rounded_moves_no_weight(device):
+    x, weight = torch.ones(2, 16, device=device, dtype=torch.bfloat16), leaf(16, device=device)
+    cw.layer_norm_fn(x, weight, None, x * 0.003).sum().backward()
+    assert not weight.grad.any()
+
+
+def test_a_narrow_residual_does_not_narrow_the_gradients(device):
+    residual = torch.randn(3, 24, device=device, dtype=torch.bfloat16)
+    assert_matches(
+        lambda x, weight: cw.rms_norm_fn(x, weight, None, residual),
+        lambda x, weight: norm(x + residual, weight, None, True),
+        x=leaf(3, 24, device=device),
+        weight=leaf(24, device=device),
+    )
+
+
 def test_the_type_of_the_sum(device):
     x, module = leaf(3, 8, device=device, dtype=torch.bfloat16), cw.RMSNorm(8, device=device)
     assert module(x, prenorm=True)[1] is x
@@ -108,6 +139,8 @@ def test_sizes_that_agree_only_as_rows_are_refused(device):
     x = torch.ones(2, 3, 8, device=device)
     with pytest.raises(ValueError, match=r"residual has sizes \[3, 2, 8\]"):
         cw.layer_norm_fn(x, None, None, x.view(3, 2, 8))
+    with pytest.raises(ValueError, match=r"rowscale has sizes \[3, 2\]"):
+        cw.layer_norm_fn(x, None, None, rowscale=torch.ones(3, 2, device=device))
     with pytest.raises(ValueError, match="normalized_shape"):
         cw.layer_norm(x, [4])
 

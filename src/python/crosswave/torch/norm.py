@@ -104,22 +104,25 @@ def _norm_backward(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
-    x, weight, bias, residual, z, row_scale, _, *ctx.settings, _, _, for_backward = inputs
+    x, weight, bias, residual, z, row_scale, *ctx.settings, _, _, for_backward = inputs
     if row_scale is not None and row_scale.requires_grad:
         raise UnsupportedError("rowscale requires a gradient, which is not offered")
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*(statistic for statistic in output[2:] if statistic is not None))
     _, total, mean, rstd = output if for_backward else _norm.overload(*inputs[:-1], True)
     ctx.dtypes = x.dtype, None if residual is None else residual.dtype
-    ctx.save_for_backward(
-        x if residual is None and row_scale is None else total, weight, bias, z, row_scale, mean, rstd
-    )
+    ctx.has_sum = residual is not None or row_scale is not None
+    ctx.save_for_backward(total if ctx.has_sum else x, weight, bias, z, row_scale, mean, rstd)
 
 
 def _backward(ctx: Any, dy: Tensor | None, dtotal: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     wanted = ctx.needs_input_grad
     total, weight, bias, z, row_scale, mean, rstd = ctx.saved_tensors
-    kind, gate, group_size = ctx.settings
+    epsilon, kind, gate, group_size = ctx.settings
+    if ctx.has_sum and kind == "layer" and total.dtype != torch.float32:
+        # The saved mean is the unrounded sum's. Beside a small spread, the rounding would pass for a deviation.
+        settings = epsilon, kind, gate, group_size, total.dtype, None, True
+        _, _, mean, rstd = _norm(total.detach(), None, None, None, None, None, *settings)
     dtype, residual_dtype = ctx.dtypes
     shares_dx = residual_dtype == dtype and row_scale is None
     dx, dweight, dbias, dresidual, dz = _norm_backward(
@@ -225,10 +228,17 @@ def _add_and_norm(
         total_dtype = residual.dtype
     elif total_dtype == x.dtype and rowscale is None:
         total_dtype = None
+    # The backward pass reads the sum, so that must not lose what x holds.
+    widens = for_backward and residual is not None and total_dtype not in (x.dtype, torch.float32)
+    kept_dtype = torch.float32 if widens else total_dtype
+    if rowscale is not None and rowscale.dim() == x.dim() - 1 > 1 and rowscale.shape != x.shape[:-1]:
+        raise InvalidArgumentError(f"rowscale has sizes {list(rowscale.shape)}: they must be {list(x.shape[:-1])}")
     scale, kind = None if rowscale is None else rowscale.flatten(), "rms" if is_rms_norm else "layer"
     y, total, mean, rstd = _norm(
-        x, weight, bias, residual, None, scale, eps, kind, "after_norm", 0, dtype, total_dtype, for_backward
+        x, weight, bias, residual, None, scale, eps, kind, "after_norm", 0, dtype, kept_dtype, for_backward
     )
+    if widens and total is not None:
+        total = total.to(total_dtype)
     return y, x if total is None else total, mean, rstd
 
 
