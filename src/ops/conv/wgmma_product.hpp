@@ -139,7 +139,7 @@ struct WgmmaConv {
                 const int columns = within_tile(epilogue.filters - origin.column, N);
                 const ColumnValues<uint32_t, N> biases(epilogue.integer_bias, first, columns);
                 const ColumnValues<float, N> scales(epilogue.scales, first, columns, 1);
-                Vector<int32_t, N / 2> integers;
+                Vector<int32_t, N / 2> integers = {};
                 multiply(ByteWgmmaAtom<int8_t, int8_t, N>{}, integers);
                 if (params.requantises_in_registers && segment.slot < 0) {
                     return requantise_rows<N>(integers, biases, scales, epilogue, origin);
