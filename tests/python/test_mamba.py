@@ -114,6 +114,53 @@ def test_autocast(device, level):
     assert_matches(mixed, unfused, torch.bfloat16, **operands(device, "biases"))  # a chain of f16 roundings
 
 
+@pytest.mark.parametrize("level", [0, 1])
+def test_a_backward_pass_alone_under_autocast(device, level):
+    inputs = operands(device, "falcon")
+    loss, leaves = cw.mamba_inner_fn(**inputs, checkpoint_lvl=level).square().sum(), list(inputs.values())
+    with torch.autocast(device, torch.float16):
+        ours = torch.autograd.grad(loss, leaves)
+    dtype = None if level else torch.bfloat16  # at level 0 autocast narrows PyTorch's own products, a chain of them
+    assert_near(ours, lambda: torch.autograd.grad(unfused(**inputs).square().sum(), leaves), dtype)
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_a_second_derivative_is_refused_by_the_operator_that_lacks_it(device, level):
+    inputs = operands(device)
+    xz, loss = inputs["xz"], cw.mamba_inner_fn(**inputs, checkpoint_lvl=level).sum()
+    (gradient,) = torch.autograd.grad(loss, xz, create_graph=True)
+    with pytest.raises(crosswave.UnsupportedError, match="has no second derivative"):
+        torch.autograd.grad(gradient.square().sum() + xz.sum(), xz)
+
+
+def test_a_second_derivative_within_the_last_projection(device):
+    inputs = {name: x if x is None else x.detach() for name, x in operands(device).items()}
+    weight = inputs["out_proj_weight"].requires_grad_()
+
+    def second(function):
+        (first,) = torch.autograd.grad(function(**inputs).square().sum(), weight, create_graph=True)
+        return torch.autograd.grad(first.sum(), weight)
+
+    assert_near(second(cw.mamba_inner_fn), lambda: second(unfused))
+
+
+def test_gradients_by_a_transform_in_a_batch_and_with_a_graph(device):
+    inputs = operands(device, "falcon")
+    leaves = inputs["xz"], inputs["b_rms_weight"]
+
+    def loss(xz, gain, function=cw.mamba_inner_fn):  # one tensor twice, as Falcon-Mamba passes it
+        return function(**inputs | {"xz": xz, "b_rms_weight": gain, "c_rms_weight": gain}).square().sum()
+
+    recorded = loss(*leaves)
+    batched = torch.vmap(lambda seed: torch.autograd.grad(recorded, leaves, seed))(torch.ones(1, device=device))
+    ours = [
+        torch.func.grad(loss, (0, 1))(*leaves),
+        torch.autograd.grad(loss(*leaves), leaves, create_graph=True),
+        [gradients[0] for gradients in batched],
+    ]
+    assert_near(ours, lambda: [torch.autograd.grad(loss(*leaves, unfused), leaves)] * 3)
+
+
 def test_options_that_cannot_apply_raise(device):
     given = operands(device, "given")
     with pytest.raises(crosswave.UnsupportedError, match="b_rms_weight"):
@@ -122,6 +169,8 @@ def test_options_that_cannot_apply_raise(device):
         cw.mamba_inner_fn(**given, B_proj_bias=given["c_rms_weight"])
     with pytest.raises(ValueError, match="dt_rms_weight has sizes"):
         cw.mamba_inner_fn(**given, dt_rms_weight=given["c_rms_weight"])
+    with pytest.raises(ValueError, match="mask has sizes"):
+        cw.mamba_inner_fn(**given, mask=torch.ones(BATCH, 1, device=device))
     with pytest.raises(ValueError, match="x_proj_weight has 9 rows"):
         cw.mamba_inner_fn(**given | {"x_proj_weight": given["x_proj_weight"][:9]})
 

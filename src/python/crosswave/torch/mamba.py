@@ -1,18 +1,19 @@
 """Mamba's mixer from its input projection on. Activations stay channel-last, so that none is copied."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.autograd import forward_ad
 from torch.nn.functional import linear
 
 from .._errors import InvalidArgumentError, UnsupportedError
 from ._operator import autocast, wants_gradient
 from .causal_conv import causal_conv1d_fn
-from .causal_conv1d_cuda import causal_conv1d_bwd
+from .causal_conv1d_cuda import causal_conv1d_bwd_function
 from .norm import plain_norm
 from .ssm import scan, scan_gradients, selective_scan_fn
 
@@ -69,6 +70,37 @@ def _tokens(tensor: Tensor) -> Tensor:
     return tensor.mT.flatten(0, 1)
 
 
+def _project(
+    split: Split, xz: Tensor, mask: Tensor | None, *tensors: Any
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    conv_weight, conv_bias, x_weight, dt_weight, *options = tensors
+    x, z = xz.chunk(2, dim=1)
+    u = _convolve(x, conv_weight, conv_bias, mask)
+    dt, b, c = split(linear(u.mT, x_weight), *options)
+    return u, linear(dt, dt_weight).mT, b, c, z
+
+
+def _composed(split: Split, softplus: bool, *tensors: Any) -> Tensor:
+    """The mixer as a chain of operators, to which each of PyTorch's features applies."""
+    out_weight, out_bias, a, d, delta_bias, *options = tensors[6:]
+    u, delta, b, c, z = _project(split, *tensors[:6], *options)
+    return linear(selective_scan_fn(u, delta, a, b, c, d, z, delta_bias, softplus).mT, out_weight, out_bias)
+
+
+def _is_watched(xz: Tensor) -> bool:
+    """Whether a compiler, a transform or a mode must see each operator, which `_Recomputing` would hide from it."""
+    return bool(
+        torch.compiler.is_compiling()
+        or type(xz) not in (Tensor, torch.nn.Parameter)
+        or xz.is_meta
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._functorch.is_legacy_batchedtensor(xz)
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+    )
+
+
 class _Recomputing(torch.autograd.Function):
     """The mixer, keeping nothing of the size of u but xz and the scan's checkpoints."""
 
@@ -90,8 +122,26 @@ class _Recomputing(torch.autograd.Function):
         return linear(out.mT, out_weight, out_bias)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        with torch.autocast(gradient.device.type, enabled=False):  # the operands have the forward pass's types
+            if torch.is_grad_enabled() or _is_watched(gradient):
+                return None, None, *_Recomputing.composed_gradients(ctx, gradient)
+            return None, None, *_Recomputing.gradients(ctx, gradient)
+
+    @staticmethod
+    def composed_gradients(ctx: Any, gradient: Tensor) -> list[Tensor | None]:
+        """Gradients that can be differentiated or transformed in their turn, as far as the operators' can."""
+        wanted, keeps_graph = ctx.needs_input_grad[2:], torch.is_grad_enabled()
+        with torch.enable_grad():
+            # With a view each, operands that are one tensor, or come from each other, get only their own part.
+            tensors = [None if tensor is None else tensor.view_as(tensor) for tensor in ctx.saved_tensors[2:]]
+            out = _composed(ctx.split, ctx.softplus, *tensors)
+        inputs: list[Any] = list(itertools.compress(tensors, wanted))
+        found = iter(torch.autograd.grad(out, inputs, gradient, create_graph=keeps_graph))
+        return [next(found) if wants else None for wants in wanted]
+
+    @staticmethod
+    def gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         projected, checkpoints, xz, mask, conv_weight, conv_bias, *rest = ctx.saved_tensors
         x_weight, dt_weight, out_weight, _, a, d, delta_bias, *options = rest
         wanted = ctx.needs_input_grad[2:]
@@ -117,12 +167,10 @@ class _Recomputing(torch.autograd.Function):
         dprojected = next(found).flatten(0, 1)
         _tokens(du).addmm_(dprojected, x_weight)
         du = du if mask is None else du.mul_(mask)
-        _, dconv_weight, dconv_bias, _ = causal_conv1d_bwd(
+        _, dconv_weight, dconv_bias, _ = causal_conv1d_bwd_function(
             x, conv_weight, conv_bias, du, None, None, None, dx, False, True
         )
         return (
-            None,
-            None,
             dxz,
             None,
             dconv_weight,
@@ -136,6 +184,35 @@ class _Recomputing(torch.autograd.Function):
             of_scan["ddelta_bias"],
             *(None if option is None else next(found) for option in options),
         )
+
+
+def _check_input(xz: Tensor) -> None:
+    if xz.dim() != 3 or xz.shape[1] % 2 != 0:
+        raise InvalidArgumentError(f"xz has sizes {list(xz.shape)}: they must be [batch, 2 channels, length]")
+
+
+def _cast_if_per_token(given: Tensor | None) -> Tensor | None:
+    return autocast(given) if given is not None and given.dim() > 2 else given
+
+
+def scan_operands(
+    xz: Tensor,
+    conv1d_weight: Tensor,
+    conv1d_bias: Tensor | None,
+    x_proj_weight: Tensor,
+    delta_proj_weight: Tensor,
+    A: Tensor,
+    B: Tensor | None,
+    C: Tensor | None,
+    B_proj_bias: Tensor | None,
+    C_proj_bias: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """u, delta, B, C and z, as `mamba_inner_fn` gives them to its scan."""
+    _check_input(xz)
+    split = functools.partial(_split, A, delta_proj_weight.shape[1], 0.0)
+    weights = (conv1d_weight.squeeze(1), conv1d_bias, x_proj_weight, delta_proj_weight)
+    options = (None, _cast_if_per_token(B), B_proj_bias, None, _cast_if_per_token(C), C_proj_bias, None)
+    return _project(split, autocast(xz), None, *weights, *options)
 
 
 def mamba_inner_fn(
@@ -169,8 +246,9 @@ def mamba_inner_fn(
     """
     if checkpoint_lvl not in (0, 1):
         raise InvalidArgumentError(f"checkpoint_lvl is {checkpoint_lvl}: it must be 0 or 1")
-    if xz.dim() != 3 or xz.shape[1] % 2 != 0:
-        raise InvalidArgumentError(f"xz has sizes {list(xz.shape)}: they must be [batch, 2 channels, length]")
+    _check_input(xz)
+    if mask is not None and (mask.dim() != 2 or mask.shape[1] != xz.shape[2] or len(mask) not in (1, len(xz))):
+        raise InvalidArgumentError(f"mask has sizes {list(mask.shape)}: they must be {[len(xz), xz.shape[2]]}")
     channels, rank = delta_proj_weight.shape
     if dt_rms_weight is not None and dt_rms_weight.shape != (rank,):
         if dt_rms_weight.shape != (channels,):
@@ -182,7 +260,7 @@ def mamba_inner_fn(
     xz, conv_weight = autocast(xz), conv1d_weight.squeeze(1)
     x_weight, dt_weight, out_weight = autocast(x_proj_weight), autocast(delta_proj_weight), autocast(out_proj_weight)
     out_bias = None if out_proj_bias is None else out_proj_bias.to(out_weight.dtype)
-    B, C = (autocast(given) if given is not None and given.dim() > 2 else given for given in (B, C))
+    B, C = _cast_if_per_token(B), _cast_if_per_token(C)
     mask = None if mask is None else mask.to(xz.dtype)[:, None, :]
     options = (dt_rms_weight, B, B_proj_bias, b_rms_weight, C, C_proj_bias, c_rms_weight)
     split = functools.partial(_split, A.detach(), rank, b_c_dt_rms_eps)
@@ -201,13 +279,7 @@ def mamba_inner_fn(
         delta_bias,
         *options,
     )
-    traced = torch.compiler.is_compiling() or type(xz) is not Tensor or xz.is_meta  # a compiler chooses what to keep
-    if checkpoint_lvl == 1 and not traced and wants_gradient(*tensors) and not wants_gradient(mask):
+    if checkpoint_lvl == 1 and not _is_watched(xz) and wants_gradient(*tensors) and not wants_gradient(mask):
         result: Tensor = _Recomputing.apply(split, delta_softplus, *tensors)  # type: ignore[no-untyped-call]
         return result
-
-    x, z = xz.chunk(2, dim=1)
-    u = _convolve(x, conv_weight, conv1d_bias, mask)
-    dt, b, c = split(linear(u.mT, x_weight), *options)
-    out = selective_scan_fn(u, linear(dt, dt_weight).mT, A, b, c, D, z, delta_bias, delta_softplus)
-    return linear(out.mT, out_weight, out_bias)
+    return _composed(split, delta_softplus, *tensors)

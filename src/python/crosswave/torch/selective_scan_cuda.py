@@ -48,8 +48,9 @@ def fwd(
     for index, start in enumerate(starts):
         chunk = {name: _tokens(signal, start) for name, signal in signals.items()}
         chunk |= {"b": _tokens(B, start, parts), "c": _tokens(C, start, parts)}
-        call("selective_scan", **shared, **chunk, initial_state=state, last_state=x[:, :, index, 1::2])
-        state = x[:, :, index, 1::2]
+        last = A.new_empty((*u.shape[:2], A.shape[1]))
+        call("selective_scan", **shared, **chunk, initial_state=state, last_state=last)
+        x[:, :, index, 1::2] = state = last
 
         steps = delta[..., start : start + CHUNK].float()
         steps = steps if delta_bias is None else steps + delta_bias[:, None]
