@@ -8,6 +8,7 @@ time, except the host cost of a call that has no rows and so launches nothing.
 import argparse
 import contextlib
 import importlib.util
+import inspect
 import json
 import statistics
 import time
@@ -24,6 +25,8 @@ import crosswave.torch
 EMULATED = crosswave.backend() == "emu"
 DEVICE = "cpu" if EMULATED else "cuda"
 BASELINE = "mamba_ssm" if importlib.util.find_spec("mamba_ssm") else "pytorch"
+# Transformers 5.24 renamed it.
+CACHE = "cache" if "cache" in inspect.signature(transformers.MambaModel.forward).parameters else "cache_params"
 MOST_DIFFERENCE = 0.1  # relative, between the two paths' bf16 logits; unrelated ones differ by 1.4
 CHECKED_LAYERS = 2  # each further layer of random weights multiplies the rounding errors of either path
 MOST_SECONDS = 1.5  # of a case's runs after the warm-up; PyTorch's path takes longer than this for one prefill
@@ -92,7 +95,7 @@ class Inference:
 
     def __call__(self) -> Any:
         with torch.no_grad():
-            return self.model(self.tokens, cache_params=self.cache, use_cache=True, logits_to_keep=1)
+            return self.model(self.tokens, **{CACHE: self.cache}, use_cache=True, logits_to_keep=1)
 
 
 def prefill(model: Any, tokens: torch.Tensor) -> Inference:
@@ -100,7 +103,7 @@ def prefill(model: Any, tokens: torch.Tensor) -> Inference:
 
 
 def decode(model: Any, tokens: torch.Tensor) -> Inference:
-    return Inference(model, tokens[:, -1:], prefill(model, tokens)().cache_params)
+    return Inference(model, tokens[:, -1:], prefill(model, tokens)()[CACHE])
 
 
 def decode_in_a_graph(model: Any, tokens: torch.Tensor) -> Work:

@@ -21,6 +21,7 @@ plan_build() {
   has pkg-config || portable+=(pkg-config)
   has_header CLI/CLI.hpp || portable+=(libcli11-dev)
   has_header nlohmann/json.hpp || portable+=(nlohmann-json3-dev)
+  has_header zlib.h || portable+=(zlib1g-dev)
   has_header catch2 || portable+=(catch2)
 }
 
@@ -99,6 +100,18 @@ add_oracles() {
   "$tools/oracles/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore "$@"
 }
 
+# An older Transformers in a folder of its own. Further arguments are the packages that it needs other releases of.
+add_old_transformers() {
+  local version=$1 folder=$tools/transformers-$1
+  shift
+  [[ ! -d $folder ]] || return 0
+  say "installing transformers==$version under build/tools"
+  "$tools/oracles/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+    --no-deps --no-compile --target "$folder" "transformers==$version" "$@"
+  # The newest release brings this package, with which release 4 would fetch kernels from the Hub.
+  echo 'import sys; sys.modules["kernels"] = None' >"$folder/sitecustomize.py"
+}
+
 install_tools() {
   case $1 in
     rocm) # Debian's device libraries are older than gfx942, and its CMake does not find its HIP
@@ -115,8 +128,12 @@ install_tools() {
     oracles) # Other people's code that tests compare with. PyPI's torch would bring gigabytes of NVIDIA's libraries.
       [[ -x $tools/oracles/bin/python ]] || from_conda_forge oracles python=3.12 pip numpy=2 'pytorch=2.10.0=cpu_generic*'
       add_oracles --no-deps fbgemm-gpu-cpu==1.5.0
-      add_oracles pytest==9.2.0 scipy==1.18.1 transformers==5.17.0 jax==0.11.2 jaxlib==0.11.2 nanobind==3.1.0 \
-        scikit-build-core==1.2.1 cmake==3.31.6 mypy==1.18.2 ;;
+      add_oracles pytest==9.2.0 scipy==1.18.1 transformers==5.27.1 jax==0.11.2 jaxlib==0.11.2 nanobind==3.1.0 \
+        scikit-build-core==1.2.1 cmake==3.31.6 mypy==1.18.2
+      add_oracles einops==0.8.2 httpx==0.29.0 requests==2.34.2 # for the releases below
+      add_old_transformers 5.17.0 huggingface-hub==1.33.0
+      add_old_transformers 4.57.6 huggingface-hub==0.36.2 tokenizers==0.22.2
+      add_old_transformers 4.46.3 huggingface-hub==0.36.2 tokenizers==0.20.3 ;;
   esac
 }
 
