@@ -8,10 +8,6 @@ namespace cw::ssm {
 
 inline Indices indices_of(const Argument& argument) { return {argument.data(), argument.dtype(), argument.stride(0)}; }
 
-inline Argument check_counter(const Checks& checks, const cw_tensor& view) {
-    return checks.optional_output("bad_count", view).type(CW_I64).rank(0, 1).axis_size(-1, 1, "as it is one counter");
-}
-
 inline void check_groups(const char* name, int64_t groups, int64_t divided, const char* what) {
     if (groups >= 1 && divided % groups == 0) return;
     fail(CW_INVALID_ARGUMENT, "%s has %" PRId64 " groups: they must divide the %" PRId64 " %s", name, groups, divided,

@@ -59,10 +59,12 @@ class CoefficientTile {
         for (int index = 0; index < count; ++index)
             floats[index] = to_float(bit_cast<T>(static_cast<Bits>(held[index] & kept)));
         if (scan.normalizes) {
-            float squares = 0;
-            CW_UNROLL
-            for (const float value : floats.values) squares += value * value;
-            const float scale = rms_scale(lane_sum<token_threads>(squares), scan.states, scan.epsilon);
+            const float scale = rms_scale(scan.states, scan.epsilon, [&](const auto& term) CW_INLINE_LAMBDA {
+                float sum = 0;
+                CW_UNROLL
+                for (const float value : floats.values) sum += term(value);
+                return lane_sum<token_threads>(sum);
+            });
             CW_UNROLL
             for (float& value : floats.values) value *= window.holds(own_token()) ? scale : 0;
         }

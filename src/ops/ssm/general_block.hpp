@@ -123,14 +123,9 @@ class GeneralBlock {
 
     [[nodiscard]] CW_DEVICE float scale_of(const Field& field, int token) const {
         if (!scan_.normalizes) return 1;
-        float squares = 0;
-        CW_NO_UNROLL
-        for (int state = 0; state < scan_.states; ++state) {
-            const float value =
-                field.read({.row = row_, .group = group_, .state = state, .token = first_token_ + token});
-            squares += value * value;
-        }
-        return rms_scale(squares, scan_.states, scan_.epsilon);
+        return rms_scale_of(scan_.states, scan_.epsilon, [&](int state) CW_INLINE_LAMBDA {
+            return field.read({.row = row_, .group = group_, .state = state, .token = first_token_ + token});
+        });
     }
 
     // The block reads a per-token tensor once for all its channels, neighbouring threads taking neighbouring tokens.

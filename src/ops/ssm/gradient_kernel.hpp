@@ -275,7 +275,7 @@ struct GradientKernel : KernelDefaults {
                 for (int token = 0; token < Sweep::sweep_tokens; ++token)
                     Sweep::advance(states, lane, shared, first, 0, token);
             }
-            const auto sums = Sweep::sweep(lane, shared, first, half, states);
+            const auto sums = Sweep::sweep(lane, shared, first, half, window.end - (first + half), states);
             if constexpr (holds_next_tile) {
                 // Awaited here: at the top of the loop, the wait would take in the loads of the next tile.
                 await_load(entering[0][0]);

@@ -149,7 +149,9 @@ struct GradientSweep {
         return read;
     }
 
-    static CW_DEVICE Sums sweep(Lane& lane, const Storage& shared, int first, int half, const Cells& entering) {
+    // Its tokens from `real_tokens` on are past the sequence's end.
+    static CW_DEVICE Sums sweep(Lane& lane, const Storage& shared, int first, int half, int real_tokens,
+                                const Cells& entering) {
         Cells states[sweep_tokens + 1] = {entering};
         Cells decays[sweep_tokens];
         CW_UNROLL
@@ -188,7 +190,9 @@ struct GradientSweep {
                 sums.y[sum] = opaque(dot(c, after));
                 sums.adjoint_b[sum] = opaque(dot(adjoint, b));
                 sums.decay_slope[sum] = opaque(dot(grad_exponent, lane.rates[index]));
-                lane.grad_a[index] = multiply_add(grad_exponent, step, lane.grad_a[index]);
+                // Past the end, a step of 0 would not hide a last state that is NaN or infinite.
+                if (token == 0 || token < real_tokens)
+                    lane.grad_a[index] = multiply_add(grad_exponent, step, lane.grad_a[index]);
                 CW_UNROLL
                 for (float& value : lane.grad_a[index].values) value = opaque(value);
             }

@@ -34,8 +34,8 @@ struct TokenSumKernel : KernelDefaults {
     static constexpr int threads = general_threads;
 
     struct SharedStorage {
-        float squares[threads];
-        float products[threads];
+        float values[threads];
+        float gradients[threads];
     };
 
     static CW_HOST_DEVICE int64_t lines(const Scan& scan) { return scan.length() * 2 * scan.parts; }
@@ -79,17 +79,17 @@ struct TokenSumKernel : KernelDefaults {
 
     static CW_DEVICE float through_norm(SharedStorage& shared, const Scan& scan, float value, float gradient,
                                         int first_thread) {
-        shared.squares[thread_index()] = value * value;
-        shared.products[thread_index()] = value * gradient;
+        shared.values[thread_index()] = value;
+        shared.gradients[thread_index()] = gradient;
         shared_sync();
-        float squares = 0;
-        float products = 0;
+        const float* values = shared.values + first_thread;
+        const float scale =
+            rms_scale_of(scan.states, scan.epsilon, [&](int state) CW_INLINE_LAMBDA { return values[state]; });
+        float along = 0;
         for (int state = 0; state < scan.states; ++state) {
-            squares += shared.squares[first_thread + state];
-            products += shared.products[first_thread + state];
+            along += values[state] * scale * shared.gradients[first_thread + state];
         }
-        const float scale = rms_scale(squares, scan.states, scan.epsilon);
-        return scale * (gradient - (value * scale) * (products * scale) / static_cast<float>(scan.states));
+        return scale * (gradient - value * scale * along / static_cast<float>(scan.states));
     }
 };
 

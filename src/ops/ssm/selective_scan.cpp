@@ -170,7 +170,7 @@ ForwardProblem describe_forward(const cw_selective_scan_args& args, const Checks
     const Argument last_state = inputs.pool(checks.optional_output("last_state", args.last_state));
     if (inputs.initial_state.present()) last_state.sizes_of(inputs.initial_state);
     const Argument checkpoints = inputs.checkpoints(checks.optional_output("checkpoints", args.checkpoints));
-    const Argument counter = check_counter(checks, args.bad_count);
+    const Argument counter = checks.counter(args.bad_count);
 
     const std::array outputs = {out, y, last_state, checkpoints, counter};
     check_all_apart(outputs);
@@ -205,7 +205,7 @@ BackwardProblem describe_backward(const cw_selective_scan_backward_args& args, c
     const Argument grad_bias = inputs.per_channel(checks.optional_output("ddelta_bias", args.ddelta_bias));
     const Argument grad_initial = inputs.per_sequence(checks.optional_output("dinitial_state", args.dinitial_state));
     const Argument out = inputs.like_u(checks.optional_output("out", args.out));
-    const Argument counter = check_counter(checks, args.bad_count);
+    const Argument counter = checks.counter(args.bad_count);
     if (grad_z.present() && !inputs.z.present()) fail(CW_INVALID_ARGUMENT, "dz is given but z is absent");
 
     const std::array outputs = {grad_u, grad_delta, grad_a,       grad_b, grad_c, grad_d,

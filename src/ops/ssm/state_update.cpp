@@ -30,7 +30,7 @@ UpdateProblem describe(const cw_selective_state_update_args& args, const Checks&
     const Argument d = checks.optional_input("d", args.d).types(floating_types).sizes(channels);
     const Argument bias = checks.optional_input("delta_bias", args.delta_bias).types(floating_types).sizes(channels);
     const Argument out = like_u(checks.output("out", args.out));
-    const Argument counter = check_counter(checks, args.bad_count);
+    const Argument counter = checks.counter(args.bad_count);
 
     const int64_t groups = b.axes() == 3 ? b.size(1) : 1;
     check_groups("b", groups, u.size(1), has_heads ? "heads" : "channels");

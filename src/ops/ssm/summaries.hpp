@@ -6,6 +6,24 @@
 
 namespace cw::ssm {
 
+// What is left of `values` after many tokens. `rates` is a, times log2(e). The decay of them all can leave f32's range
+// where the result does not, as when it meets a state of 0, so it is applied in parts that each stay in range.
+CW_DEVICE Quad decayed(Quad values, const Quad& rates, float duration) {
+    constexpr float largest_part = 126;
+    constexpr int parts = 3; // enough to take the least float past the greatest
+    CW_UNROLL
+    for (int state = 0; state < 4; ++state) {
+        float exponent = clamped(duration, FLT_MAX) * rates[state];
+        CW_UNROLL
+        for (int done = 0; done < parts; ++done) {
+            const float part = clamped(exponent, largest_part);
+            values[state] *= fast_exp2(part);
+            exponent -= part;
+        }
+    }
+    return values;
+}
+
 // An entry for each sequence, chunk and channel.
 struct Summaries {
     float* additions; // of `tile_states` each
@@ -20,21 +38,20 @@ struct Summaries {
         return additions + entry * tile_states + 4 * quad;
     }
 
-    // `rates` is a, times log2(e).
     CW_DEVICE void fold(Quad& carried, const Quad& rates, int64_t entry, int quad) const {
         const auto duration = load_constant<float>(durations + entry);
         const auto added = load_constant<Quad>(addition(entry, quad));
+        carried = decayed(carried, rates, duration);
         CW_UNROLL
-        for (int state = 0; state < 4; ++state) {
-            carried[state] = fast_exp2(duration * rates[state]) * carried[state] + added[state];
-        }
+        for (int state = 0; state < 4; ++state) carried[state] += added[state];
     }
 };
 
+// They are finite, so that a step of 0 never changes a state.
 CW_DEVICE Quad read_rates(const Scan& scan, int64_t channel, int quad, bool wanted) {
     Quad rates = scan.a.read_quad_or_zero({.channel = channel, .state = 4 * quad}, wanted);
     CW_UNROLL
-    for (float& rate : rates.values) rate *= log2_of_e;
+    for (float& rate : rates.values) rate = clamped(rate * log2_of_e, FLT_MAX);
     return rates;
 }
 

@@ -235,14 +235,16 @@ struct UpdateKernel : KernelDefaults {
     static CW_DEVICE Quad coefficients(const float* all, const UpdateProblem& problem, int first_state) {
         auto values = load<Quad>(all + first_state);
         if (!problem.normalizes) return values;
-        float squares = 0;
-        CW_NO_UNROLL
-        for (int state = 0; state < problem.states; state += 4) {
-            const auto others = load<Quad>(all + state);
-            CW_UNROLL
-            for (const float other : others.values) squares += other * other;
-        }
-        const float scale = rms_scale(squares, problem.states, problem.epsilon);
+        const float scale = rms_scale(problem.states, problem.epsilon, [&](const auto& term) CW_INLINE_LAMBDA {
+            float sum = 0;
+            CW_NO_UNROLL
+            for (int state = 0; state < problem.states; state += 4) {
+                const auto others = load<Quad>(all + state);
+                CW_UNROLL
+                for (const float other : others.values) sum += term(other);
+            }
+            return sum;
+        });
         CW_UNROLL
         for (float& value : values.values) value *= scale;
         return values;

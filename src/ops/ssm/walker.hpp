@@ -12,6 +12,7 @@ class Walker {
     using Coefficients = typename Shape::template Coefficients<T>;
     static constexpr int quads = tile_quads / Shape::parts;
     static constexpr int round_tokens = Shape::round_tokens;
+    static constexpr bool backwards = Kind == Walk::adjoint_summary;
 
   public:
     CW_DEVICE Walker(const WalkParams& params, const WalkJob& job)
@@ -32,7 +33,6 @@ class Walker {
         for (int index = 0; index < quads; ++index) {
             const bool wanted = exists(scan, place.channels, index);
             rates_[index] = read_rates(scan, channel, quad(index), wanted);
-            decays_[index] = {1, 1, 1, 1};
             const Quad initial = read_initial_state(scan, job.sequence, channel, quad(index), wanted && reads_initial);
             if constexpr (Kind == Walk::scan) {
                 states_[index] = initial;
@@ -54,12 +54,16 @@ class Walker {
                         int first) {
         int token = larger(first, window.first & -round_tokens);
         const int end = smaller(window.end, first + Shape::prepared_tokens);
-        CW_NO_UNROLL
-        for (int left = end - token; left > 0; left -= round_tokens, token += round_tokens) {
-            if constexpr (Kind == Walk::scan)
-                save_checkpoint(scan, (token & (checkpoint_interval - 1)) == 0 && token >= window.first);
-            const Vector<float, round_tokens> terms = advance(planes, coefficients, token);
-            if constexpr (Kind == Walk::scan) leave_terms(planes, token, terms);
+        if constexpr (backwards) {
+            walk_back(planes, coefficients, token, end);
+        } else {
+            CW_NO_UNROLL
+            for (int left = end - token; left > 0; left -= round_tokens, token += round_tokens) {
+                if constexpr (Kind == Walk::scan)
+                    save_checkpoint(scan, (token & (checkpoint_interval - 1)) == 0 && token >= window.first);
+                const Vector<float, round_tokens> terms = advance(planes, coefficients, token);
+                if constexpr (Kind == Walk::scan) leave_terms(planes, token, terms);
+            }
         }
     }
 
@@ -81,7 +85,7 @@ class Walker {
             if (part_ == 0) params.summaries.durations[entry] = duration_;
             CW_UNROLL
             for (int index = 0; index < quads; ++index)
-                store(params.summaries.addition(entry, quad(index)), states_[index]);
+                store(params.summaries.addition(entry, quad(index)), backwards ? adjoints_[index] : states_[index]);
         }
     }
 
@@ -90,6 +94,23 @@ class Walker {
 
     [[nodiscard]] CW_DEVICE bool exists(const Scan& scan, int channels, int index) const {
         return channel_ < channels && 4 * quad(index) < scan.states;
+    }
+
+    // Tiles come in the order of time, but the adjoint runs back through each, and is then taken to the chunk's start.
+    // A running product of the decays would overflow where the adjoint does not.
+    CW_DEVICE void walk_back(Planes<Shape>& planes, const Coefficients& coefficients, int first, int end) {
+        const float earlier = duration_;
+        CW_NO_UNROLL
+        for (int round = (end - 1) & -round_tokens; round >= first; round -= round_tokens) {
+            advance(planes, coefficients, round);
+        }
+        CW_UNROLL
+        for (int index = 0; index < quads; ++index) {
+            const Quad added = decayed(states_[index], rates_[index], earlier);
+            CW_UNROLL
+            for (int state = 0; state < 4; ++state) adjoints_[index][state] += added[state];
+            states_[index] = {};
+        }
     }
 
     // With no branch: the compiler would move half of the round's exponentials above one, and nothing to overlap them.
@@ -114,10 +135,14 @@ class Walker {
                4;
     }
 
-    // Moves on to `token`, which counts from the round's first.
+    // Counts from the round's first.
+    static CW_DEVICE int token_at(int turn) { return backwards ? round_tokens - 1 - turn : turn; }
+
+    // Moves on to the token of this turn.
     CW_DEVICE void read_token(Token& read, Planes<Shape>& planes, const Coefficients& coefficients, int round,
-                              int token) const {
-        if (token % 4 == 0) {
+                              int turn) const {
+        const int token = token_at(turn);
+        if (turn % 4 == 0) {
             read.steps = load<Quad>(planes.at(0, row_of(round) + token / 4, channel_));
             read.drives = load<Quad>(planes.at(1, row_of(round) + token / 4, channel_));
         }
@@ -134,10 +159,11 @@ class Walker {
         Token next{};
         read_token(next, planes, coefficients, round, 0);
         CW_UNROLL
-        for (int token = 0; token < round_tokens; ++token) {
+        for (int turn = 0; turn < round_tokens; ++turn) {
+            const int token = token_at(turn);
             const Token now = next;
-            if (token + 1 < round_tokens) {
-                read_token(next, planes, coefficients, round, token + 1);
+            if (turn + 1 < round_tokens) {
+                read_token(next, planes, coefficients, round, turn + 1);
                 schedule_fence(); // or AMD's compiler puts each read just before its use
             }
             const float step = now.steps[token % 4];
@@ -147,9 +173,8 @@ class Walker {
             for (int index = 0; index < quads; ++index) {
                 const Quad decays = fast_exp2(all_four(step) * rates_[index]);
                 Quad& states = states_[index];
-                if constexpr (Kind == Walk::adjoint_summary) {
-                    decays_[index] = decays_[index] * decays;
-                    states = multiply_add(decays_[index], drive * now.c[index], states);
+                if constexpr (backwards) {
+                    states = decays * multiply_add(drive, now.c[index], states);
                 } else {
                     states = multiply_add(decays, states, drive * now.b[index]);
                     terms[token] = index == 0 ? dot(now.c[index], states) : dot(now.c[index], states, terms[token]);
@@ -183,7 +208,7 @@ class Walker {
     float duration_ = 0;
     Quad rates_[quads];
     Quad states_[quads] = {};
-    Quad decays_[quads]; // since the chunk began; for the adjoint alone
+    Quad adjoints_[quads] = {}; // at the chunk's start, of the tiles so far
 };
 
 } // namespace cw::ssm

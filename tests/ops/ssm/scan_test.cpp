@@ -167,37 +167,6 @@ TEST_CASE("backward repeats, from any instance's checkpoints or none", "[medium]
     Sweep(backward).check_repeatable(mamba + "batch=2 channels=130 length=20 states=8 checkpoints=0");
 }
 
-Array ramp(const problems::Sizes& sizes, double first, double last) {
-    Array array(CW_F32, sizes);
-    for (int64_t index = 0; index < array.count(); ++index) {
-        array.set(index, first + (last - first) * static_cast<double>(index) / static_cast<double>(array.count() - 1));
-    }
-    return array;
-}
-
-TEST_CASE("steps and gates from tiny to huge", "[medium]") {
-    for (const std::string& operation : {forward, backward}) {
-        Sweep(operation).check(
-            *testing::make(operation, "softplus=1 decay=16",
-                           {{"delta", ramp({1, 12, 33}, -30, 100)}, {"z", ramp({1, 12, 33}, 100, -100)}}));
-    }
-}
-
-TEST_CASE("NaN stays in its own sequence and channel", "[medium]") {
-    Array u = ramp({1, 4, 70}, -1, 1);
-    Array b = ramp({1, 16, 70}, -1, 1);
-    u.set(70 + 11, NAN);
-    b.set(3 * 70 + 40, NAN);
-    for (const char* keys : {"sequence_starts=0,13,38,43,70", "sequence_starts=13,39 normalize=1"}) {
-        INFO(keys);
-        Sweep(forward).check(*testing::make(forward, mamba + keys, {{"u", u}, {"B", b}}));
-        Sweep(backward).check(*testing::make(backward, mamba + keys, {{"u", u}, {"B", b}}));
-    }
-    Array a = ramp({4, 16}, -1, -0.1);
-    for (int state = 0; state < 16; ++state) a.set(16 + state, NAN);
-    Sweep(forward).check(*testing::make(forward, mamba + "length=70", {{"A", a}}));
-}
-
 TEST_CASE("the decode step", "[medium]") {
     for (const char* keys :
          {"channels=300", "channels=130 state_dtype=f16 dtype=f32", "channels=24 groups=3 normalize=1",

@@ -11,6 +11,9 @@ namespace problems::ssm {
 // Variances, relative to a result's square. Roundings add up like a random walk.
 constexpr double rounding = 0x1p-48;
 constexpr double approximation = 0x1p-44; // of an exponential, a reciprocal or a short series
+// Absolute variances: a product may be subnormal, and the hardware's functions flush such a result to zero.
+constexpr double subnormal_rounding = 0x1p-298;
+constexpr double flushing = 0x1p-252;
 
 struct Estimate {
     std::complex<double> value;
@@ -20,17 +23,18 @@ struct Estimate {
     Estimate(double exact) : value(exact) {}
 
     [[nodiscard]] double square() const { return value.real() * value.real() + value.imag() * value.imag(); }
-    // Wide, as the errors of neighbouring tokens are not independent; about 1e-5 of a typical result. The last term
-    // is for results that flush to zero.
-    [[nodiscard]] double tolerance() const { return 32 * std::sqrt(variance) + 1e-30; }
+    // Wide, as the errors of neighbouring tokens are not independent; about 1e-5 of a typical result.
+    [[nodiscard]] double tolerance() const { return 32 * std::sqrt(variance); }
 
     friend Estimate operator+(const Estimate& first, const Estimate& second) {
         return {first.value + second.value,
                 first.variance + second.variance + rounding * (first.square() + second.square())};
     }
     friend Estimate operator*(const Estimate& first, const Estimate& second) {
+        const bool is_zero = first.value == 0.0 || second.value == 0.0;
         return {first.value * second.value, first.variance * second.square() + second.variance * first.square() +
-                                                rounding * first.square() * second.square()};
+                                                rounding * first.square() * second.square() +
+                                                (is_zero ? 0 : subnormal_rounding)};
     }
     friend Estimate operator-(const Estimate& first, const Estimate& second) {
         return first + Estimate(-second.value, second.variance);
@@ -43,7 +47,8 @@ inline Estimate real_part(const Estimate& x) { return {x.value.real(), x.varianc
 
 // A function's result, given its slope at `x`.
 inline Estimate function_of(const Estimate& x, std::complex<double> result, double slope_squared) {
-    return {result, slope_squared * (x.variance + rounding * x.square()) + approximation * Estimate(result).square()};
+    return {result, slope_squared * (x.variance + rounding * x.square()) + approximation * Estimate(result).square() +
+                        flushing};
 }
 
 inline Estimate exponential(const Estimate& x) {
@@ -64,13 +69,13 @@ inline Estimate softplus(const Estimate& x) {
 inline Estimate silu(const Estimate& x) { return x * sigmoid(x); }
 inline Estimate silu_slope(const Estimate& x) { return sigmoid(x) * (1 + x * (1 - sigmoid(x))); }
 
-// 1 / sqrt(mean square + epsilon).
+// 1 / sqrt(mean square + epsilon), of exact values. No allowance is made for squares that are out of range.
 inline Estimate rms_scale(const std::vector<Estimate>& values, double epsilon) {
-    Estimate squares;
-    for (const Estimate& value : values) squares += value * value;
-    const Estimate mean = squares * (1.0 / static_cast<double>(values.size())) + epsilon;
-    const double result = 1 / std::sqrt(mean.value.real());
-    return function_of(mean, result, std::pow(result, 6) / 4);
+    double squares = 0;
+    for (const Estimate& value : values) squares += value.square();
+    const double result = 1 / std::sqrt(squares / static_cast<double>(values.size()) + epsilon);
+    return {result,
+            (approximation + rounding * static_cast<double>(values.size()) / 4) * result * result + subnormal_rounding};
 }
 
 inline void normalize(std::vector<Estimate>& values, double epsilon) {

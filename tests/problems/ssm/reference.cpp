@@ -15,7 +15,7 @@ void add(std::vector<Estimate>& sums, const std::vector<Estimate>& terms) {
 void pass_through_norm(std::vector<Estimate>& gradient, const std::vector<Estimate>& raw, double epsilon) {
     const Estimate scale = rms_scale(raw, epsilon);
     Estimate along;
-    for (size_t state = 0; state < raw.size(); ++state) along += gradient[state] * raw[state] * scale;
+    for (size_t state = 0; state < raw.size(); ++state) along += raw[state] * scale * gradient[state];
     along = along * (1.0 / static_cast<double>(raw.size()));
     for (size_t state = 0; state < raw.size(); ++state) {
         gradient[state] = scale * (gradient[state] - raw[state] * scale * along);
@@ -139,13 +139,14 @@ Reference::walk_back(const Sequence& sequence, int64_t channel,
         Estimate grad_step;
         for (int64_t state = 0; state < states_; ++state) {
             const Estimate adjoint = grad_sum * conjugate(step.c[state]) + carried[state];
-            const Estimate grad_exponent = adjoint * conjugate(step.decay[state] * step.before[state]);
-            grad_drive += real_part(adjoint * conjugate(step.b[state]));
-            grad_step += real_part(grad_exponent * conjugate(a[state]));
-            gradients.a[state] = grad_exponent * step.step;
-            gradients.b[state] = adjoint * step.step * step.u;
-            gradients.c[state] = grad_sum * conjugate(step.after[state]);
             carried[state] = conjugate(step.decay[state]) * adjoint;
+            const Estimate grad_exponent = carried[state] * conjugate(step.before[state]);
+            grad_drive += real_part(adjoint * conjugate(step.b[state]));
+            const Estimate rate(a[state].value, subnormal_rounding); // a kernel may keep it times log2(e)
+            grad_step += real_part(grad_exponent * conjugate(rate));
+            gradients.a[state] = grad_exponent * step.step;
+            gradients.b[state] = adjoint * (step.step * step.u);
+            gradients.c[state] = grad_sum * conjugate(step.after[state]);
         }
         gradients.u = element(input("D"), channel) * grad_y + step.step * grad_drive;
         gradients.delta = (grad_step + step.u * grad_drive) * (switches_.softplus ? sigmoid(step.raw_step) : 1);

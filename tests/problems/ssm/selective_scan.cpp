@@ -222,8 +222,11 @@ class Backward : public ScanProblem {
         args.dz = tensor("dz");
         args.ddelta_bias = tensor("ddelta_bias");
         args.dinitial_state = tensor("dinitial_state");
-        if (setup.options.flag("checkpoints", true))
-            args.checkpoints = run_forward(args, setup.options.text("forward", ""));
+        if (setup.options.flag("checkpoints", true)) {
+            const std::string instance = setup.options.text("forward", "");
+            args.checkpoints = setup.shapes_only ? crosswave::tensor(nullptr, weight_dtype(), checkpoint_sizes())
+                                                 : run_forward(args, instance);
+        }
         bind(args);
     }
 

@@ -31,7 +31,7 @@ class SsmProblem : public Problem {
     Array many_values(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes, double low = -1,
                       double high = 1) {
         constexpr int64_t period = 1000003;
-        if (setup.file(name) != nullptr || element_count(sizes) <= period)
+        if (setup.shapes_only || setup.file(name) != nullptr || element_count(sizes) <= period)
             return values(setup, name, dtype, sizes, low, high);
         const Array drawn = values(setup, name, dtype, {period}, low, high);
         Array array(dtype, sizes);
@@ -52,8 +52,8 @@ class SsmProblem : public Problem {
 
     // From a file, or from a key such as state_slots=3,-1,0.
     void add_list(Setup& setup, const std::string& name, cw_dtype dtype) {
-        if (const Array* file = setup.file(name)) {
-            add(setup, name, Role::input, file->converted(dtype));
+        if (setup.file(name) != nullptr) {
+            add(setup, name, Role::input, setup.file_as(name, dtype));
         } else if (setup.options.has(name)) {
             const Sizes entries = setup.options.integers(name);
             add(setup, name, Role::input, integers(dtype, entries));
