@@ -48,6 +48,21 @@ void causal_conv_update(Draw& draw) {
                   draw.integers(batch, draw.chance(0.8) ? 0 : INT32_MIN, draw.chance(0.8) ? 40 : INT32_MAX));
 }
 
+const std::vector<Extreme> forward_extremes = {{"x weight", -160, 120},
+                                               {"initial_state weight", -160, 120},
+                                               {"state weight", -160, 120},
+                                               {"bias", -160, 125},
+                                               {"last_state"}};
+
+const std::vector<Extreme> backward_extremes = {{"x weight", -160, 120},
+                                                {"initial_state weight", -160, 120},
+                                                {"bias", -160, 125},
+                                                {"dy", -160, 112},
+                                                {"dy weight", -160, 120},
+                                                {"dy x", -160, 112},
+                                                {"dy initial_state", -160, 112},
+                                                {"dlast_state", -160, 125}};
+
 const bool registered = add_rows({
     {.operation = "causal_conv",
      .draw = causal_conv,
@@ -56,7 +71,8 @@ const bool registered = add_rows({
           "state_slots=5,1 index_dtype=i64",
           "channels=8 length=16 sequence_starts=0,3,16 layout=channels", "batch=2 channels=5 length=9 sequence_ids=3",
           "channels=3 length=16 width=6 sequence_starts=0,3,16 initial_state=1 last_state=1 slots=3 state_slots=2,0"},
-     .accepts = "padding_slot=* weight.size1=less sequence_starts.size0=less"},
+     .accepts = "padding_slot=* weight.size1=less sequence_starts.size0=less",
+     .extremes = forward_extremes},
     {.operation = "causal_conv_backward",
      .draw = causal_conv_backward,
      .specimens =
@@ -64,12 +80,14 @@ const bool registered = add_rows({
           "state_slots=5,1 index_dtype=i64",
           "channels=8 length=16 sequence_starts=0,3,16 layout=channels", "batch=2 channels=5 length=9 sequence_ids=3",
           "channels=3 length=16 width=6 sequence_starts=0,3,16 initial_state=1 last_state=1 slots=3 state_slots=2,0"},
-     .accepts = "padding_slot=* initial_state.size0=less sequence_starts.size0=less"},
+     .accepts = "padding_slot=* initial_state.size0=less sequence_starts.size0=less",
+     .extremes = backward_extremes},
     {.operation = "causal_conv_update",
      .draw = causal_conv_update,
      .specimens = {"batch=2 channels=5 length=7 slots=6 state_slots=5,1 ring_positions=1,2 index_dtype=i64",
                    "batch=2 channels=5 length=7 width=6 slots=6 state_slots=5,1 ring_positions=1,2"},
-     .accepts = "padding_slot=* weight.size1=less state.size0=less"},
+     .accepts = "padding_slot=* weight.size1=less state.size0=less",
+     .extremes = forward_extremes},
 });
 
 } // namespace

@@ -1,3 +1,5 @@
+#include <deque>
+
 #include "hardening/table.hpp"
 #include "hardening/table/sequences.hpp"
 
@@ -57,6 +59,20 @@ void selective_state_update(Draw& draw) {
     }
 }
 
+// `others`, and a bound on each product of some of the factors: a tiny one does not stop the rest from overflowing
+// before they meet it.
+std::vector<Extreme> products_of(const std::vector<std::string>& factors, int most, std::vector<Extreme> others) {
+    static std::deque<std::string> lists;
+    for (unsigned chosen = 1; chosen < 1U << factors.size(); ++chosen) {
+        std::string& list = lists.emplace_back();
+        for (size_t index = 0; index < factors.size(); ++index) {
+            if ((chosen >> index & 1) != 0) list += (list.empty() ? "" : " ") + factors[index];
+        }
+        others.push_back({list.c_str(), -1000, most});
+    }
+    return others;
+}
+
 const bool registered = add_rows({
     {.operation = "selective_scan",
      .draw = selective_scan,
@@ -65,17 +81,24 @@ const bool registered = add_rows({
                    "channels=8 groups=2 length=24 sequence_starts=0,3,7,24"},
      .contiguous = "checkpoints",
      .distinct = "initial_state",
-     .accepts = "padding_slot=*"},
+     .accepts = "padding_slot=*",
+     .extremes = products_of({"u", "delta", "delta_bias", "B", "C", "D", "z", "initial_state"}, 108,
+                             {{"A", -160, 120}, {"last_state"}})},
     {.operation = "selective_scan_backward",
      .draw = selective_scan_backward,
      .specimens = {"batch=2 channels=5 length=9 states=4 full=1 out=1 dlast_state=1 bad_count=1 lengths=9,4 "
                    "initial_state=1 has_initial_state=1,0 pool=6 state_slots=5,1 index_dtype=i64",
                    "channels=8 groups=2 length=24 sequence_starts=0,3,7,24 checkpoints=0"},
-     .accepts = "padding_slot=* initial_state.size0=less sequence_starts.size0=less"},
+     .accepts = "padding_slot=* initial_state.size0=less sequence_starts.size0=less",
+     // dt is twice a factor of dA, whose sum also grows with the cube of the length.
+     .extremes =
+         products_of({"u", "delta", "delta_bias", "A", "B", "C", "D", "z", "initial_state", "dout", "dlast_state"}, 80,
+                     {{"delta", -160, 20}, {"delta_bias", -160, 20}})},
     {.operation = "selective_state_update",
      .draw = selective_state_update,
      .specimens = {"batch=3 heads=4 groups=2 channels=5 full=1 bad_count=1 pool=6 state_slots=5,1,0 index_dtype=i64"},
-     .accepts = "padding_slot=* state.size0=less"},
+     .accepts = "padding_slot=* state.size0=less",
+     .extremes = products_of({"u", "delta", "delta_bias", "B", "C", "D", "z", "state"}, 114, {{"A"}})},
 });
 
 } // namespace

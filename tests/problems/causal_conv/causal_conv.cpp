@@ -25,7 +25,7 @@ class Convolution : public BulkProblem {
         padding_slot_ = options.integer("padding_slot", -1);
         in_place_ = options.flag("in_place");
         weight_ = &input(setup, "weight", weight_dtype_, {channels_, width_});
-        if (options.flag("bias", setup.file("x") == nullptr || setup.file("bias") != nullptr)) {
+        if (options.flag("bias", !has_files() || setup.file("bias") != nullptr)) {
             bias_ = &input(setup, "bias", weight_dtype_, {channels_});
         }
     }
@@ -46,7 +46,7 @@ class Convolution : public BulkProblem {
 
     // From the file, or from the key's list; null if there is neither.
     const Operand* listed(Setup& setup, const std::string& name, cw_dtype dtype) {
-        if (const Array* file = setup.file(name)) return &add(setup, name, Role::input, file->converted(dtype));
+        if (setup.file(name) != nullptr) return &add(setup, name, Role::input, setup.file_as(name, dtype));
         if (!setup.options.has(name)) return nullptr;
         const Sizes numbers = setup.options.integers(name);
         return &add(setup, name, Role::input, integers(dtype, numbers));
@@ -219,7 +219,7 @@ class Pass : public Convolution {
             ids_ = &input(setup, "sequence_ids", index_dtype_, {batch_, length_});
         } else if (mean_run != 0) {
             Array ids(index_dtype_, {batch_, length_});
-            for (int64_t index = 0, id = 0; index < ids.count(); ++index) {
+            for (int64_t index = 0, id = 0; index < ids.count() && !setup.shapes_only; ++index) {
                 if (random().integer(1, mean_run) == 1) id = random().integer(-1, 6);
                 ids.set_integer(index, id);
             }

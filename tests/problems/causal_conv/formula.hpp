@@ -1,6 +1,7 @@
 // One channel of one sequence in float64, its gradients, and how far f32 arithmetic may stray from each.
 #pragma once
 
+#include <cfloat>
 #include <vector>
 
 #include "crosswave/causal_conv.h"
@@ -8,6 +9,12 @@
 #include "problems/silu.hpp"
 
 namespace problems::causal_conv {
+
+// Among the subnormals, a product's rounding no longer shrinks with it.
+inline Bounded product(const Bounded& first, double factor, double factor_error = 0) {
+    const Bounded exact = times(first, factor, factor_error);
+    return {exact.value, exact.error + (exact.value != 0 ? FLT_TRUE_MIN : 0)};
+}
 
 struct Line {
     std::vector<double> weight;
@@ -37,7 +44,8 @@ struct Line {
 
     [[nodiscard]] Bounded sum(int64_t token) const {
         Bounded sum{bias, tap_error() * std::abs(bias)};
-        for_each_tap(token, [&](int64_t tap, int64_t input) { sum.add({weight[tap] * inputs[input]}, tap_error()); });
+        for_each_tap(token,
+                     [&](int64_t tap, int64_t input) { sum.add(product({inputs[input]}, weight[tap]), tap_error()); });
         return sum;
     }
 
@@ -62,13 +70,13 @@ inline Gradients gradients_of(const Line& line, int64_t terms) {
         Bounded dsum{line.dy[token]};
         if (line.activation == CW_ACTIVATION_SILU) {
             const Bounded linear = line.sum(token); // SiLU's curvature is at most a half
-            dsum =
-                times(dsum, silu_slope_at(linear.value), linear.error / 2 + gate_error * (1 + std::abs(linear.value)));
+            dsum = product(dsum, silu_slope_at(linear.value),
+                           linear.error / 2 + gate_error * (1 + std::abs(linear.value)));
         }
         gradients.dbias.add(dsum, sum_error(terms));
         line.for_each_tap(token, [&](int64_t tap, int64_t input) {
-            gradients.dinputs[input].add(times(dsum, line.weight[tap], 0), rounding + line.tap_error());
-            gradients.dweight[tap].add(times(dsum, line.inputs[input], 0), sum_error(terms));
+            gradients.dinputs[input].add(product(dsum, line.weight[tap]), rounding + line.tap_error());
+            gradients.dweight[tap].add(product(dsum, line.inputs[input]), sum_error(terms));
         });
     }
     for (size_t entry = 0; entry < line.dlast_state.size(); ++entry) {
