@@ -70,28 +70,77 @@ def test_padded_rows_leave_their_states_in_the_given_tensor(device):
 def test_steps_in_a_pool_equal_the_whole(device, ring, width):
     x, weight, bias = (torch.randn(sizes, device=device) for sizes in [(2, 8, 11), (8, width), (8,)])
     pool, slots = torch.zeros(3, 8, width, device=device), torch.tensor([2, 0], device=device, dtype=torch.int32)
-    for token, expected in enumerate(convolve(x, weight, bias, activation="silu").unbind(2)):
+    steps = []
+    for token in range(x.shape[2]):
         positions, version = torch.full_like(slots, token) if ring else None, pool._version
-        assert_near(cw.causal_conv1d_update(x[..., token], pool, weight, bias, "silu", positions, slots), expected)
+        steps.append(cw.causal_conv1d_update(x[..., token], pool, weight, bias, "silu", positions, slots))
         assert pool._version > version
+    assert_near(torch.stack(steps, 2), lambda: convolve(x, weight, bias, activation="silu"))
     assert torch.equal(pool[slots], x[..., -width:].roll(3 if ring else 0, 2))
     assert not pool[1].any()
 
 
 def test_the_extension_functions(device):
     x, weight, bias, initial = (leaf(*sizes, device=device) for sizes in [(2, 8, 7), (8, 4), (8,), (2, 8, 3)])
-    expected = convolve(x, weight, bias, initial, True, "silu")
+
+    def expected():
+        return convolve(x, weight, bias, initial, True, "silu")
+
     final, dy, dfinal = torch.empty_like(initial), torch.randn_like(x), torch.randn_like(initial)
-    assert_near(cw.causal_conv1d_fwd(x, weight, bias, None, initial, final, True), expected[0])
-    assert torch.equal(final, expected[1])
+    assert_near(cw.causal_conv1d_fwd(x, weight, bias, None, initial, final, True), lambda: expected()[0])
+    assert torch.equal(final, expected()[1])
 
     dx = torch.empty(2, 16, 7, device=device)[:, :8]
     ours = cw.causal_conv1d_bwd(x, weight, bias, dy, None, initial, dfinal, dx, True, True)
     assert ours[0] is dx
-    for pair in zip(ours, torch.autograd.grad(expected, (x, weight, bias, initial), (dy, dfinal)), strict=True):
-        assert_near(*pair)
+    assert_near(ours, lambda: torch.autograd.grad(expected(), (x, weight, bias, initial), (dy, dfinal)))
     step = cw.causal_conv1d_cuda.causal_conv1d_update(x, initial.detach().clone(), weight, bias, True)
-    assert_near(step, expected[0])
+    assert_near(step, lambda: expected()[0])
+
+
+@pytest.mark.parametrize("width", [4, 8])
+@pytest.mark.parametrize(("key", "bad", "clamped"), [("lengths", [9], [6]), ("sequence_starts", [-1, 2, 7], [0, 2, 6])])
+def test_bounds_outside_the_row(device, width, key, bad, clamped):
+    x, weight = leaf(1, 8, 6, device=device), leaf(8, width, device=device)
+
+    def run(bounds, **options):
+        y = cw.causal_conv1d_fn(x, weight, **{key: torch.tensor(bounds, device=device)}, **options)
+        results = y, *torch.autograd.grad(y.sum(), (x, weight))
+        crosswave.check_indices()
+        return results
+
+    with pytest.raises(crosswave.BadIndexError, match="causal_conv"):
+        run(bad)
+    torch.testing.assert_close(run(bad, bad_index="skip"), run(clamped), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("width", [4, 8])
+def test_a_slot_past_the_pool(device, width):
+    x, weight, pool = (torch.ones(sizes, device=device) for sizes in [(2, 8), (8, width), (2, 8, width)])
+
+    def step(slot, **options):
+        slots = torch.tensor([0, slot], device=device)
+        y = cw.causal_conv1d_update(x, pool, weight, conv_state_indices=slots, **options)
+        crosswave.check_indices()
+        return y[:, 0].tolist()
+
+    with pytest.raises(crosswave.BadIndexError, match="causal_conv_update"):
+        step(2)
+    assert step(2, bad_index="skip") == step(-1) == [width, 0]
+
+
+def test_a_wider_initial_state_passes_through_unrounded(device):
+    x, state = torch.ones(1, 8, 1, device=device, dtype=torch.bfloat16), torch.randn(1, 8, 3, device=device)
+    _, last = cw.causal_conv1d_fn(x, torch.ones(8, 4, device=device), initial_states=state, return_final_states=True)
+    assert torch.equal(last[..., :2], state[..., 1:])
+
+
+def test_an_unused_output_spreads_no_nan(device):
+    x, weight = leaf(1, 8, 6, device=device), leaf(8, 4, device=device)
+    x.detach()[..., 1] = torch.nan
+    cw.causal_conv1d_fn(x, weight, return_final_states=True, activation="silu")[1].sum().backward()
+    assert x.grad[0].tolist() == [[0, 0, 0, 1, 1, 1]] * 8
+    assert weight.grad is None
 
 
 def test_what_is_not_offered_raises(device):
@@ -101,7 +150,7 @@ def test_what_is_not_offered_raises(device):
     with pytest.raises(crosswave.UnsupportedError, match="the width must be 1 to 1024"):
         cw.causal_conv1d_fn(x, torch.ones(8, 1025, device=device))
     y = cw.causal_conv1d_update(x, torch.zeros(1, 8, 3, device=device), torch.ones(8, 4, device=device))
-    with pytest.raises(RuntimeError, match="no autograd formula"):
+    with pytest.raises(crosswave.UnsupportedError, match="causal_conv_update"):
         y.sum().backward()
 
 

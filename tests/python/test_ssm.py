@@ -88,10 +88,53 @@ def test_packed_sequences_with_falcon_norms(device):
 def test_the_state_of_a_padded_row_is_at_its_last_token(device):
     inputs = operands(device, length=8)
     _, state = with_state(**inputs, delta_softplus=True, lengths=torch.tensor([8, 3], device=device))
-    short = {name: x[1:, :, :3] if x.dim() == 3 else x for name, x in inputs.items()}
-    expected = scan(**short, delta_softplus=True)[1]
-    assert_near(state[1:], expected)
-    assert_near(*(torch.autograd.grad(last.sum(), inputs["u"])[0] for last in (state[1], expected)))
+
+    def expected():
+        short = {name: x[1:, :, :3] if x.dim() == 3 else x for name, x in inputs.items()}
+        last = scan(**short, delta_softplus=True)[1]
+        return last, torch.autograd.grad(last.sum(), inputs["u"])
+
+    assert_near((state[1:], torch.autograd.grad(state[1].sum(), inputs["u"])), expected)
+
+
+@pytest.mark.parametrize(("key", "bad", "clamped"), [("lengths", [9], [6]), ("sequence_starts", [-1, 2, 7], [0, 2, 6])])
+def test_bounds_outside_the_row(device, key, bad, clamped):
+    inputs = operands(device, batch=1, length=6)
+
+    def run(bounds, **options):
+        out = cw.selective_scan_fn(**inputs, **{key: torch.tensor(bounds, device=device)}, **options)
+        results = out, *torch.autograd.grad(out.sum(), list(inputs.values()))
+        crosswave.check_indices()
+        return results
+
+    with pytest.raises(crosswave.BadIndexError, match="selective_scan"):
+        run(bad)
+    torch.testing.assert_close(run(bad, bad_index="skip"), run(clamped), rtol=0, atol=0)
+
+
+def test_a_slot_past_the_pool(device):
+    x, a, b = torch.ones(2, 8, device=device), torch.zeros(8, 4, device=device), torch.ones(2, 4, device=device)
+
+    def step(slot, **options):
+        pool, slots = torch.zeros(2, 8, 4, device=device), torch.tensor([0, slot], device=device)
+        out = cw.selective_state_update(pool, x, x, a, b, b, state_batch_indices=slots, **options)
+        crosswave.check_indices()
+        return out[:, 0].tolist()
+
+    with pytest.raises(crosswave.BadIndexError, match="selective_state_update"):
+        step(2)
+    assert step(2, bad_index="skip") == step(-1) == [4, 0]
+
+
+@pytest.mark.parametrize(
+    ("poisoned", "used"), [("u", lambda out, state: out[..., :-1]), ("C z", lambda out, state: state)], ids=["u", "C z"]
+)
+def test_nan_that_reaches_only_unused_results_leaves_the_gradient_of_a(device, poisoned, used):
+    inputs = {name: x.detach().clone() for name, x in operands(device).items()}
+    for name in poisoned.split():
+        inputs[name][..., -1] = torch.nan
+    inputs["A"].requires_grad_()
+    assert_matches(lambda **o: used(*with_state(**o)), lambda **o: used(*scan(**o)), **inputs, delta_softplus=True)
 
 
 def test_mixed_types_are_promoted_under_autocast_alone(device):
@@ -99,7 +142,7 @@ def test_mixed_types_are_promoted_under_autocast_alone(device):
     mixed = inputs | {"delta": inputs["delta"].bfloat16(), "delta_softplus": True}
     with torch.autocast(device, torch.bfloat16):
         out = cw.selective_scan_fn(**mixed)
-    assert_near(out, scan(**mixed)[0], torch.float32)
+    assert_near(out, lambda: scan(**mixed | {"delta": mixed["delta"].float()})[0], torch.float32)
     with pytest.raises(crosswave.InvalidArgumentError, match=r"delta\.dtype is bf16"):
         cw.selective_scan_fn(**mixed)
 
@@ -108,19 +151,19 @@ def test_mixed_types_are_promoted_under_autocast_alone(device):
 @pytest.mark.parametrize("heads", [False, True])
 def test_steps_in_a_pool_equal_the_scan(device, heads):
     inputs = operands(device, length=4, b=2, c=2)
-    out, last_state = scan(**inputs, delta_softplus=True)
     pool, slots = torch.zeros(3, 8, 4, device=device), torch.tensor([2, 0], device=device, dtype=torch.int32)
 
     def shaped(tensor, axis):
         return tensor.unflatten(axis, (4, 2)) if heads else tensor
 
     a, d, bias = (shaped(inputs[name], 0) for name in ("A", "D", "delta_bias"))
+    steps = []
     for token in range(4):
         x, dt, z = (shaped(inputs[name][..., token], 1) for name in ("u", "delta", "z"))
         b, c = inputs["B"][..., token], inputs["C"][..., token]
         step = cw.selective_state_update(shaped(pool, 1), x, dt, a, b, c, d, z, bias, True, slots)
-        assert_near(step.flatten(1), out[..., token])
-    assert_near(pool[slots], last_state)
+        steps.append(step.flatten(1))
+    assert_near((torch.stack(steps, 2), pool[slots]), lambda: scan(**inputs, delta_softplus=True))
     assert not pool[1].any()
 
 
@@ -131,11 +174,9 @@ def test_the_extension_keeps_a_state_for_each_chunk(device, form, monkeypatch):
     y, x, out = cw.selective_scan_cuda.fwd(*inputs.values(), True)
     wide = {name: widened(tensor) for name, tensor in inputs.items()} | {"delta_softplus": True}
     assert x.shape == (2, 8, 3, 8)
-    assert_near(y, scan(**wide | {"z": None})[0])
-    assert_near(out, scan(**wide)[0])
-    assert_near(x[:, :, -1, 1::2], scan(**wide)[1])
-    decayed = scan(**wide | {"u": 0 * wide["u"]}, initial_state=1)[1]
-    assert_near(x[:, :, -1, 0::2], decayed)
+    assert_near(y, lambda: scan(**wide | {"z": None})[0])
+    assert_near((out, x[:, :, -1, 1::2]), lambda: scan(**wide))
+    assert_near(x[:, :, -1, 0::2], lambda: scan(**wide | {"u": 0 * wide["u"]}, initial_state=1)[1])
     with pytest.raises(ValueError, match="delta has sizes"):
         cw.selective_scan_cuda.fwd(*(inputs | {"u": inputs["u"][..., :16]}).values(), True)
 
@@ -147,10 +188,9 @@ def test_the_extension_returns_gradients_in_its_own_order(device):
     dout, dz = torch.randn_like(out), torch.empty(2, 16, 19, device=device)[:, 8:]
     *ours, again = cw.selective_scan_cuda.bwd(*inputs.values(), dout, x, y, dz, True, True)
     order = [inputs[name] for name in ("u", "delta", "A", "B", "C", "D", "delta_bias", "z")]
-    for pair in zip(ours, torch.autograd.grad(scan(**inputs, delta_softplus=True)[0], order, dout), strict=True):
-        assert_near(*pair)
+    assert_near(ours, lambda: torch.autograd.grad(scan(**inputs, delta_softplus=True)[0], order, dout))
     assert ours[-1] is dz
-    assert_near(again, out)
+    assert_near(again, lambda: scan(**inputs, delta_softplus=True)[0])
 
     bare = [*list(inputs.values())[:5], None, None, None]
     y, x = cw.selective_scan_cuda.fwd(*bare, True)

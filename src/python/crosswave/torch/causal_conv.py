@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._errors import InvalidArgumentError, UnsupportedError
-from ._operator import call, empty_like, operator
+from ._operator import call, counter_for, empty_like, operator
 
 
 def _activation(name: str | None) -> str:
@@ -26,6 +26,7 @@ def _convolve(
     sequence_starts: Tensor | None,
     activation: str,
     history: int | None,
+    bad_index: str = "error",
 ) -> tuple[Tensor, Tensor | None]:
     """y, and the last `history` inputs of each sequence unless that is None."""
     if x.dim() != 3:
@@ -48,6 +49,7 @@ def _convolve(
         sequence_starts=sequence_starts,
         y=y,
         last_state=last_state,
+        bad_count=counter_for(bad_index),
         activation=activation,
     )
     return y, last_state
@@ -83,24 +85,27 @@ def _convolve_backward(
         dweight=dweight,
         dbias=dbias,
         dinitial_state=dinitial_state,
+        bad_count=False,
         activation=activation,
     )
     return dx, dweight, dbias, dinitial_state
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
-    *tensors, ctx.activation, _ = inputs
+    *tensors, ctx.activation, _, _ = inputs
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*tensors)
 
 
 def _backward(ctx: Any, dy: Tensor | None, dlast_state: Tensor | None) -> tuple[Tensor | None, ...]:
-    x, weight, bias, initial_state, ids, lengths, starts = ctx.saved_tensors
-    dy = torch.zeros_like(x) if dy is None else dy
-    gradients = _convolve_backward(
-        x, weight, bias, initial_state, ids, lengths, starts, dy, dlast_state, ctx.activation
+    x, weight, bias, *context = ctx.saved_tensors
+    if dy is not None:
+        return *_convolve_backward(x, weight, bias, *context, dy, dlast_state, ctx.activation), *[None] * 6
+    # Only the last state was used. It copies inputs, so neither the filter nor any NaN has a part in its gradients.
+    dx, _, _, dinitial_state = _convolve_backward(
+        x, torch.zeros_like(weight), None, *context, torch.zeros_like(x), dlast_state, "none"
     )
-    return *gradients, *[None] * 5
+    return dx, None, None, dinitial_state, *[None] * 6
 
 
 _convolve.register_autograd(_backward, setup_context=_save)
@@ -115,6 +120,7 @@ def _update(
     ring_positions: Tensor | None,
     state_slots: Tensor | None,
     activation: str,
+    bad_index: str = "error",
 ) -> Tensor:
     y = torch.empty_like(x)
     call(
@@ -126,6 +132,7 @@ def _update(
         ring_positions=ring_positions,
         state_slots=state_slots,
         y=y,
+        bad_count=counter_for(bad_index),
         activation=activation,
     )
     return y
@@ -143,17 +150,19 @@ def causal_conv1d_fn(
     *,
     lengths: Tensor | None = None,
     sequence_starts: Tensor | None = None,
+    bad_index: str = "error",
 ) -> Any:
     """y for x [batch, channels, length] and weight [channels, width]; with `return_final_states`, (y, states).
 
-    `lengths` marks right-padded rows, and `sequence_starts` sequences packed into a batch of 1.
+    `lengths` marks right-padded rows, and `sequence_starts` sequences packed into a batch of 1. A length or start
+    outside the row is an error, or is clamped if `bad_index` is "skip".
     """
     history = None
     if return_final_states or final_states_out is not None:
         model = initial_states if final_states_out is None else final_states_out
         history = max(weight.shape[-1] - 1, 0) if model is None else model.shape[-1]
     y, states = _convolve(
-        x, weight, bias, initial_states, seq_idx, lengths, sequence_starts, _activation(activation), history
+        x, weight, bias, initial_states, seq_idx, lengths, sequence_starts, _activation(activation), history, bad_index
     )
     if final_states_out is not None:
         if states is None or states.shape != final_states_out.shape:
@@ -173,6 +182,11 @@ def causal_conv1d_update(
     activation: str | None = None,
     cache_seqlens: Tensor | None = None,
     conv_state_indices: Tensor | None = None,
+    *,
+    bad_index: str = "error",
 ) -> Tensor:
-    """A step for x [batch, channels] or [batch, channels, tokens]. It updates `conv_state`, and has no gradient."""
-    return _update(x, conv_state, weight, bias, cache_seqlens, conv_state_indices, _activation(activation))
+    """A step for x [batch, channels] or [batch, channels, tokens]. It updates `conv_state`, and has no gradient.
+
+    A row with a negative slot is padding, and gives 0. A slot past the pool is an error, unless `bad_index` is "skip".
+    """
+    return _update(x, conv_state, weight, bias, cache_seqlens, conv_state_indices, _activation(activation), bad_index)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _native
 from .._errors import InvalidArgumentError
-from ._operator import call, empty_like, operator, wants_gradient
+from ._operator import call, counter_for, empty_like, operator, wants_gradient
 
 CHECKPOINT_INTERVAL = _native.constants["CW_SCAN_CHECKPOINT_INTERVAL"]
 
@@ -31,6 +31,7 @@ def scan(
     epsilon: float,
     wants_state: bool,
     for_backward: bool,
+    bad_index: str = "error",
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """The output, and on request the last state and the checkpoints."""
     if u.dim() != 3 or a.dim() != 2:
@@ -60,6 +61,7 @@ def scan(
         out=out,
         last_state=last_state,
         checkpoints=checkpoints,
+        bad_count=counter_for(bad_index),
         softplus=softplus,
         normalize_b_c=normalize_b_c,
         epsilon=epsilon,
@@ -76,7 +78,7 @@ def scan_gradients(given: dict[str, Tensor | None], **fields: Any) -> dict[str, 
     for name in _DIFFERENTIABLE:
         place = given.get(f"d{name}")
         gradients[f"d{name}"] = empty_like(fields.get(name)) if place is None else place
-    call("selective_scan_backward", **fields, **gradients)
+    call("selective_scan_backward", **fields, **gradients, bad_count=False)
     return gradients
 
 
@@ -132,9 +134,13 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
 
 
 def _backward(ctx: Any, dout: Tensor | None, dlast_state: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-    saved = ctx.saved_tensors
-    arguments = (*saved, torch.zeros_like(saved[0]) if dout is None else dout, dlast_state, *ctx.settings)
-    return *_scan_backward(*arguments), *[None] * 7
+    u, delta, a, b, c, d, z, *rest = ctx.saved_tensors
+    has_dout = dout is not None
+    if dout is None:  # only the last state was used, so what only the output reads must not spread its NaN
+        dout, c, d, z = torch.zeros_like(u), torch.ones_like(c), None, None
+    arguments = (u, delta, a, b, c, d, z, *rest, dout, dlast_state, *ctx.settings)
+    du, ddelta, da, db, dc, *others = _scan_backward(*arguments)
+    return du, ddelta, da, db, dc if has_dout else None, *others, *[None] * 8
 
 
 scan.register_autograd(_backward, setup_context=_save)
@@ -155,6 +161,7 @@ def _step(
     softplus: bool,
     normalize_b_c: bool,
     epsilon: float,
+    bad_index: str = "error",
 ) -> Tensor:
     out = torch.empty_like(u)
     call(
@@ -170,6 +177,7 @@ def _step(
         delta_bias=delta_bias,
         state_slots=state_slots,
         out=out,
+        bad_count=counter_for(bad_index),
         softplus=softplus,
         normalize_b_c=normalize_b_c,
         epsilon=epsilon,
@@ -194,11 +202,13 @@ def selective_scan_fn(
     sequence_starts: Tensor | None = None,
     normalize_b_c: bool = False,
     eps: float = 1e-6,
+    bad_index: str = "error",
 ) -> Any:
     """The output for u [batch, channels, length]; with `return_last_state`, (output, state). Both have gradients.
 
     `lengths` marks right-padded rows, and `sequence_starts` sequences packed into a batch of 1. `normalize_b_c` is
     Falcon-Mamba's norm of B and C. Under autocast, per-token inputs of different types are promoted to the widest.
+    A length or start outside the row is an error, or is clamped if `bad_index` is "skip".
     """
     if torch._C._is_any_autocast_enabled():
         per_token = [tensor for tensor in (u, delta, B, C, z) if tensor is not None and tensor.dim() > 2]
@@ -206,7 +216,7 @@ def selective_scan_fn(
         u, delta, B, C = (tensor.to(dtype) if tensor.dim() > 2 else tensor for tensor in (u, delta, B, C))
         z = None if z is None else z.to(dtype)
     tensors = (u, delta, A, B, C, D, z, delta_bias, initial_state)
-    settings = (delta_softplus, normalize_b_c, eps, return_last_state, wants_gradient(*tensors))
+    settings = (delta_softplus, normalize_b_c, eps, return_last_state, wants_gradient(*tensors), bad_index)
     out, last_state, _ = scan(*tensors, lengths, sequence_starts, *settings)
     return (out, last_state) if return_last_state else out
 
@@ -226,6 +236,10 @@ def selective_state_update(
     *,
     normalize_b_c: bool = False,
     eps: float = 1e-6,
+    bad_index: str = "error",
 ) -> Tensor:
-    """One token, for x [batch, channels] or [batch, heads, channels]. It updates `state`, and has no gradient."""
-    return _step(state, x, dt, A, B, C, D, z, dt_bias, state_batch_indices, dt_softplus, normalize_b_c, eps)
+    """One token, for x [batch, channels] or [batch, heads, channels]. It updates `state`, and has no gradient.
+
+    A row with a negative slot is padding, and gives 0. A slot past the pool is an error, unless `bad_index` is "skip".
+    """
+    return _step(state, x, dt, A, B, C, D, z, dt_bias, state_batch_indices, dt_softplus, normalize_b_c, eps, bad_index)
