@@ -58,6 +58,7 @@ struct Vendor {
     }
 
     static void launch(const Queue& queue, const Problem& problem, void* workspace) {
+        platform::require_vendor_sparse(queue);
         with_scalar_type(problem.dtype, [&]<class T>(T) {
             const auto part = [&](int index) { return workspace_part<T>(workspace, index * diagonal_bytes(problem)); };
             const int64_t elements = problem.matrix.rows * (problem.x.data == problem.b.data ? 1 : problem.columns);

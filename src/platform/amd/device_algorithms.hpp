@@ -1,7 +1,7 @@
 #pragma once
 
 #include "platform/amd/old_headers.hpp"
-#include "platform/hip.hpp"
+#include "platform/last_error.hpp"
 
 // rocPRIM's headers use these without including them.
 #include <cstring>
@@ -20,6 +20,7 @@ void exclusive_sums(const Queue& queue, const T* terms, T* sums, int64_t count, 
                                       static_cast<hipStream_t>(queue.stream)),
               "scanning");
     };
+    forget_last_error();
     scan(nullptr);
     check_scratch(bytes, scan_scratch_bytes(count));
     scan(scratch);
@@ -36,6 +37,7 @@ void sort_pairs(const Queue& queue, SortBuffers<T>& keys, SortBuffers<T>& payloa
                                         static_cast<hipStream_t>(queue.stream)),
               "sorting");
     };
+    forget_last_error();
     sort(nullptr);
     check_scratch(bytes, sort_scratch_bytes(count));
     sort(scratch);

@@ -5,7 +5,7 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
-#include "platform/hip.hpp"
+#include "platform/last_error.hpp"
 
 namespace cw::platform {
 
@@ -17,6 +17,7 @@ void exclusive_sums(const Queue& queue, const T* terms, T* sums, int64_t count, 
                                                        static_cast<cudaStream_t>(queue.stream)),
               "scanning");
     };
+    forget_last_error();
     scan(nullptr);
     check_scratch(bytes, scan_scratch_bytes(count));
     scan(scratch);
@@ -34,6 +35,7 @@ void sort_pairs(const Queue& queue, SortBuffers<T>& keys, SortBuffers<T>& payloa
                                                          static_cast<cudaStream_t>(queue.stream)),
               "sorting");
     };
+    forget_last_error();
     sort(nullptr);
     check_scratch(bytes, sort_scratch_bytes(count));
     sort(scratch);

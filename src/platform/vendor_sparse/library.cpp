@@ -79,6 +79,7 @@ VendorSparseHandle::VendorSparseHandle(const Queue& queue) : slot_(slot_for(queu
     if (slot_->handle == nullptr) {
         (void)CW_SPARSE_FUNCTION(Destroy); // so that the destructor cannot fail
         CW_SPARSE_CALL(Create, &slot_->handle);
+        forget_last_error(); // rocSPARSE has launched a kernel, unchecked
     }
     CW_SPARSE_CALL(SetStream, slot_->handle, static_cast<hipStream_t>(queue.stream));
 }

@@ -7,7 +7,7 @@
 #include <memory>
 #include <mutex>
 
-#include "platform/hip.hpp"
+#include "platform/last_error.hpp"
 #include "platform/vendor_sparse.hpp"
 
 #if defined(CW_BACKEND_CUDA)
