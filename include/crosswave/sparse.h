@@ -11,9 +11,10 @@ extern "C" {
 typedef int32_t cw_sparse_format;
 enum { CW_SPARSE_CSR = 0, CW_SPARSE_COO = 1 };
 
-/* A view of a sparse matrix with zero-based indices. Duplicates add. An entry with an index out of range is skipped.
- * So is padding: in CSR whatever follows rows[row_count], in COO a final run of zeros at (0, 0).
- * In cw_spmm each array may have a leading batch axis. This layout never changes. */
+/* A view of a sparse matrix with zero-based indices. Duplicates add. Padding is skipped: in CSR whatever follows
+ * rows[row_count], in COO zeros at (row_count, column_count) and a final run of zeros at (0, 0). Any other entry with
+ * an index out of range is skipped and counted as bad. Offsets or sorted rows that descend are counted too. In cw_spmm
+ * each array may have a leading batch axis. This layout never changes. */
 typedef struct cw_sparse_matrix {
     cw_sparse_format format;
     int32_t sorted; /* COO input: 1 promises that `rows` never decreases before the padding */
@@ -36,7 +37,8 @@ enum {
 typedef struct cw_sparse_plan_state* cw_sparse_plan;
 
 /* Copies `a`, or its transpose, values included, into the form that multiplies fastest. This call allocates device
- * memory and waits for the stream, so it cannot be captured. */
+ * memory and waits for the stream, so it cannot be captured. The plan remembers the bad data in `a`, and each product
+ * adds that to its bad_count. */
 CW_API cw_status cw_sparse_plan_create(cw_handle handle, const cw_sparse_matrix* a, int32_t transpose,
                                        cw_sparse_plan* plan, cw_stream stream);
 /* No work that uses the plan may be pending. A null plan is ignored. */
@@ -48,9 +50,10 @@ typedef struct cw_spmv_args {
     const char* instance; /* forces an instance by name; null lets the library choose */
 
     cw_sparse_matrix a;
-    cw_sparse_plan plan; /* optional; it stands for op(A), and `a` and `transpose` are then ignored */
-    cw_tensor x;         /* [k] */
-    cw_tensor y;         /* output, [m] */
+    /* Optional. It stands for op(A): leave `a` and `transpose` at zero, or as they were given to make it. */
+    cw_sparse_plan plan;
+    cw_tensor x; /* [k] */
+    cw_tensor y; /* output, [m] */
 
     double alpha[2];       /* real and imaginary part; default 1; at 0, a and x are not read */
     double beta[2];        /* default 0; at 0, y is not read */
@@ -58,6 +61,8 @@ typedef struct cw_spmv_args {
     int32_t transpose;     /* 1: op(A) is the transpose, never conjugated */
     int32_t allow_atomics; /* 1: the last bits may differ from run to run */
     int32_t trusted;       /* 1 admits the vendor's library: a has no bad index and no padding; bits may differ */
+
+    cw_tensor bad_count; /* optional, one i64: the call adds a's bad entries and faults of order to it */
 } cw_spmv_args;
 
 static inline void cw_spmv_args_init(cw_spmv_args* args) {
@@ -90,6 +95,8 @@ typedef struct cw_spmm_args {
     int32_t transpose;
     int32_t allow_atomics;
     int32_t trusted;
+
+    cw_tensor bad_count;
 } cw_spmm_args;
 
 static inline void cw_spmm_args_init(cw_spmm_args* args) {
@@ -114,6 +121,8 @@ typedef struct cw_sparse_to_dense_args {
     cw_tensor dense; /* output, [row_count, column_count]; the type of a's values */
 
     int32_t trusted; /* 1 admits the vendor's library: a has no bad index, no padding and no duplicate */
+
+    cw_tensor bad_count; /* as in cw_spmv_args */
 } cw_sparse_to_dense_args;
 
 static inline void cw_sparse_to_dense_args_init(cw_sparse_to_dense_args* args) {
@@ -141,6 +150,8 @@ typedef struct cw_sparse_from_dense_args {
     cw_tensor count;    /* optional output, one i64: the elements that are not zero, whether or not they fit */
 
     cw_sparse_padding padding;
+
+    cw_tensor bad_count; /* optional, one i64: if there is no `count`, the call adds the elements left out to it */
 } cw_sparse_from_dense_args;
 
 static inline void cw_sparse_from_dense_args_init(cw_sparse_from_dense_args* args) {
@@ -171,6 +182,8 @@ typedef struct cw_sparse_convert_args {
     int32_t transpose;
     int32_t sort_columns; /* 1: each row is ordered by column too; 0: it keeps a's order */
     cw_sparse_padding padding;
+
+    cw_tensor bad_count; /* as in cw_spmv_args */
 } cw_sparse_convert_args;
 
 static inline void cw_sparse_convert_args_init(cw_sparse_convert_args* args) {

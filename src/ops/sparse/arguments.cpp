@@ -106,9 +106,10 @@ bool flag(const char* name, int32_t value) {
     return value != 0;
 }
 
-bool admits_vendor(int32_t trusted, const char* forced_instance) {
-    return flag("trusted", trusted) ||
-           (forced_instance != nullptr && std::strcmp(forced_instance, platform::vendor_sparse_name) == 0);
+VendorUse vendor_use(int32_t trusted, const char* forced_instance) {
+    const VendorUse unforced = flag("trusted", trusted) ? VendorUse::admitted : VendorUse::excluded;
+    const bool forced = forced_instance != nullptr && std::strcmp(forced_instance, platform::vendor_sparse_name) == 0;
+    return forced ? VendorUse::forced : unforced;
 }
 
 bool Dense::has_aligned_rows() const {

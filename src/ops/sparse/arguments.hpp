@@ -28,8 +28,9 @@ Indices indices_of(const Argument& argument);
 // Fails if indices up to `largest` do not fit in the argument's type. `what` names that number.
 void check_index_width(const Argument& indices, int64_t largest, const char* what);
 Dense dense_of(const Argument& argument);
+inline int64_t* counter_in(const Argument& argument) { return static_cast<int64_t*>(argument.data()); }
 
 bool flag(const char* name, int32_t value);
-bool admits_vendor(int32_t trusted, const char* forced_instance);
+VendorUse vendor_use(int32_t trusted, const char* forced_instance);
 
 } // namespace cw::sparse

@@ -27,18 +27,25 @@ struct AtomicKernel : ItemKernel {
         const Place place = place_of(block, 1, params.entry_blocks);
         const int64_t batch = place.batch;
         const int64_t entry = item_of(place.second) >> params.lane_shift;
-        if (entry >= end_of(a, a.batches > 1 ? batch : 0)) return;
+        if (entry >= a.entries) return;
         const int64_t row = read_index(a.rows, entry, batch);
         const int64_t inner = read_index(a.columns, entry, batch);
         Scalar value;
         Types::with_stored(a.values.dtype, [&]<class T>(T) CW_INLINE_LAMBDA {
             value = operands.alpha * convert<Scalar>(view_of<T>(a.values, batch).read_once(entry));
         });
-        if (!in_range(row, a.row_count) || !in_range(inner, a.column_count)) return;
-
         const int lanes = 1 << params.lane_shift;
+        const int first_column = thread_index() & (lanes - 1);
+        if (!in_range(row, a.row_count) || !in_range(inner, a.column_count)) {
+            if (a.bad_count != nullptr && is_first_reading(a, batch, first_column)) {
+                count_bad(a, int{has_bad_coordinates(a, batch, entry)});
+            }
+            return;
+        }
+        if (entry >= end_of(a, a.batches > 1 ? batch : 0)) return;
+
         CW_NO_UNROLL
-        for (int64_t column = thread_index() & (lanes - 1); column < operands.c.columns; column += lanes) {
+        for (int64_t column = first_column; column < operands.c.columns; column += lanes) {
             Scalar factor;
             Types::with_stored(operands.b.dtype, [&]<class T>(T) CW_INLINE_LAMBDA {
                 factor = convert<Scalar>(load_constant<T>(element_of<T>(operands.b, batch, inner, column)));

@@ -22,7 +22,8 @@ struct BalancedKernel : KernelDefaults {
     // A row that gives each lane of its team more terms is left to the whole wave.
     static constexpr int most_terms_a_lane = 39;
 
-    static CW_DEVICE void form_products(const Dense& b, int64_t batch, int64_t column, const Entries& entries,
+    // Returns whether this thread has skipped a slot.
+    static CW_DEVICE bool form_products(const Dense& b, int64_t batch, int64_t column, const Entries& entries,
                                         const Tile& tile, SharedStorage& shared) {
         const auto depth = static_cast<Index>(b.rows);
         Scalar factors[SlotsPerThread];
@@ -34,12 +35,15 @@ struct BalancedKernel : KernelDefaults {
                     convert<Scalar>(in_range(entries.columns[step], depth) ? x[entries.columns[step]] : T{});
             }
         });
+        bool skips = false;
         CW_UNROLL
         for (int step = 0; step < SlotsPerThread; ++step) {
             const int slot = thread_index() + step * Threads;
-            const Scalar value = in_range(entries.columns[step], depth) ? entries.values[step] : Scalar{};
-            if (slot < tile.end) shared.entries[slot] = value * factors[step];
+            const bool good = in_range(entries.columns[step], depth);
+            if (slot < tile.end) shared.entries[slot] = (good ? entries.values[step] : Scalar{}) * factors[step];
+            skips |= !good && slot < tile.end;
         }
+        return skips;
     }
 
     // `count` may be negative.
@@ -89,7 +93,8 @@ struct BalancedKernel : KernelDefaults {
 
         const Entries entries(operands.a, batch, tile);
         shared.begin_spans(operands.a, batch, tile);
-        form_products(operands.b, batch, column, entries, tile, shared);
+        const bool skips = form_products(operands.b, batch, column, entries, tile, shared);
+        if (skips && is_first_reading(operands.a, batch, column)) tile.count_bad_entries(operands.a, batch, Threads);
         shared.finish_spans(operands.a, batch, tile);
 
         // The fewer the rows, the larger the teams.

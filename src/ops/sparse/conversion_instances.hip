@@ -41,6 +41,7 @@ struct WriteEntries : ItemKernel {
         const Matrix& b = params.result.b;
         const int64_t index = item_of(block);
         if (index >= b.entries) return;
+        count_if_bad_in_order(a, index);
         int64_t position = -1;
         if (index < params.range->count) {
             const int64_t entry = params.range->first + index;
@@ -85,7 +86,7 @@ struct ConversionRow {
         const Matrix& b = problem.result.b;
         auto* const range = workspace_part<KeptRange>(workspace, plan.range);
         cw::launch<FindKeptRange>(queue, {1}, {source.matrix, range, problem.result.count});
-        if (b.compressed) write_offsets(queue, source.matrix, &range->first, b.rows);
+        if (b.compressed) write_offsets(queue, source.matrix.without_counter(), &range->first, b.rows);
         cw::launch<WriteEntries>(queue, ItemKernel::grid_for(b.entries),
                                  {source, range, problem.result, problem.positions});
     }

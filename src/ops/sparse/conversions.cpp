@@ -5,6 +5,11 @@
 namespace cw::sparse {
 namespace {
 
+Matrix with_counter(Matrix matrix, const Argument& counter) {
+    matrix.bad_count = counter_in(counter);
+    return matrix;
+}
+
 Argument count_argument(const cw_tensor& view, const Checks& checks) {
     const Argument count = checks.optional_output("count", view).type(CW_I64).rank(0, 1);
     return count.axis_size(-1, 1, "as it is one number");
@@ -14,14 +19,15 @@ Result result_of(const MatrixArgument& b, const Argument& count, cw_sparse_paddi
     check_range("padding", padding, CW_SPARSE_PAD_WITH_ZEROS, CW_SPARSE_PAD_OUT_OF_RANGE);
     b.keep_apart(count);
     return {b.matrix, padding == CW_SPARSE_PAD_OUT_OF_RANGE && !b.matrix.compressed, count.present(),
-            static_cast<int64_t*>(count.data())};
+            counter_in(count)};
 }
 
 ToDense describe_to_dense(const cw_sparse_to_dense_args& args, const Checks& checks) {
     const MatrixArgument a = input_matrix(args.a, checks);
     const Argument dense = checks.output("dense", args.dense).type_of(a.values);
     a.keep_apart(dense.sizes({args.a.row_count, args.a.column_count}));
-    return {a.matrix, dense_of(dense), admits_vendor(args.trusted, args.instance)};
+    return {with_counter(a.matrix, checks.counter(args.bad_count)), dense_of(dense),
+            vendor_use(args.trusted, args.instance)};
 }
 
 FromDense describe_from_dense(const cw_sparse_from_dense_args& args, const Checks& checks) {
@@ -29,7 +35,11 @@ FromDense describe_from_dense(const cw_sparse_from_dense_args& args, const Check
     const MatrixArgument b = output_matrix(args.b, checks);
     b.values.type_of(dense);
     b.keep_apart(dense.sizes({args.b.row_count, args.b.column_count}));
-    return {dense_of(dense), result_of(b, count_argument(args.count, checks).apart_from(dense), args.padding)};
+    Result result = result_of(b, count_argument(args.count, checks).apart_from(dense), args.padding);
+    const Argument counter = checks.counter(args.bad_count);
+    const bool counts_overflow = counter.present() && !result.has_count;
+    if (counts_overflow) result.b.bad_count = counter_in(counter);
+    return {dense_of(dense), result, counts_overflow};
 }
 
 Conversion describe_conversion(const cw_sparse_convert_args& args, const Checks& checks) {
@@ -49,8 +59,8 @@ Conversion describe_conversion(const cw_sparse_convert_args& args, const Checks&
     check_index_width(positions.sizes_of(a.values), a.matrix.entries, "the number of entries");
     b.keep_apart(positions.apart_from(count));
     for (const Argument& output : {b.values, b.rows, b.columns, positions, count}) a.keep_apart(output);
-    return {a.matrix, transposed, flag("sort_columns", args.sort_columns), result_of(b, count, args.padding),
-            indices_of(positions)};
+    return {with_counter(a.matrix, checks.counter(args.bad_count)), transposed, flag("sort_columns", args.sort_columns),
+            result_of(b, count, args.padding), indices_of(positions)};
 }
 
 void fill_to_dense_table(Table<ToDense>& table) {

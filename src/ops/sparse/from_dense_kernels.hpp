@@ -3,7 +3,7 @@
 // overflows its stash is read twice.
 #pragma once
 
-#include "ops/sparse/access.hpp"
+#include "ops/sparse/bad_data.hpp"
 #include "platform/lane_votes.hpp"
 #include "platform/next_launch.hpp"
 #include "tile/wave.hpp"
@@ -152,7 +152,7 @@ struct PlaceNonzeros : SegmentKernel<WaveSize, Bits> {
     }
 };
 
-// The padding, the count and CSR's last offset.
+// The padding, the counts and CSR's last offset.
 struct FinishNonzeros : ItemKernel {
     struct Params {
         Result result;
@@ -165,6 +165,7 @@ struct FinishNonzeros : ItemKernel {
         const int64_t total = *params.total;
         if (item_of(block) == 0) {
             if (result.has_count) *result.count = total;
+            count_bad(result.b, larger<int64_t>(total - result.b.entries, 0));
             if (result.b.compressed) write_index(result.b.rows, result.b.row_count, smaller(total, result.b.entries));
         }
         for (int64_t index = total + item_of(block); index < result.b.entries; index += params.blocks * threads) {

@@ -32,7 +32,9 @@ Preparation::Preparation(const Matrix& a, bool transposed, Form form, WorkspaceL
     const int64_t rows = transposed ? a.column_count : a.row_count;
     sorts_ = count > 0 && form != Form::coordinates && (form == Form::sorted_coordinates || transposed || !a.ordered);
     // A stable sort of a transposed matrix that was in row order leaves the new columns in order.
-    sorts_columns_ = sorts_ && form == Form::sorted_coordinates && !(transposed && a.ordered);
+    inherits_column_order_ = form == Form::sorted_coordinates && transposed && a.ordered;
+    sorts_columns_ = sorts_ && form == Form::sorted_coordinates && !inherits_column_order_;
+    keeps_order_ = !sorts_ && form != Form::coordinates;
     expands_ = a.compressed && (form != Form::rows || transposed);
     wide_ = std::max({count, a.batches * (rows + 1), a.row_count, a.column_count}) > INT32_MAX;
 
@@ -68,12 +70,15 @@ Prepared Preparation::run(const Queue& queue, void* workspace) const {
     if (a.padded) {
         auto* const ends = workspace_part<int64_t>(workspace, ends_);
         platform::fill(queue, ends, 0, a.batches * sizeof(int64_t));
-        launch<FindEnd>(queue, {a.batches * divide_up(a.entries, FindEnd::span)}, {a, ends});
+        launch<FindEnd>(queue, {a.batches * divide_up(a.entries, FindEnd::span)},
+                        {keeps_order_ ? a : a.without_counter(), ends});
         a.ends = ends;
     }
     if (expands_) {
         const Indices rows = packed_indices(workspace_part(workspace, expanded_rows_), wide_, a);
-        launch<ExpandOffsets>(queue, {a.batches * divide_up(a.entries, ExpandOffsets::span)}, {a, rows});
+        const int64_t items = std::max(a.entries, a.bad_count != nullptr ? a.row_count : 0);
+        launch<ExpandOffsets>(queue, {a.batches * divide_up(items, ExpandOffsets::span)}, {a, rows});
+        a.bad_count = nullptr;
         make_coordinates(a, rows);
     }
     if (transposed_) transpose(a);
@@ -89,13 +94,15 @@ Prepared Preparation::sort(const Queue& queue, const Matrix& unsorted, void* wor
     SortArrays arrays{array(0), array(1), array(2), array(3)};
     void* const scratch = workspace_part(workspace, scratch_);
     if (sorts_columns_) {
-        launch<MakeKeys>(queue, grid, {unsorted, arrays.keys, arrays.payloads, true, true, false});
+        launch<MakeKeys>(queue, grid, {unsorted, arrays.keys, arrays.payloads, true, true, false, false});
         sort_by_key(queue, arrays, count, unsorted.column_count, scratch);
     }
-    launch<MakeKeys>(queue, grid, {unsorted, arrays.keys, arrays.payloads, false, !sorts_columns_, transposed_});
+    launch<MakeKeys>(
+        queue, grid,
+        {unsorted, arrays.keys, arrays.payloads, false, !sorts_columns_, transposed_, inherits_column_order_});
     sort_by_key(queue, arrays, count, unsorted.batches * (unsorted.row_count + 1) - 1, scratch);
 
-    Matrix sorted = outline_;
+    Matrix sorted = outline_.without_counter();
     sorted.rows = arrays.keys;
     sorted.columns = arrays.spare_keys;
     sorted.values.data = workspace_part(workspace, sorted_values_);
@@ -104,7 +111,8 @@ Prepared Preparation::sort(const Queue& queue, const Matrix& unsorted, void* wor
 }
 
 void write_offsets(const Queue& queue, const Matrix& a, const int64_t* first, const Indices& offsets) {
-    launch<WriteOffsets>(queue, ItemKernel::grid_for(a.row_count + 1), {a, first, offsets});
+    const int64_t items = std::max(a.row_count + 1, a.bad_count != nullptr ? a.entries : 0);
+    launch<WriteOffsets>(queue, ItemKernel::grid_for(items), {a, first, offsets});
 }
 
 void scale(const Queue& queue, const Dense& dense, Complex<double> factor) {

@@ -1,5 +1,6 @@
 // Brings a caller's matrix into the form that a kernel needs, in the workspace, with only the steps that it takes:
-// find where COO's padding begins, expand CSR's offsets, sort.
+// find where COO's padding begins, expand CSR's offsets, sort. Expanding or sorting counts all the bad data, and takes
+// the counter from the matrix. Otherwise what lies before the padding is left to the kernel.
 #pragma once
 
 #include "dispatch/workspace.hpp"
@@ -37,7 +38,9 @@ class Preparation {
     bool expands_;
     bool sorts_;
     bool sorts_columns_;
-    bool wide_; // the indices that it writes
+    bool inherits_column_order_; // from the rows of the matrix that it transposes
+    bool keeps_order_;           // the kernel relies on the caller's
+    bool wide_;                  // the indices that it writes
     size_t ends_ = 0;
     size_t expanded_rows_ = 0;
     size_t sort_arrays_[4] = {};
@@ -45,7 +48,8 @@ class Preparation {
     size_t scratch_ = 0;
 };
 
-// Of COO in row order: for each row and one more, where it begins, less `*first` if that is given.
+// Of COO in row order: for each row and one more, where it begins, less `*first` if that is given. It counts the bad
+// entries before the padding.
 void write_offsets(const Queue& queue, const Matrix& a, const int64_t* first, const Indices& offsets);
 
 // dense = factor dense. At 0 it is not read.

@@ -1,12 +1,13 @@
 // The small steps of a Preparation.
 #pragma once
 
-#include "ops/sparse/access.hpp"
+#include "ops/sparse/bad_data.hpp"
 
 namespace cw::sparse {
 
 // Raises each batch's end, which starts at 0, to just past its last entry that is not padding. A binary search would
-// not do: zeros at (0, 0) may also stand before the first row that has other entries.
+// not do: zeros at (0, 0) may also stand before the first row that has other entries. Any row out of range passes
+// for padding here, so the bad entries among those are counted.
 struct FindEnd : ItemKernel {
     static constexpr int64_t span = 128 * threads;
     struct Params {
@@ -17,11 +18,7 @@ struct FindEnd : ItemKernel {
     static CW_DEVICE bool is_padding(const Matrix& a, int64_t batch, int64_t entry) {
         const int64_t row = read_index(a.rows, entry, batch);
         if (row != 0 || read_index(a.columns, entry, batch) != 0) return !in_range(row, a.row_count);
-        bool zero = false;
-        with_bits_type(a.values.bytes, [&]<class Bits>(Bits) CW_INLINE_LAMBDA {
-            zero = is_zero(view_of<Bits>(a.values, batch)[entry], a.values.dtype);
-        });
-        return zero;
+        return holds_zero(a, batch, entry);
     }
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
@@ -32,11 +29,15 @@ struct FindEnd : ItemKernel {
             if (last == a.entries - 1 && thread_index() == 0) params.ends[batch] = a.entries;
             return;
         }
+        int bad = 0;
         for (int64_t entry = last - thread_index(); entry > larger<int64_t>(last - span, -1); entry -= threads) {
-            if (is_padding(a, batch, entry)) continue;
-            if (is_padding(a, batch, entry + 1)) atomic_max(params.ends + batch, entry + 1);
-            return;
+            if (!is_padding(a, batch, entry)) {
+                if (is_padding(a, batch, entry + 1)) atomic_max(params.ends + batch, entry + 1);
+                break;
+            }
+            bad += int{a.bad_count != nullptr && has_bad_coordinates(a, batch, entry)};
         }
+        count_bad(a, bad);
     }
 };
 
@@ -53,6 +54,11 @@ struct ExpandOffsets : ItemKernel {
         const int64_t batch = block % a.batches;
         const int64_t begin = block / a.batches * span;
         const int64_t end = smaller(begin + span, a.entries);
+        const bool counts = a.bad_count != nullptr;
+        int bad = 0;
+        for (int64_t row = begin + thread_index(); counts && row < smaller(begin + span, a.row_count); row += threads) {
+            bad += int{has_bad_offsets(a, batch, row)};
+        }
         with_indices(a.rows, batch, [&](auto offsets) CW_INLINE_LAMBDA {
             const auto rows_begun = [&](int64_t entry, int64_t low, int64_t high) CW_INLINE_LAMBDA {
                 return first_failing<4>(low, high, [&](int64_t row) CW_INLINE_LAMBDA { return offsets[row] <= entry; });
@@ -60,9 +66,13 @@ struct ExpandOffsets : ItemKernel {
             const int64_t low = rows_begun(begin, 0, a.row_count + 1);
             const int64_t high = rows_begun(end - 1, low, a.row_count + 1);
             for (int64_t entry = begin + thread_index(); entry < end; entry += threads) {
-                write_index(params.rows, batch * a.entries + entry, rows_begun(entry, low, high) - 1);
+                const int64_t row = rows_begun(entry, low, high) - 1;
+                write_index(params.rows, batch * a.entries + entry, row);
+                bad += int{counts && in_range(row, a.row_count) &&
+                           !in_range(read_index(a.columns, entry, batch), a.column_count)};
             }
         });
+        count_bad(a, bad);
     }
 };
 
@@ -76,6 +86,7 @@ struct MakeKeys : ItemKernel {
         bool by_columns;
         bool is_first_sort;
         bool drops_bad_columns;
+        bool needs_ascending_columns;
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
@@ -86,6 +97,11 @@ struct MakeKeys : ItemKernel {
         const int64_t position = params.is_first_sort ? item : read_index(params.positions, item);
         const int64_t batch = a.batches > 1 ? position / a.entries : 0;
         const int64_t entry = position - batch * a.entries;
+        if (params.is_first_sort && a.bad_count != nullptr) {
+            const bool misplaced =
+                params.needs_ascending_columns && entry < end_of(a, batch) && descends_at(a.columns, batch, entry);
+            count_bad(a, int{misplaced || has_bad_coordinates(a, batch, entry)});
+        }
 
         if (params.by_columns) {
             const int64_t column = read_index(a.columns, entry, batch);
@@ -132,6 +148,7 @@ struct WriteOffsets : ItemKernel {
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
+        count_if_bad_in_order(params.a, item_of(block));
         const int64_t row = item_of(block);
         if (row > params.a.row_count) return;
         write_index(params.offsets, row, find_row(params.a, row) - (params.first != nullptr ? *params.first : 0));

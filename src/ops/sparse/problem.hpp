@@ -40,7 +40,13 @@ struct Matrix {
     Indices columns;
     Values values;
     const int64_t* ends; // for each batch, where its padding begins; null if that is not needed
+    int64_t* bad_count;  // null if there is no counter, or an earlier launch has counted
 
+    [[nodiscard]] Matrix without_counter() const {
+        Matrix copy = *this;
+        copy.bad_count = nullptr;
+        return copy;
+    }
     [[nodiscard]] double bytes() const {
         const int64_t row_bytes = (compressed ? row_count : entries) * rows.bytes();
         return static_cast<double>(batches) *
@@ -68,6 +74,15 @@ struct Dense {
     [[nodiscard]] bool has_aligned_rows() const;
 };
 
+// What the caller has said about the vendor's library.
+enum class VendorUse : uint8_t { excluded, admitted, forced };
+
+// Bad data that was met when a plan was made.
+struct PlanCount {
+    int64_t count;
+    int64_t* bad_count;
+};
+
 // c = alpha op(a) b + beta c. A vector is a matrix of one column.
 struct Product {
     Matrix a;
@@ -78,8 +93,9 @@ struct Product {
     Complex<double> beta;
     cw_dtype compute_type;
     int plan_device = -1; // if `a` belongs to a plan
+    PlanCount plan_count;
     bool allows_atomics;
-    bool admits_vendor;
+    VendorUse vendor_use;
 
     [[nodiscard]] bool empty() const { return c.empty(); }
     [[nodiscard]] std::string summary() const;
@@ -88,7 +104,7 @@ struct Product {
 struct ToDense {
     Matrix a;
     Dense dense;
-    bool admits_vendor;
+    VendorUse vendor_use;
 
     [[nodiscard]] bool empty() const { return dense.empty(); }
     [[nodiscard]] std::string summary() const { return a.summary(); }
@@ -107,8 +123,9 @@ struct Result {
 struct FromDense {
     Dense dense;
     Result result;
+    bool counts_overflow; // in the result's bad_count
 
-    [[nodiscard]] bool empty() const { return result.empty(); }
+    [[nodiscard]] bool empty() const { return result.empty() && !counts_overflow; }
     [[nodiscard]] std::string summary() const { return result.b.summary(); }
 };
 

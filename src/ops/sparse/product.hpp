@@ -1,8 +1,9 @@
 // What the product kernels share: their operands, the last step of a sum, and the table row around them.
 #pragma once
 
-#include "ops/sparse/access.hpp"
+#include "ops/sparse/bad_data.hpp"
 #include "ops/sparse/costs.hpp"
+#include "ops/sparse/counting.hpp"
 #include "ops/sparse/preparation.hpp"
 
 namespace cw::sparse {
@@ -115,6 +116,7 @@ struct ProductRow {
             fail(CW_INVALID_ARGUMENT, "plan belongs to device %d: the handle's is %d", product.plan_device,
                  queue.device.index);
         }
+        add_to_counter(queue, product.plan_count);
         if (product.a.entries == 0) return scale(queue, product.c, product.beta);
         WorkspaceLayout layout;
         const Preparation preparation(product.a, product.transposed, Method::form, layout);

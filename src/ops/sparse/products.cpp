@@ -56,13 +56,17 @@ Product describe_product(const Args& args, const Checks& checks, const Argument&
     product.b = dense_of(b.types(value_types));
     product.c = dense_of(c.types(value_types).apart_from(b));
     const bool vectors = c.axes() == 1;
+    int64_t* const bad_count = counter_in(checks.counter(args.bad_count));
     if (args.plan != nullptr) {
+        check_against_plan(*args.plan, args.a, flag("transpose", args.transpose));
         product.a = args.plan->matrix;
         product.plan_device = args.plan->device_index;
+        product.plan_count = {args.plan->bad_count, bad_count};
     } else {
         const MatrixArgument a = input_matrix(args.a, checks, vectors ? nullptr : &product.c.batches);
         a.keep_apart(c);
         product.a = a.matrix;
+        product.a.bad_count = bad_count;
         product.transposed = flag("transpose", args.transpose);
     }
     Matrix& a = product.a;
@@ -75,11 +79,11 @@ Product describe_product(const Args& args, const Checks& checks, const Argument&
     product.compute_type = choose_compute_type(
         args.compute_type, {{"a.values", a.values.dtype}, {b.name(), b.dtype()}, {c.name(), c.dtype()}});
     product.allows_atomics = flag("allow_atomics", args.allow_atomics);
-    product.admits_vendor = admits_vendor(args.trusted, args.instance);
+    product.vendor_use = vendor_use(args.trusted, args.instance);
 
     const double terms = static_cast<double>(a.entries) * static_cast<double>(product.c.batches * product.c.columns);
     if (terms > most_terms) fail(CW_UNSUPPORTED, "entries times n times batches is %g: the limit is 2^60", terms);
-    if (product.alpha == Complex<double>{} || product.b.rows == 0) a.entries = 0;
+    if (product.alpha == Complex<double>{} || product.b.rows == 0) a.entries = product.plan_count.count = 0;
     return product;
 }
 
@@ -118,7 +122,7 @@ std::string Product::summary() const {
     return a.summary() +
            formatted(" transpose=%d n=%" PRId64 " batch=%" PRId64, int{transposed}, c.columns, c.batches) +
            (a.ordered ? "" : " unsorted") + (plan_device >= 0 ? " planned" : "") + (allows_atomics ? " atomics" : "") +
-           (admits_vendor ? " trusted" : "");
+           (vendor_use != VendorUse::excluded ? " trusted" : "");
 }
 
 } // namespace cw::sparse

@@ -28,11 +28,12 @@ struct RowsKernel : KernelDefaults {
         const int64_t row = (row_block * threads + thread_index()) >> params.lane_shift;
 
         const auto offsets = view_of<int32_t, true>(a.rows, batch);
-        const auto offset_of = [&](int64_t index) CW_INLINE_LAMBDA {
-            return static_cast<unsigned>(clamped(offsets[smaller(index, a.row_count)], 0, static_cast<int>(a.entries)));
-        };
-        const unsigned begin = offset_of(row);
-        const unsigned end = offset_of(row + 1);
+        const auto entries = static_cast<int32_t>(a.entries);
+        const int32_t given_begin = offsets[smaller(row, a.row_count)];
+        const int32_t given_end = offsets[smaller(row + 1, a.row_count)];
+        const auto begin = static_cast<unsigned>(clamped(given_begin, 0, entries));
+        const auto end = static_cast<unsigned>(clamped(given_end, 0, entries));
+        unsigned bad = member == 0 && row < a.row_count && are_bad_offsets(given_begin, given_end, entries) ? 1 : 0;
 
         const auto all_columns = view_of<int32_t, true>(a.columns, batch).from(0);
         const auto all_values = view_of<T, true>(a.values, batch).from(0);
@@ -54,6 +55,7 @@ struct RowsKernel : KernelDefaults {
                 const bool good = in_range(columns[step], static_cast<int32_t>(b.rows));
                 factors[step] = good ? x[columns[step]] : T{};
                 values[step] = good ? values[step] : T{};
+                bad += !good && first + step * members < end ? 1 : 0;
             }
             CW_UNROLL
             for (int step = 0; step < together; ++step) sum = multiply_add(values[step], factors[step], sum);
@@ -66,6 +68,7 @@ struct RowsKernel : KernelDefaults {
         if (member == 0 && row < a.row_count) {
             OutputRows<FixedTypes<T>>(params.operands, batch, row, column).update(0, {sum});
         }
+        if (is_first_reading(a, batch, column)) count_bad(a, bad);
     }
 };
 

@@ -30,7 +30,7 @@ struct SegmentsMethod {
     }
 
     static void launch(const Queue& queue, const Product& product, const Matrix& a, void* workspace) {
-        using Finish = FinishStretches<WaveSize, T>;
+        using Finish = FinishStretches<WaveSize, T, Kernel::stretch>;
         const Plan plan(a);
         const StretchParams<T> params{Operands<T>::of(product, a), plan.stretches,
                                       workspace_part<int32_t>(workspace, plan.open_rows),

@@ -31,9 +31,9 @@ struct SegmentsKernel : KernelDefaults {
         T sum;
     };
 
-    // One product in each lane. Calls `finish` for each row that ends.
+    // One product in each lane. Calls `finish` for each row that ends, and sets `suspect` where the rows descend.
     template <class Finish>
-    static CW_DEVICE Open add_step(Open open, int32_t row, T sum, const Finish& finish) {
+    static CW_DEVICE Open add_step(Open open, int32_t row, T sum, const Finish& finish, bool& suspect) {
         const int lane = lane_index<WaveSize>();
         const int32_t row_before = shuffle(row, (lane - 1) & (WaveSize - 1));
         if (lane == 0 && row == open.row) sum += open.sum;
@@ -48,6 +48,7 @@ struct SegmentsKernel : KernelDefaults {
         // Each head finishes the row before its own.
         const T sum_before = shuffle(sum, (lane - 1) & (WaveSize - 1));
         const Open ended = lane == 0 ? open : Open{row_before, sum_before};
+        suspect |= ended.row > row;
         if (ended.row != row) finish(ended.row, ended.sum);
         return {row_before, sum_before};
     }
@@ -67,6 +68,7 @@ struct SegmentsKernel : KernelDefaults {
         };
 
         Open open{-1, 0};
+        bool suspect = false;
         CW_NO_UNROLL
         for (int done = 0; done < length; done += Steps * WaveSize) {
             const int64_t first = index * stretch + done + lane;
@@ -89,11 +91,13 @@ struct SegmentsKernel : KernelDefaults {
                 const bool good = in_range(columns[step], static_cast<int32_t>(a.column_count));
                 factors[step] = good ? x[columns[step]] : 0;
                 products[step] = good ? products[step] : 0;
+                suspect |= !good && step * WaveSize < length - done - lane;
             }
             CW_UNROLL
             for (int step = 0; step < Steps; ++step)
-                open = add_step(open, rows[step], products[step] * factors[step], finish);
+                open = add_step(open, rows[step], products[step] * factors[step], finish, suspect);
         }
+        if (suspect) count_bad_in_order(a, 0, index * stretch + lane, index * stretch + length, WaveSize);
         if (lane != 0) return;
         params.open_rows[index] = length > 0 ? open.row : INT32_MAX;
         params.open_sums[index] = open.sum;
@@ -101,7 +105,7 @@ struct SegmentsKernel : KernelDefaults {
 };
 
 // A thread for each stretch. The last to leave a row open adds what all have left of it.
-template <int WaveSize, class T>
+template <int WaveSize, class T, int Stretch>
 struct FinishStretches : KernelDefaults {
     using Arch = Wave<WaveSize>;
     using Params = StretchParams<T>;
@@ -124,6 +128,12 @@ struct FinishStretches : KernelDefaults {
         }
         const T sum = sums.template total<WaveSize>(1, true);
         if (is_last) static_cast<T*>(operands.c.data)[row] += operands.alpha * sum;
+
+        // No wave has seen the order of two stretches, or a negative row at the start.
+        const Matrix& a = operands.a;
+        if (a.bad_count != nullptr && index * Stretch < end_of(a)) {
+            count_bad(a, int{read_index(a.rows, index * Stretch) < larger(row_of(index - 1), 0)});
+        }
     }
 };
 

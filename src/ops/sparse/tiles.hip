@@ -103,11 +103,23 @@ struct FinishEdges : KernelDefaults {
         return first_failing<8>(1, tile, [&](int64_t probe) CW_INLINE_LAMBDA { return starts[probe].row < row; }) - 1;
     }
 
+    // The faults that no tile sees from within: its own start and end are out of order, so that some rows or entries
+    // are in no tile, or the outermost offsets leave the arrays.
+    static CW_DEVICE bool has_bad_edges(const Matrix& a, const Tiling& tiling, int64_t batch, int64_t tile) {
+        const TileStart* starts = tiling.starts_of(a, batch) + tile;
+        const int64_t rows = starts[1].row - starts[0].row;
+        const int64_t entries = starts[1].entry - starts[0].entry;
+        if (rows < 0 || entries < 0 || rows + entries > tiling.items) return true;
+        return a.compressed && tile == 0 &&
+               are_bad_offsets(read_index(a.rows, 0, batch), read_index(a.rows, a.row_count, batch), a.entries);
+    }
+
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
         const Tiling& tiling = params.tiling;
+        const Matrix& a = params.operands.a;
         const Dense& c = params.operands.c;
         const auto [column, tile, batch] = place_of(block * threads + thread_index(), c.columns, tiling.tiles);
-        const TileStart* starts = batch < c.batches ? tiling.starts_of(params.operands.a, batch) : nullptr;
+        const TileStart* starts = batch < c.batches ? tiling.starts_of(a, batch) : nullptr;
         const bool ends_a_row = starts != nullptr && starts[tile].row < starts[tile + 1].row;
 
         OpenSums<Scalar> terms{};
@@ -118,8 +130,12 @@ struct FinishEdges : KernelDefaults {
             terms = {tiling.edge<Scalar>(c, batch, first, true) + column, tile - first};
         }
         const Scalar sum = terms.template total<WaveSize>(2 * c.columns, c.columns <= most_columns_to_help);
-        if (!ends_a_row) return;
-        OutputRows<AnyTypes<Scalar>>(params.operands, batch, starts[tile].row, column).update(0, {sum + own});
+        if (ends_a_row) {
+            OutputRows<AnyTypes<Scalar>>(params.operands, batch, starts[tile].row, column).update(0, {sum + own});
+        }
+        if (a.bad_count != nullptr && is_first_reading(a, batch, column)) {
+            count_bad(a, int{has_bad_edges(a, tiling, batch, tile)});
+        }
     }
 };
 

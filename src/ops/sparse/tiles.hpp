@@ -84,6 +84,12 @@ struct Tile {
         return {start.row, start.entry - begin, begin, begin + entries,
                 distance(start.row, next.row, tiling.items - entries)};
     }
+
+    // For a thread that has skipped one of its slots. That may have been no entry of the matrix, or another tile's.
+    CW_DEVICE void count_bad_entries(const Matrix& a, int64_t batch, int threads) const {
+        const int slot = thread_index() + (thread_index() < begin ? threads : 0);
+        count_bad_in_order(a, batch, first_slot + slot, first_slot + end, threads);
+    }
 };
 
 // A tile in shared memory. The more entries it has the fewer rows, so the two grow towards each other. After the open
@@ -99,10 +105,12 @@ struct StagedTile {
     CW_DEVICE Span& span(int row) { return reinterpret_cast<Span*>(entries + slots)[-1 - row]; }
 
     // The block finds the spans in two steps, and fills the entries between them, when it has registers to spare.
+    // Both count the faults of order within the tile.
     CW_DEVICE void begin_spans(const Matrix& a, int64_t batch, const Tile& tile) {
         if (a.compressed) {
             with_indices<Types::fixed>(a.rows, batch, [&](auto offsets) CW_INLINE_LAMBDA {
-                spans_from_offsets(offsets.from(tile.first_row), tile.first_row + tile.open_row < a.row_count, tile);
+                const bool open_row_exists = tile.first_row + tile.open_row < a.row_count;
+                if (!spans_from_offsets(offsets.from(tile.first_row), open_row_exists, tile)) count_bad(a, 1);
             });
             return;
         }
@@ -114,15 +122,16 @@ struct StagedTile {
     CW_DEVICE void finish_spans(const Matrix& a, int64_t batch, const Tile& tile) {
         if (!a.compressed) {
             with_indices<Types::fixed>(a.rows, batch, [&](auto rows) CW_INLINE_LAMBDA {
-                spans_from_rows(rows.from(tile.first_slot + thread_index()), tile);
+                if (!spans_from_rows(rows.from(tile.first_slot + thread_index()), tile)) count_bad(a, 1);
             });
         }
         shared_sync();
     }
 
   private:
+    // This and the next return whether what this thread has read is in order.
     template <class Offsets>
-    CW_DEVICE void spans_from_offsets(const Offsets& offsets, bool open_row_exists, const Tile& tile) {
+    CW_DEVICE bool spans_from_offsets(const Offsets& offsets, bool open_row_exists, const Tile& tile) {
         using Offset = decltype(offsets[0]);
         constexpr int together = 2;
         const int last = tile.open_row + (open_row_exists ? 1 : 0);
@@ -130,25 +139,31 @@ struct StagedTile {
         const auto slot_of = [&](Offset offset) CW_INLINE_LAMBDA {
             return static_cast<uint16_t>(clamped<Offset>(offset, first + tile.begin, first + tile.end) - first);
         };
+        bool in_order = true;
         CW_NO_UNROLL
         for (int row = thread_index(); row <= tile.open_row; row += together * Threads) {
             Span found[together];
             CW_UNROLL
             for (int step = 0; step < together; ++step) {
                 const int mine = row + step * Threads;
-                found[step] = {slot_of(offsets[smaller(mine, last)]), slot_of(offsets[smaller(mine + 1, last)])};
+                const Offset begin = offsets[smaller(mine, last)];
+                const Offset end = offsets[smaller(mine + 1, last)];
+                found[step] = {slot_of(begin), slot_of(end)};
+                in_order &= begin <= end;
             }
             CW_UNROLL
             for (int step = 0; step < together; ++step) {
                 if (row + step * Threads <= tile.open_row) store(&span(row + step * Threads), found[step]);
             }
         }
+        return in_order;
     }
 
     // Every change of row between two neighbours ends one span and begins another. `rows` starts at this thread's slot.
     template <class Rows>
-    CW_DEVICE void spans_from_rows(const Rows& rows, const Tile& tile) {
-        using Row = std::make_unsigned_t<decltype(rows[0])>;
+    CW_DEVICE bool spans_from_rows(const Rows& rows, const Tile& tile) {
+        using SignedRow = decltype(rows[0]);
+        using Row = std::make_unsigned_t<SignedRow>;
         constexpr Row none = ~Row{0};
         Row before[SlotsPerThread];
         Row after[SlotsPerThread];
@@ -165,11 +180,17 @@ struct StagedTile {
         const auto span_of = [&](Row row) CW_INLINE_LAMBDA {
             return &span(static_cast<int>(smaller<Row>(row - static_cast<Row>(tile.first_row), tile.open_row + 1)));
         };
+        bool in_order = true;
         CW_UNROLL
         for (int step = 0; step < SlotsPerThread; ++step) {
+            if (step * Threads < left && (step > 0 || thread_index() >= tile.begin)) {
+                in_order &= after[step] - static_cast<Row>(tile.first_row) <= static_cast<Row>(tile.open_row);
+                in_order &= static_cast<SignedRow>(before[step]) <= static_cast<SignedRow>(after[step]);
+            }
             if (before[step] == after[step]) continue;
             span_of(before[step])->end = span_of(after[step])->begin = thread_index() + step * Threads;
         }
+        return in_order;
     }
 };
 

@@ -67,6 +67,7 @@ struct WindowRow {
             const Indices offsets{workspace_part(workspace, plan.offsets), true, 1, 0};
             write_offsets(queue, a, nullptr, offsets);
             a.rows = offsets;
+            a.bad_count = nullptr;
         }
         with_value_type(a.values.dtype, [&]<class T>(T) {
             cw::launch<WindowKernel<Arch, T>>(queue, {a.row_count * plan.windows},

@@ -3,6 +3,7 @@
 #include "platform/vendor_sparse.hpp"
 
 #if CW_HAS_VENDOR_SPARSE
+#include "ops/sparse/counting.hpp"
 #include "ops/sparse/preparation.hpp"
 #include "platform/vendor_sparse/operations.hpp"
 #include "tile/architecture.hpp"
@@ -27,8 +28,9 @@ platform::VendorDense vendor_dense(const Dense& dense) {
     return {dense.data, dense.rows, dense.columns, row_major, leading_size};
 }
 
-const char* refusal(bool admitted, const Matrix& a, std::initializer_list<Dense> operands) {
-    if (!admitted) return "the input is not marked as trusted";
+const char* refusal(VendorUse use, const Matrix& a, std::initializer_list<Dense> operands) {
+    if (!platform::vendor_sparse_is_dependable && use != VendorUse::forced) return "it runs only when it is forced";
+    if (use == VendorUse::excluded) return "the input is not marked as trusted";
     if (a.entries == 0 || !a.ordered) return "it needs some entries, in row order";
     if (a.values.bytes == 2) return "it takes f32, f64, c64 and c128 only";
     if (a.rows.wide != a.columns.wide) return "it needs one type for both index arrays";
@@ -55,7 +57,7 @@ struct VendorProductRow {
         const Matrix& a = product.a;
         const Dense& b = product.b;
         const Dense& c = product.c;
-        if (const char* reason = refusal(product.admits_vendor, a, {b, c})) return Offer::refuse(reason);
+        if (const char* reason = refusal(product.vendor_use, a, {b, c})) return Offer::refuse(reason);
         if (product.compute_type != a.values.dtype) return Offer::refuse("it needs one type for all values");
         if (product.plan_device >= 0) return Offer::refuse("it takes no plan");
         if (Vectors && (b.row_stride > 1 || c.row_stride > 1)) return Offer::refuse("it needs contiguous vectors");
@@ -68,6 +70,8 @@ struct VendorProductRow {
     }
 
     static void launch(const Queue& queue, const Product& product, void* workspace) {
+        platform::require_vendor_sparse(queue);
+        count_bad_data(queue, product.a);
         // Some of the vendor's algorithms multiply c by beta even at 0.
         if (product.beta == Complex<double>{}) scale(queue, product.c, {});
         with_scalar_type(product.compute_type, [&]<class Scalar>(Scalar) {
@@ -86,14 +90,15 @@ struct VendorToDenseRow {
     using Arch = AnyChip;
 
     static Offer assess(const Device& device, const ToDense& problem) {
-        if (const char* reason = refusal(problem.admits_vendor, problem.a, {problem.dense}))
-            return Offer::refuse(reason);
+        if (const char* reason = refusal(problem.vendor_use, problem.a, {problem.dense})) return Offer::refuse(reason);
         const double bytes = problem.a.bytes() + problem.dense.bytes() + 64.0 * static_cast<double>(problem.a.entries);
         return Offer::accept(handicap * (4 * launch_cost + memory_time(device, bytes)),
                              platform::vendor_buffer_bytes(vendor_matrix(problem.a), 0));
     }
 
     static void launch(const Queue& queue, const ToDense& problem, void* workspace) {
+        platform::require_vendor_sparse(queue);
+        count_bad_data(queue, problem.a);
         platform::vendor_to_dense(queue, vendor_matrix(problem.a), vendor_dense(problem.dense), workspace);
     }
 };

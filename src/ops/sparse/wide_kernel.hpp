@@ -148,6 +148,8 @@ struct WideKernel : KernelDefaults {
         const Tile tile = Tile::of<Index>(params.tiling, operands.a, batch, tile_index);
         if (thread_index() == 0) shared.long_row_count = 0;
         const bool skips = stage(operands.a, batch, tile, shared);
+        if (skips && is_first_reading(operands.a, batch, panel_index))
+            tile.count_bad_entries(operands.a, batch, threads);
 
         const int teams = threads >> shift;
         const int team = thread_index() >> shift;

@@ -1,7 +1,7 @@
 // CSR to dense. A block builds a window of one row in shared memory and writes it out once, zeros and all.
 #pragma once
 
-#include "ops/sparse/access.hpp"
+#include "ops/sparse/bad_data.hpp"
 
 namespace cw::sparse {
 
@@ -55,8 +55,10 @@ struct WindowKernel : KernelDefaults {
             store(shared.sums + place, Chunk{});
     }
 
-    static CW_DEVICE void place_entries(const Matrix& a, const Part& part, SharedStorage& shared) {
+    // Returns how many of this thread's have a column out of range.
+    static CW_DEVICE int place_entries(const Matrix& a, const Part& part, SharedStorage& shared) {
         constexpr int together = 4;
+        int bad = 0;
         CW_NO_UNROLL
         for (int64_t first = part.begin + thread_index(); first < part.end; first += together * threads) {
             int places[together];
@@ -70,7 +72,9 @@ struct WindowKernel : KernelDefaults {
                 CW_UNROLL
                 for (int step = 0; step < together; ++step) {
                     const int64_t entry = first + step * threads;
-                    places[step] = part.place_of(entry < part.end ? columns[entry] : -1);
+                    const int64_t column = entry < part.end ? columns[entry] : -1;
+                    places[step] = part.place_of(column);
+                    bad += int{entry < part.end} & int{!in_range(column, a.column_count)};
                 }
             });
             CW_UNROLL
@@ -84,6 +88,7 @@ struct WindowKernel : KernelDefaults {
                 }
             }
         }
+        return bad;
     }
 
     // Duplicates must add in a fixed order, so every thread reads all the entries and adds those of its own columns.
@@ -111,15 +116,18 @@ struct WindowKernel : KernelDefaults {
         const Matrix& a = params.a;
         const int64_t row = block / params.windows;
         const int64_t first_column = (block - row * params.windows) * window;
-        const Part part{clamped<int64_t>(read_index(a.rows, row), 0, a.entries),
-                        clamped<int64_t>(read_index(a.rows, row + 1), 0, a.entries), first_column,
+        const int64_t begin = read_index(a.rows, row);
+        const int64_t end = read_index(a.rows, row + 1);
+        const Part part{clamped<int64_t>(begin, 0, a.entries), clamped<int64_t>(end, 0, a.entries), first_column,
                         within_tile(a.column_count - first_column, window)};
 
         clear_sums(shared, part.width);
         if (thread_index() < window / 32) shared.taken[thread_index()] = 0;
         if (thread_index() == 0) shared.has_duplicates = 0;
         shared_sync();
-        place_entries(a, part, shared);
+        const int bad_offsets = int{thread_index() == 0 && are_bad_offsets(begin, end, a.entries)};
+        const int bad = bad_offsets + place_entries(a, part, shared);
+        if (first_column == 0) count_bad(a, bad);
         shared_sync();
         if (shared.has_duplicates != 0) {
             clear_sums(shared, part.width);

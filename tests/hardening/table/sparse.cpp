@@ -26,6 +26,7 @@ std::string_view matrix(Draw& draw, int64_t most) {
     draw.sometimes("padding", "1|7|300");
     draw.one_of("pad_with", "zeros|out_of_range");
     draw.sometimes("bad", "1|9");
+    draw.flag("bad_count", 0.7);
     return draw.one_of("dtype", value_types);
 }
 
@@ -64,6 +65,7 @@ void to_dense(Draw& draw) { matrix(draw, 150); }
 void result(Draw& draw) {
     draw.one_of("out_index", index_widths);
     draw.one_of("out_pad_with", "zeros|out_of_range");
+    draw.sometimes("count", "0");
 }
 
 void from_dense(Draw& draw) {
@@ -74,6 +76,7 @@ void from_dense(Draw& draw) {
     draw.sometimes("density", "0|0.002|0.5|1");
     draw.one_of("format", "csr|coo");
     if (draw.chance(0.5)) draw.size("capacity", 2000);
+    draw.flag("bad_count", 0.7);
     result(draw);
 }
 
@@ -87,26 +90,27 @@ void convert(Draw& draw) {
 const bool registered = add_rows({
     {.operation = "spmv",
      .draw = spmv,
-     .specimens = {"m=9 k=13 beta=1 index=i64", "m=9 k=13 format=coo sorted=0 transpose=1"},
+     .specimens = {"m=9 k=13 beta=1 index=i64 bad_count=1", "m=9 k=13 format=coo sorted=0 transpose=1"},
      .distinct = "a_values",
      .accepts = "?.longest_row=most"},
     {.operation = "spmm",
      .draw = spmm,
-     .specimens = {"m=9 k=13 n=4 batch=2 index=i64", "m=9 k=13 n=4 format=coo transpose=1"},
+     .specimens = {"m=9 k=13 n=4 batch=2 index=i64 bad_count=1", "m=9 k=13 n=4 format=coo transpose=1"},
      .distinct = "a_values",
      .accepts = "?.longest_row=most"},
     {.operation = "sparse_to_dense",
      .draw = to_dense,
-     .specimens = {"m=9 k=13 index=i64", "m=9 k=13 format=coo sorted=0"},
+     .specimens = {"m=9 k=13 index=i64 bad_count=1", "m=9 k=13 format=coo sorted=0"},
      .distinct = "a_values",
      .accepts = "?.longest_row=most"},
     {.operation = "sparse_from_dense",
      .draw = from_dense,
-     .specimens = {"m=9 k=13 density=0.3", "m=9 k=13 density=0.3 format=coo"},
+     .specimens = {"m=9 k=13 density=0.3 bad_count=1", "m=9 k=13 density=0.3 format=coo"},
      .accepts = "?.longest_row=most"},
     {.operation = "sparse_convert",
      .draw = convert,
-     .specimens = {"m=9 k=13 transpose=1", "m=9 k=13 format=coo sorted=0 index=i64 sort_columns=1 out_format=coo"},
+     .specimens = {"m=9 k=13 transpose=1 bad_count=1",
+                   "m=9 k=13 format=coo sorted=0 index=i64 sort_columns=1 out_format=coo"},
      .distinct = "a_values",
      .accepts = "?.longest_row=most"},
 });

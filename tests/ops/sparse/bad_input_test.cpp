@@ -6,15 +6,15 @@ namespace {
 using namespace sparse_cases;
 using testing::Sweep;
 
-TEST_CASE("indices out of range are skipped", "[medium]") {
+TEST_CASE("indices out of range are skipped and counted", "[medium]") {
     for (const std::string& format : formats) {
-        for (const char* keys : {"bad=60 ", "bad=60 index=i64 transpose=1 "}) {
+        for (const char* keys : {"bad=60 bad_count=1 ", "bad=60 bad_count=1 index=i64 transpose=1 "}) {
             Sweep("spmv").check(modest + format + keys + "atomics=1");
             Sweep("spmm").check(modest + format + keys + "n=4 plan=1");
             Sweep("sparse_convert").check(modest + format + keys);
             Sweep("sparse_convert").check(modest + format + keys + "sort_columns=1 out_format=coo");
         }
-        Sweep("sparse_to_dense").check("m=20 k=30 bad=30 index=i64 " + format);
+        Sweep("sparse_to_dense").check("m=20 k=30 bad=30 bad_count=1 index=i64 " + format);
     }
 }
 
@@ -130,6 +130,30 @@ TEST_CASE("bad arguments of products are refused", "[small]") {
     testing::check_failure(cw_sparse_plan_create(testing::handle(), nullptr, 0, &plan, nullptr), CW_INVALID_ARGUMENT,
                            "a is null");
     CHECK(plan == nullptr);
+}
+
+TEST_CASE("a product that contradicts its plan is refused", "[small]") {
+    const auto problem = testing::make("spmm", "m=5 k=5 n=2 plan=1");
+    const auto other = testing::make("spmm", "m=5 k=5 n=2 seed=2");
+    const cw_sparse_matrix& others = other->args<cw_spmm_args>().a;
+    const auto refused = testing::refuser<cw_spmm_args>(*problem);
+    refused([](auto& args) { args.transpose = 1; }, "transpose is 1 but plan was made with 0");
+    refused([](auto& args) { args.transpose = 1, args.a = {}; }, "transpose is 1 but plan was made with 0");
+    refused([](auto& args) { args.transpose = 2; }, "transpose is 2");
+    refused([&](auto& args) { args.a.values = others.values; }, "a.values is not what plan was made from");
+    refused([&](auto& args) { args.a.columns = others.columns; }, "a.columns is not");
+    refused([&](auto& args) { args.a.rows = others.rows; }, "a.rows is not");
+    refused([](auto& args) { args.a.column_count = 4; }, "a.column_count is not");
+
+    const auto transposed = testing::make("spmv", "m=5 k=5 plan=1 transpose=1");
+    testing::check_refused<cw_spmv_args>(
+        *transposed, [](auto& args) { args.transpose = 0; }, "transpose is 0 but plan was made with 1");
+    auto alone = transposed->args<cw_spmv_args>();
+    alone.a = {};
+    alone.transpose = 0;
+    const crosswave::Buffer workspace(testing::handle(), crosswave::workspace_size(testing::handle(), alone));
+    crosswave::run(testing::handle(), alone, workspace);
+    CHECK(transposed->verify() == "");
 }
 
 TEST_CASE("bad arguments of conversions are refused", "[small]") {

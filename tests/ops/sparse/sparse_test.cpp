@@ -5,27 +5,52 @@ namespace {
 using namespace sparse_cases;
 using testing::Sweep;
 
+// hipSPARSE runs only if it is forced, and is then right, or refused where it has no code for the chip.
+void check_hipsparse(Problem& problem) {
+    CHECK(problem.run(nullptr) != "hipsparse");
+    problem.reset();
+    const std::string before = testing::written_bytes(problem);
+    try {
+        problem.run("hipsparse");
+        CHECK(problem.verify() == "");
+    } catch (const crosswave::Error& error) {
+        testing::check_failure(error.status(), CW_UNSUPPORTED, "has no code for");
+        CHECK((testing::written_bytes(problem) == before));
+    }
+}
+
+void require_every_instance_ran(const Sweep& sweep, const std::string& operation) {
+    for (const std::string& instance : crosswave::instances(testing::handle(), operation)) {
+        INFO("instance " << instance << " of " << operation);
+        if (instance == "hipsparse") {
+            check_hipsparse(*testing::make(operation, "m=20 k=30 trusted=1"));
+        } else {
+            CHECK(sweep.ran(instance));
+        }
+    }
+}
+
 TEST_CASE("every instance runs", "[small]") {
     Sweep vectors("spmv");
     vectors.check_repeatable("pattern=skewed m=60 k=50 longest=2100");
     vectors.check("m=40 k=50 dtype=f64 atomics=1 trusted=1 beta=0.5");
     vectors.check("m=40 k=50 format=coo transpose=1 padding=3");
     vectors.check("pattern=skewed m=20 k=50 longest=1100 format=coo dtype=f64 beta=2");
-    vectors.require_every_instance_ran();
+    require_every_instance_ran(vectors, "spmv");
 
     Sweep matrices("spmm");
     matrices.check("m=20 k=30 n=4 atomics=1 trusted=1");
     for (const char* keys : {"n=8 dtype=f16", "n=8 dtype=bf16", "n=2 dtype=f64", "n=2 b.order=1,0", "n=1 dtype=f64"}) {
         matrices.check(std::string("m=20 k=30 ") + keys);
     }
-    matrices.require_every_instance_ran();
+    require_every_instance_ran(matrices, "spmm");
 
     for (const auto& [operation, keys] : {std::pair{"sparse_to_dense", "m=6 k=40 trusted=1"},
                                           {"sparse_from_dense", "m=9 k=70 density=0.2"},
                                           {"sparse_convert", "m=20 k=30 transpose=1"}}) {
         Sweep sweep(operation);
         sweep.check(keys);
-        sweep.require_every_instance_ran();
+        require_every_instance_ran(sweep, operation);
     }
 }
 
@@ -234,7 +259,7 @@ TEST_CASE("seeded random products", "[medium]") {
     problems::Random random(2027);
     const auto number = [&](int64_t least, int64_t most) { return std::to_string(random.integer(least, most)); };
     for (int round = 0; round < (testing::on_emulator() ? 12 : 150); ++round) {
-        std::string keys = "pattern=skewed atomics=1 seed=" + number(0, 999);
+        std::string keys = "pattern=skewed atomics=1 bad_count=1 seed=" + number(0, 999);
         keys += " m=" + number(1, 500);
         keys += " k=" + number(1, 500);
         keys += " longest=" + number(0, 3000);
@@ -258,6 +283,20 @@ TEST_CASE("graphs and threads", "[medium]") {
     }
     testing::check_in_threads("spmv",
                               "m=600 k=600 density=0.1 transpose=1 trusted=1"); // the vendor's, where there is one
+}
+
+TEST_CASE("a trusted product can be captured, unless hipSPARSE is forced", "[medium]") {
+    const auto problem = testing::make("spmv", "m=600 k=600 density=0.1 transpose=1 trusted=1");
+    testing::check_in_graph(*problem, nullptr);
+    if (std::ranges::count(crosswave::instances(testing::handle(), "spmv"), "hipsparse") == 0) return;
+    auto args = problem->args<cw_spmv_args>();
+    args.instance = "hipsparse";
+    const crosswave::Stream stream(testing::handle());
+    const crosswave::Buffer workspace(testing::handle(), problem->workspace_size(args.instance));
+    const crosswave::Graph graph(testing::handle(), stream, [&] {
+        testing::check_failure(cw_spmv(testing::handle(), &args, workspace.data(), workspace.bytes(), stream),
+                               CW_UNSUPPORTED, "cannot be captured");
+    });
 }
 
 TEST_CASE("the choice of instance, and workspace that is linear in the entries", "[host]") {

@@ -17,6 +17,7 @@ class ToDense : public SparseInput {
         dense_ = &output(setup, "dense", dtype, {args_.a.row_count, args_.a.column_count});
         args_.dense = dense_->tensor();
         args_.trusted = setup.options.flag("trusted") ? 1 : 0;
+        args_.bad_count = counter();
         bind(args_);
     }
 
@@ -28,6 +29,7 @@ class ToDense : public SparseInput {
     };
 
     void reference() override {
+        expect_bad_count(dense_->values().count() > 0);
         const Pattern& stored = pattern();
         const int64_t width = stored.column_count;
         const std::vector<int64_t> rows = sample(stored.row_count, 500 * static_cast<double>(width));
@@ -72,7 +74,8 @@ class SparseOutput : public Base {
         b_.columns = this->output(setup, "b_columns", index_type, {entries}).tensor();
         args.b = b_;
         args.padding = out_of_range_ ? CW_SPARSE_PAD_OUT_OF_RANGE : CW_SPARSE_PAD_WITH_ZEROS;
-        args.count = this->output(setup, "count", CW_I64, {1}).tensor();
+        if (options.flag("count", true)) count_ = &this->output(setup, "count", CW_I64, {1});
+        args.count = tensor_of(count_);
     }
 
     // `listed` is in row order, and may have more entries than there is room for.
@@ -94,12 +97,18 @@ class SparseOutput : public Base {
             rows.expect(row,
                         number(std::min(capacity, std::ranges::lower_bound(listed.rows, row) - listed.rows.begin())));
         }
-        this->operand("count").expect(0, number(listed.entries()));
+        if (count_ != nullptr) count_->expect(0, number(listed.entries()));
+    }
+
+    // Of so many entries, those that do not fit while no count shows it.
+    [[nodiscard]] int64_t lost_unseen(int64_t entries) const {
+        return count_ != nullptr ? 0 : std::max<int64_t>(entries - b_.values.sizes[0], 0);
     }
 
   private:
     cw_sparse_matrix b_{};
     bool out_of_range_ = false;
+    Operand* count_ = nullptr;
 };
 
 class FromDense : public SparseOutput<Problem> {
@@ -117,6 +126,8 @@ class FromDense : public SparseOutput<Problem> {
         args.dense = dense_->tensor();
         add_result(setup, args, format_from(options, "format"), dtype, shape,
                    setup.size("capacity", nonzeros_.entries()));
+        if (options.flag("bad_count")) bad_count_ = &add(setup, "bad_count", Role::updated, starting_count());
+        args.bad_count = tensor_of(bad_count_);
         bind(args);
     }
 
@@ -145,6 +156,9 @@ class FromDense : public SparseOutput<Problem> {
     }
 
     void reference() override {
+        if (bad_count_ != nullptr) {
+            bad_count_->expect(0, static_cast<double>(counted_before + lost_unseen(nonzeros_.entries())));
+        }
         expect_result(nonzeros_, [&](int64_t entry) {
             return dense_->values().complex_at(nonzeros_.rows[entry] * nonzeros_.column_count +
                                                nonzeros_.columns[entry]);
@@ -152,6 +166,7 @@ class FromDense : public SparseOutput<Problem> {
     }
 
     const Operand* dense_;
+    Operand* bad_count_ = nullptr;
     Pattern nonzeros_;
 };
 
@@ -168,11 +183,13 @@ class Convert : public SparseOutput<SparseInput> {
         const int64_t entries = args_.a.values.sizes[0];
         add_result(setup, args_, format_from(options, "out_format"), dtype, shape, entries);
         args_.positions = output(setup, "positions", args_.b.columns.dtype, {entries}).tensor();
+        args_.bad_count = counter();
         bind(args_);
     }
 
   private:
     void reference() override {
+        expect_bad_count(true);
         const Pattern& stored = pattern();
         const std::vector<int64_t>& rows = args_.transpose != 0 ? stored.columns : stored.rows;
         const std::vector<int64_t>& columns = args_.transpose != 0 ? stored.rows : stored.columns;

@@ -67,6 +67,7 @@ class Product : public SparseInput {
             args_.b = b_->tensor();
             args_.c = c_->tensor();
         }
+        args_.bad_count = counter();
         if (options.flag("plan")) {
             crosswave::check(cw_sparse_plan_create(handle(), &args_.a, args_.transpose, &args_.plan, nullptr));
             plan_.reset(args_.plan, [device = handle()](cw_sparse_plan plan) { cw_sparse_plan_destroy(device, plan); });
@@ -140,6 +141,7 @@ class Product : public SparseInput {
     }
 
     void reference() override {
+        expect_bad_count(alpha() != 0.0 && k_ > 0 && c_->values().count() > 0);
         const bool complex = is_complex(c_->values().dtype());
         const double rounding = sums_in_doubles() ? 0x1p-53 : 0x1p-24;
         const double least_normal = sums_in_doubles() ? 0x1p-1022 : 0x1p-126; // atomics flush what is smaller

@@ -126,6 +126,12 @@ cw_sparse_format format_from(Options& options, const std::string& key) {
     return options.choice(key, {"csr", "coo"}) == "csr" ? CW_SPARSE_CSR : CW_SPARSE_COO;
 }
 
+Array starting_count() {
+    Array count(CW_I64, {1});
+    count.set_integer(0, counted_before);
+    return count;
+}
+
 cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t rows, int64_t columns, int64_t batches) {
     Options& options = setup.options;
     cw_sparse_matrix a{};
@@ -173,7 +179,9 @@ cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t r
         write_indices(column_array, batch * entries, made.columns, entries, pads_with_zeros ? 0 : a.column_count);
     }
 
-    // Where only the indices mark the padding, its values are NaN, which shows if they are used.
+    // Where only the indices mark the padding, its values are NaN, which shows if they are used. A counter would
+    // take those of COO for bad entries.
+    const bool counts = options.flag("bad_count");
     Array value_array = values(setup, "a_values", dtype, sizes(entries, batched != "none"));
     if (file) {
         const Array converted = file->values.converted(dtype);
@@ -181,7 +189,7 @@ cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t r
     }
     for (int64_t batch = 0; batch < (batched != "none" ? batches : 1); ++batch) {
         for (int64_t entry = pattern(batch).entries(); entry < entries; ++entry) {
-            value_array.set(batch * entries + entry, pads_with_zeros && !compressed ? 0 : NAN);
+            value_array.set(batch * entries + entry, (pads_with_zeros || counts) && !compressed ? 0 : NAN);
         }
     }
 
@@ -189,7 +197,23 @@ cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t r
     a.values = values_->tensor();
     a.rows = add(setup, "a_rows", Role::input, std::move(row_array)).tensor();
     a.columns = add(setup, "a_columns", Role::input, std::move(column_array)).tensor();
+    if (counts) bad_count_ = &add(setup, "bad_count", Role::updated, starting_count());
     return a;
+}
+
+void SparseInput::expect_bad_count(bool is_read) {
+    if (bad_count_ == nullptr) return;
+    const Sizes& sizes = values_->values().sizes();
+    int64_t count = counted_before;
+    for (int64_t batch = 0; is_read && batch < (sizes.size() == 2 ? sizes[0] : 1); ++batch) {
+        const Pattern& stored = pattern(batch);
+        for (int64_t entry = 0; entry < stored.entries(); ++entry) {
+            const bool is_padding = stored.rows[entry] == stored.row_count &&
+                                    stored.columns[entry] == stored.column_count && value(entry, batch) == 0.0;
+            if (!in_range(entry, batch) && !is_padding) ++count;
+        }
+    }
+    bad_count_->expect(0, static_cast<double>(count));
 }
 
 std::complex<double> SparseInput::value(int64_t entry, int64_t batch) const {

@@ -13,6 +13,10 @@ cw_dtype type_of_files(const Setup& setup, const std::vector<std::string>& opera
 
 cw_sparse_format format_from(Options& options, const std::string& key);
 
+// A counter does not start at 0, as a call only adds to it.
+constexpr int64_t counted_before = 5;
+Array starting_count();
+
 class SparseInput : public Problem {
   protected:
     using Problem::Problem;
@@ -26,9 +30,14 @@ class SparseInput : public Problem {
     [[nodiscard]] std::complex<double> value(int64_t entry, int64_t batch = 0) const;
     [[nodiscard]] bool in_range(int64_t entry, int64_t batch = 0) const;
 
+    // Absent unless the key `bad_count` is set.
+    [[nodiscard]] cw_tensor counter() const { return tensor_of(bad_count_); }
+    void expect_bad_count(bool is_read);
+
   private:
     std::vector<Pattern> patterns_;
     const Operand* values_ = nullptr;
+    Operand* bad_count_ = nullptr;
 };
 
 } // namespace problems::sparse
