@@ -27,23 +27,25 @@ struct BalancedKernel : KernelDefaults {
                                         const Tile& tile, SharedStorage& shared) {
         const auto depth = static_cast<Index>(b.rows);
         Scalar factors[SlotsPerThread];
+        Scalar values[SlotsPerThread];
+        // Counted, since a chain of predicates would make the compiler wait for the loads a few at a time.
+        int first_unseen = thread_index();
         Types::with_stored(b.dtype, [&]<class T>(T) CW_INLINE_LAMBDA {
             const Strided<T, Types::fixed> x{pinned(element_of<T>(b, batch, 0, column)), b.row_stride};
             CW_UNROLL
             for (int step = 0; step < SlotsPerThread; ++step) {
-                factors[step] =
-                    convert<Scalar>(in_range(entries.columns[step], depth) ? x[entries.columns[step]] : T{});
+                const bool good = in_range(entries.columns[step], depth);
+                factors[step] = convert<Scalar>(good ? x[entries.columns[step]] : T{});
+                values[step] = good ? entries.values[step] : Scalar{};
+                if (good) first_unseen += Threads;
             }
         });
-        bool skips = false;
         CW_UNROLL
         for (int step = 0; step < SlotsPerThread; ++step) {
             const int slot = thread_index() + step * Threads;
-            const bool good = in_range(entries.columns[step], depth);
-            if (slot < tile.end) shared.entries[slot] = (good ? entries.values[step] : Scalar{}) * factors[step];
-            skips |= !good && slot < tile.end;
+            if (slot < tile.end) shared.entries[slot] = values[step] * factors[step];
         }
-        return skips;
+        return first_unseen < tile.end;
     }
 
     // `count` may be negative.

@@ -31,9 +31,9 @@ struct SegmentsKernel : KernelDefaults {
         T sum;
     };
 
-    // One product in each lane. Calls `finish` for each row that ends, and sets `suspect` where the rows descend.
+    // One product in each lane. Calls `finish` for each row that ends, and sets `descends` if the rows do.
     template <class Finish>
-    static CW_DEVICE Open add_step(Open open, int32_t row, T sum, const Finish& finish, bool& suspect) {
+    static CW_DEVICE Open add_step(Open open, int32_t row, T sum, const Finish& finish, bool& descends) {
         const int lane = lane_index<WaveSize>();
         const int32_t row_before = shuffle(row, (lane - 1) & (WaveSize - 1));
         if (lane == 0 && row == open.row) sum += open.sum;
@@ -48,7 +48,7 @@ struct SegmentsKernel : KernelDefaults {
         // Each head finishes the row before its own.
         const T sum_before = shuffle(sum, (lane - 1) & (WaveSize - 1));
         const Open ended = lane == 0 ? open : Open{row_before, sum_before};
-        suspect |= ended.row > row;
+        descends |= ended.row > row;
         if (ended.row != row) finish(ended.row, ended.sum);
         return {row_before, sum_before};
     }
@@ -68,7 +68,8 @@ struct SegmentsKernel : KernelDefaults {
         };
 
         Open open{-1, 0};
-        bool suspect = false;
+        bool descends = false;
+        int first_unseen = lane; // it passes the end if every column is good
         CW_NO_UNROLL
         for (int done = 0; done < length; done += Steps * WaveSize) {
             const int64_t first = index * stretch + done + lane;
@@ -91,13 +92,14 @@ struct SegmentsKernel : KernelDefaults {
                 const bool good = in_range(columns[step], static_cast<int32_t>(a.column_count));
                 factors[step] = good ? x[columns[step]] : 0;
                 products[step] = good ? products[step] : 0;
-                suspect |= !good && step * WaveSize < length - done - lane;
+                if (good) first_unseen += WaveSize;
             }
             CW_UNROLL
             for (int step = 0; step < Steps; ++step)
-                open = add_step(open, rows[step], products[step] * factors[step], finish, suspect);
+                open = add_step(open, rows[step], products[step] * factors[step], finish, descends);
         }
-        if (suspect) count_bad_in_order(a, 0, index * stretch + lane, index * stretch + length, WaveSize);
+        if (descends || first_unseen < length)
+            count_bad_in_order(a, 0, index * stretch + lane, index * stretch + length, WaveSize);
         if (lane != 0) return;
         params.open_rows[index] = length > 0 ? open.row : INT32_MAX;
         params.open_sums[index] = open.sum;

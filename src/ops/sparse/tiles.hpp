@@ -139,24 +139,27 @@ struct StagedTile {
         const auto slot_of = [&](Offset offset) CW_INLINE_LAMBDA {
             return static_cast<uint16_t>(clamped<Offset>(offset, first + tile.begin, first + tile.end) - first);
         };
-        bool in_order = true;
+        using Unsigned = std::make_unsigned_t<Offset>;
+        Unsigned signs = 0; // of the offsets and of their differences
         CW_NO_UNROLL
         for (int row = thread_index(); row <= tile.open_row; row += together * Threads) {
-            Span found[together];
+            Offset begins[together];
+            Offset ends[together];
             CW_UNROLL
             for (int step = 0; step < together; ++step) {
                 const int mine = row + step * Threads;
-                const Offset begin = offsets[smaller(mine, last)];
-                const Offset end = offsets[smaller(mine + 1, last)];
-                found[step] = {slot_of(begin), slot_of(end)};
-                in_order &= begin <= end;
+                begins[step] = offsets[smaller(mine, last)];
+                ends[step] = offsets[smaller(mine + 1, last)];
             }
             CW_UNROLL
             for (int step = 0; step < together; ++step) {
-                if (row + step * Threads <= tile.open_row) store(&span(row + step * Threads), found[step]);
+                const Span found{slot_of(begins[step]), slot_of(ends[step])};
+                if (row + step * Threads <= tile.open_row) store(&span(row + step * Threads), found);
+                const auto end = static_cast<Unsigned>(ends[step]);
+                signs |= end | (end - static_cast<Unsigned>(begins[step]));
             }
         }
-        return in_order;
+        return static_cast<Offset>(signs) >= 0;
     }
 
     // Every change of row between two neighbours ends one span and begins another. `rows` starts at this thread's slot.
