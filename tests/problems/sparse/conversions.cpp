@@ -12,7 +12,7 @@ class ToDense : public SparseInput {
     explicit ToDense(Setup& setup) : SparseInput(setup), args_(crosswave::make_args<cw_sparse_to_dense_args>()) {
         const cw_dtype dtype = setup.options.dtype("dtype", type_of_files(setup, {"a"}));
         args_.a = add_matrix(setup, dtype, 1000, 1000);
-        require_room(static_cast<double>(args_.a.row_count) * static_cast<double>(args_.a.column_count),
+        require_room(setup, static_cast<double>(args_.a.row_count) * static_cast<double>(args_.a.column_count),
                      3.0 * static_cast<double>(cw_dtype_size(dtype)), "dense elements");
         dense_ = &output(setup, "dense", dtype, {args_.a.row_count, args_.a.column_count});
         args_.dense = dense_->tensor();
@@ -64,7 +64,8 @@ class SparseOutput : public Base {
                     int64_t entries) {
         Options& options = setup.options;
         const cw_dtype index_type = options.dtype("out_index", CW_I32);
-        require_room(static_cast<double>(entries) + (format == CW_SPARSE_CSR ? static_cast<double>(shape[0]) : 0), 32,
+        require_room(setup,
+                     static_cast<double>(entries) + (format == CW_SPARSE_CSR ? static_cast<double>(shape[0]) : 0), 32,
                      "indices");
         b_ = {format, 0, shape[0], shape[1]};
         out_of_range_ = options.choice("out_pad_with", {"zeros", "out_of_range"}) != "zeros";
@@ -117,25 +118,29 @@ class FromDense : public SparseOutput<Problem> {
         Options& options = setup.options;
         const cw_dtype dtype = options.dtype("dtype", type_of_files(setup, {"dense"}));
         const Sizes shape = {setup.size("m", 1000, {{"dense", 0}}), setup.size("k", 1000, {{"dense", 1}})};
+        const bool from_file = setup.file("dense") != nullptr;
+        const Recipe recipe =
+            from_file ? Recipe{} : scattered_recipe(shape[0], shape[1], options.number("density", 0.05));
+        const bool outlined = setup.shapes_only && !from_file &&
+                              static_cast<double>(element_count(shape)) > 16 * most_generated_to_explain;
         dense_ = &add(setup, "dense", Role::input,
-                      setup.file("dense") != nullptr ? values(setup, "dense", dtype, shape)
-                                                     : generate(options, dtype, shape));
-        find_nonzeros();
+                      from_file || outlined ? values(setup, "dense", dtype, shape) : generate(recipe, dtype, shape));
+        if (!outlined) find_nonzeros();
 
         auto args = crosswave::make_args<cw_sparse_from_dense_args>();
         args.dense = dense_->tensor();
         add_result(setup, args, format_from(options, "format"), dtype, shape,
-                   setup.size("capacity", nonzeros_.entries()));
+                   setup.size("capacity", outlined ? recipe.entries : nonzeros_.entries()));
         if (options.flag("bad_count")) bad_count_ = &add(setup, "bad_count", Role::updated, starting_count());
         args.bad_count = tensor_of(bad_count_);
         bind(args);
     }
 
   private:
-    Array generate(Options& options, cw_dtype dtype, const Sizes& shape) {
+    Array generate(const Recipe& recipe, cw_dtype dtype, const Sizes& shape) {
         require_room(static_cast<double>(element_count(shape)), 2.0 * static_cast<double>(cw_dtype_size(dtype)),
                      "dense elements");
-        const Pattern places = scattered_pattern(shape[0], shape[1], options.number("density", 0.05), random());
+        const Pattern places = recipe.generate(random());
         Array dense(dtype, shape);
         for (int64_t entry = 0; entry < places.entries(); ++entry) {
             dense.set_complex(places.rows[entry] * shape[1] + places.columns[entry],
@@ -188,6 +193,12 @@ class Convert : public SparseOutput<SparseInput> {
     }
 
   private:
+    [[nodiscard]] bool passes_for_padding(int64_t entry) const {
+        const int64_t row = pattern().rows[entry];
+        return row < 0 || row >= pattern().row_count ||
+               (row == 0 && pattern().columns[entry] == 0 && value(entry) == 0.0);
+    }
+
     void reference() override {
         expect_bad_count(true);
         const Pattern& stored = pattern();
@@ -195,7 +206,9 @@ class Convert : public SparseOutput<SparseInput> {
         const std::vector<int64_t>& columns = args_.transpose != 0 ? stored.rows : stored.columns;
         const auto column_of = [&](int64_t entry) { return in_range(entry) ? columns[entry] : args_.b.column_count; };
         std::vector<int64_t> order;
-        for (int64_t entry = 0; entry < stored.entries(); ++entry) {
+        int64_t end = stored.entries();
+        while (args_.a.format == CW_SPARSE_COO && end > 0 && passes_for_padding(end - 1)) --end;
+        for (int64_t entry = 0; entry < end; ++entry) {
             const bool has_a_row = rows[entry] >= 0 && rows[entry] < args_.b.row_count;
             if (args_.transpose != 0 ? in_range(entry) : has_a_row) order.push_back(entry);
         }

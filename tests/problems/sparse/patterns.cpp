@@ -106,20 +106,8 @@ Pattern skewed(int64_t rows, int64_t columns, int64_t longest, Random& random) {
     return pattern;
 }
 
-} // namespace
-
-void require_room(double count, double bytes_each, const char* what) {
-    const double memory = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-    if (count * bytes_each <= memory) return;
-    std::ostringstream message;
-    message << count << " " << what << " do not fit in the host's memory";
-    throw BadInput(message.str());
-}
-
-Pattern scattered_pattern(int64_t rows, int64_t columns, double density, Random& random) {
-    if (!(density >= 0 && density <= 1)) throw BadInput("density must be 0 to 1");
+Pattern scattered(int64_t rows, int64_t columns, double density, Random& random) {
     const double places = static_cast<double>(rows) * static_cast<double>(columns);
-    if (places > 0x1p61) throw BadInput("a random matrix may have at most 2^61 places");
     Pattern pattern = with_room_for(rows, columns, 1.01 * density * places);
     const double rate = -std::log1p(-density);
     for (int64_t place = 0; density > 0; ++place) {
@@ -130,19 +118,53 @@ Pattern scattered_pattern(int64_t rows, int64_t columns, double density, Random&
     return pattern;
 }
 
-Pattern generate_pattern(Options& options, Random& random, int64_t rows, int64_t columns) {
+} // namespace
+
+void require_room(double count, double bytes_each, const char* what) {
+    const double memory = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+    if (count * bytes_each <= memory) return;
+    std::ostringstream message;
+    message << count << " " << what << " do not fit in the host's memory";
+    throw BadInput(message.str());
+}
+
+Recipe scattered_recipe(int64_t rows, int64_t columns, double density) {
+    if (!(density >= 0 && density <= 1)) throw BadInput("density must be 0 to 1");
+    const double places = static_cast<double>(rows) * static_cast<double>(columns);
+    if (places > 0x1p61) throw BadInput("a random matrix may have at most 2^61 places");
+    const double mean_row = density * static_cast<double>(columns);
+    return {rows, columns, std::llround(density * places), std::llround(mean_row + 5 * std::sqrt(mean_row)),
+            [=](Random& random) { return scattered(rows, columns, density, random); }};
+}
+
+Recipe recipe_from(Options& options, int64_t rows, int64_t columns) {
     constexpr int64_t most = int64_t{1} << 40;
     const std::string kind = options.choice("pattern", {"random", "skewed", "stencil7", "stencil27", "rmat"});
-    if (kind.starts_with("stencil")) return stencil(bounded(options, "side", 16, 4096), kind == "stencil27");
+    if (kind.starts_with("stencil")) {
+        const int64_t side = bounded(options, "side", 16, 4096);
+        const int64_t points = side * side * side;
+        const int64_t pairs = std::max<int64_t>(3 * side - 2, 0); // of neighbours along one line
+        const bool diagonals = kind == "stencil27";
+        return {points, points, diagonals ? pairs * pairs * pairs : 7 * points - 6 * side * side, diagonals ? 27 : 7,
+                [=](Random&) { return stencil(side, diagonals); }};
+    }
     if (kind == "rmat") {
-        return recursive_graph(bounded(options, "levels", 10, 30), bounded(options, "row_entries", 16, 1 << 20),
-                               random);
+        const int64_t levels = bounded(options, "levels", 10, 30);
+        const int64_t row_entries = bounded(options, "row_entries", 16, 1 << 20);
+        const int64_t vertices = int64_t{1} << levels;
+        const double first_row = static_cast<double>(row_entries) * std::pow(2 * (0.57 + 0.19), levels);
+        return {vertices, vertices, vertices * row_entries, std::llround(first_row),
+                [=](Random& random) { return recursive_graph(levels, row_entries, random); }};
     }
     rows = bounded(options, "m", rows, most);
     columns = bounded(options, "k", columns, most);
-    if (kind == "skewed") return skewed(rows, columns, bounded(options, "longest", 5000, most), random);
+    if (kind == "skewed") {
+        const int64_t longest = bounded(options, "longest", 5000, most);
+        return {rows, columns, columns > 0 ? 3 * rows + longest : 0, std::max<int64_t>(longest, 200),
+                [=](Random& random) { return skewed(rows, columns, longest, random); }};
+    }
     const double eight_a_row = std::min(1.0, 8 / std::max(static_cast<double>(columns), 1.0));
-    return scattered_pattern(rows, columns, options.number("density", eight_a_row), random);
+    return scattered_recipe(rows, columns, options.number("density", eight_a_row));
 }
 
 } // namespace problems::sparse

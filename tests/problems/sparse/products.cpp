@@ -16,7 +16,7 @@ Precise times(Precise first, Precise second, bool complex) {
             first.real() * second.imag() + first.imag() * second.real()};
 }
 
-double size_of(std::complex<double> value) { return std::abs(value.real()) + std::abs(value.imag()); }
+long double size_of(Precise value) { return std::abs(value.real()) + std::abs(value.imag()); }
 
 template <class Args>
 class Product : public SparseInput {
@@ -26,6 +26,8 @@ class Product : public SparseInput {
         const std::string in = vectors ? "x" : "b";
         const std::string out = vectors ? "y" : "c";
         if (vectors) flatten_files(setup);
+        const bool planned = options.flag("plan");
+        if (planned) setup.shapes_only = false; // a plan is made from the matrix itself
         args_.transpose = options.flag("transpose") ? 1 : 0;
         args_.alpha[0] = options.number("alpha", 1);
         args_.alpha[1] = options.number("alpha_imaginary", 0);
@@ -49,7 +51,7 @@ class Product : public SparseInput {
                                        : add_matrix(setup, dtype, outer_default, inner_default, batches_);
         m_ = args_.transpose != 0 ? args_.a.column_count : args_.a.row_count;
         k_ = args_.transpose != 0 ? args_.a.row_count : args_.a.column_count;
-        require_room(static_cast<double>(m_ + k_) * static_cast<double>(n_) * static_cast<double>(batches_),
+        require_room(setup, static_cast<double>(m_ + k_) * static_cast<double>(n_) * static_cast<double>(batches_),
                      3.0 * static_cast<double>(cw_dtype_size(dense_type)), "dense elements");
 
         const auto sizes = [&](int64_t rows, bool has_batches) {
@@ -58,8 +60,13 @@ class Product : public SparseInput {
         };
         b_ = &input(setup, in, dense_type, sizes(k_, batched && !options.flag("share_b")));
         const cw_dtype out_type = options.dtype("out_dtype", dense_type);
-        c_ = beta() != 0.0 ? &add(setup, out, Role::updated, values(setup, out, out_type, sizes(m_, batched)))
-                           : &output(setup, out, out_type, sizes(m_, batched));
+        if (beta() == 0.0) {
+            c_ = &output(setup, out, out_type, sizes(m_, batched));
+        } else if (has_files() && setup.file(out) == nullptr) {
+            c_ = &add(setup, out, Role::updated, Array(out_type, sizes(m_, batched)));
+        } else {
+            c_ = &add(setup, out, Role::updated, values(setup, out, out_type, sizes(m_, batched)));
+        }
         if constexpr (vectors) {
             args_.x = b_->tensor();
             args_.y = c_->tensor();
@@ -68,7 +75,7 @@ class Product : public SparseInput {
             args_.c = c_->tensor();
         }
         args_.bad_count = counter();
-        if (options.flag("plan")) {
+        if (planned) {
             crosswave::check(cw_sparse_plan_create(handle(), &args_.a, args_.transpose, &args_.plan, nullptr));
             plan_.reset(args_.plan, [device = handle()](cw_sparse_plan plan) { cw_sparse_plan_destroy(device, plan); });
         }
@@ -85,7 +92,7 @@ class Product : public SparseInput {
 
     struct Sum {
         Precise value = 0;
-        double magnitude = 0; // of the terms
+        long double magnitude = 0; // of the terms
         double terms = 0;
     };
 
@@ -155,9 +162,9 @@ class Product : public SparseInput {
                 const std::complex<double> before = beta() != 0.0 ? c_->values().complex_at(index) : 0;
                 const Precise result = times(alpha(), sum.value, complex) + times(beta(), before, complex);
                 // Roundings to nearest add up like a random walk.
-                const double magnitude = size_of(alpha()) * sum.magnitude + size_of(beta()) * size_of(before);
-                const double error =
-                    rounding * (2 * std::sqrt(sum.terms) + 6) * magnitude + 2 * sum.terms * least_normal;
+                const long double magnitude = size_of(alpha()) * sum.magnitude + size_of(beta()) * size_of(before);
+                const double error = static_cast<double>(rounding * (2 * std::sqrt(sum.terms) + 6) * magnitude) +
+                                     2 * sum.terms * least_normal;
                 c_->expect(index, std::complex<double>(result), error);
             }
         }

@@ -145,22 +145,33 @@ cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t r
 
     std::optional<Loaded> file = take_file(setup);
     if (file && batched != "none") throw BadInput("a file holds one matrix: say batched=none");
+    const bool shuffled = options.flag("shuffle", a.sorted == 0 && !file);
+    const bool hinted = a.sorted != 0 && options.flag("hint");
+    const int64_t bad = setup.size("bad", 0);
+    const int64_t pattern_count = batched == "all" ? batches : 1;
+    const Recipe recipe = file ? Recipe{} : recipe_from(options, rows, columns);
+    const double items =
+        static_cast<double>(pattern_count) * static_cast<double>(recipe.entries + recipe.row_count + 1);
     int64_t entries = 0;
-    for (int64_t batch = 0; batch < (batched == "all" ? batches : 1); ++batch) {
-        Pattern& made = patterns_.emplace_back(file ? std::move(file->pattern)
-                                                    : generate_pattern(options, random(), rows, columns));
-        arrange(made, file ? &file->values : nullptr, a.sorted != 0, options.flag("shuffle", a.sorted == 0 && !file),
-                random());
-        if (a.sorted != 0 && options.flag("hint")) a.longest_row = std::max(a.longest_row, longest_row_of(made));
-        spoil_indices(made, setup.size("bad", 0), a.sorted == 0, column_type == row_type ? row_type : CW_I32, random());
-        entries = std::max(entries, made.entries());
+    if (setup.shapes_only && items > most_generated_to_explain) {
+        patterns_.push_back({recipe.row_count, recipe.column_count});
+        entries = recipe.entries;
+        a.longest_row = hinted ? recipe.longest_row : 0;
+    } else {
+        for (int64_t batch = 0; batch < pattern_count; ++batch) {
+            Pattern& made = patterns_.emplace_back(file ? std::move(file->pattern) : recipe.generate(random()));
+            arrange(made, file ? &file->values : nullptr, a.sorted != 0, shuffled, random());
+            if (hinted) a.longest_row = std::max(a.longest_row, longest_row_of(made));
+            spoil_indices(made, bad, a.sorted == 0, column_type == row_type ? row_type : CW_I32, random());
+            entries = std::max(entries, made.entries());
+        }
     }
     const int64_t padding = setup.size("padding", 0);
-    require_room(static_cast<double>(padding), 32, "entries of padding");
+    require_room(setup, static_cast<double>(padding), 32, "entries of padding");
     entries += padding;
     a.row_count = pattern().row_count;
     a.column_count = pattern().column_count;
-    if (compressed) require_room(static_cast<double>(a.row_count), 32, "rows");
+    if (compressed) require_room(setup, static_cast<double>(a.row_count), 32, "rows");
 
     const auto sizes = [&](int64_t length, bool has_batches) {
         return has_batches ? Sizes{batches, length} : Sizes{length};
@@ -168,7 +179,7 @@ cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t r
     const int64_t row_length = compressed ? a.row_count + 1 : entries;
     Array row_array(row_type, sizes(row_length, batched == "all"));
     Array column_array(column_type, sizes(entries, batched == "all"));
-    for (int64_t batch = 0; batch < std::ssize(patterns_); ++batch) {
+    for (int64_t batch = 0; batch < std::ssize(patterns_) && !setup.shapes_only; ++batch) {
         const Pattern& made = pattern(batch);
         const int64_t row_padding = pads_with_zeros ? 0 : a.row_count;
         if (compressed) {
@@ -187,7 +198,7 @@ cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t r
         const Array converted = file->values.converted(dtype);
         std::copy_n(converted.bytes(), converted.byte_count(), value_array.bytes());
     }
-    for (int64_t batch = 0; batch < (batched != "none" ? batches : 1); ++batch) {
+    for (int64_t batch = 0; batch < (batched != "none" ? batches : 1) && !setup.shapes_only; ++batch) {
         for (int64_t entry = pattern(batch).entries(); entry < entries; ++entry) {
             value_array.set(batch * entries + entry, (pads_with_zeros || counts) && !compressed ? 0 : NAN);
         }
