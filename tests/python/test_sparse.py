@@ -48,19 +48,16 @@ def test_sparse_tensors(device, layout, dtype):
 @pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_coo])
 def test_a_sparse_tensor_gets_a_sparse_gradient(device, layout):
     dense, b, seed = dense_matrix("cpu"), torch.randn(K, 3), torch.randn(M, 3)
-    outcomes = []
-    for multiply, place in (cw.spmm, device), (torch.sparse.mm, "cpu"):
-        operands = [x.to(place).requires_grad_() for x in (dense.to_sparse(layout=layout), b.clone())]
-        outcomes.append(torch.autograd.grad(multiply(*operands), operands, seed.to(place)))
-    assert outcomes[0][0].layout == layout
-    for ours, theirs in zip(*outcomes, strict=True):
-        assert_near(ours.to_dense().cpu(), theirs.to_dense())
+    operands = [x.to(device).requires_grad_() for x in (dense.to_sparse(layout=layout), b.clone())]
+    of_a, of_b = torch.autograd.grad(cw.spmm(*operands), operands, seed.to(device))
+    assert of_a.layout == layout
+    assert_near((of_a.to_dense().cpu(), of_b.cpu()), lambda: (seed @ b.T * (dense != 0), dense.T @ seed))
 
 
 def test_an_uncoalesced_tensor(device):
     a, x = shuffled(device), torch.randn(K, device=device)
     tensor = torch.sparse_coo_tensor(torch.stack(a[:2]), a.values, a.shape)
-    assert_near(cw.spmv(tensor.detach(), x), expanded(a, a.values) @ x)
+    assert_near(cw.spmv(tensor.detach(), x), lambda: expanded(a, a.values) @ x)
     assert_near(torch.autograd.grad(cw.spmv(tensor, x).sum(), a.values)[0], x[a.col_indices])
 
 
@@ -92,13 +89,49 @@ def test_mixed_types_and_atomics(device):
     half, x = a.values.detach().half(), torch.randn(K, device=device).half()
     y = cw.spmv(a._replace(values=half), x, out_dtype=torch.float32, allow_atomics=True)
     assert y.dtype == torch.float32
-    assert_near(y, expanded(a, half.double()) @ x.double())
+    assert_near(y, lambda: expanded(a, half.double()) @ x.double())
 
 
-def test_a_wide_gradient_is_gathered_in_pieces(device, monkeypatch):
-    monkeypatch.setattr(cw.sparse, "_MOST_GATHERED_ELEMENTS", 600)
-    a, b = shuffled(device), torch.randn(K, 5, device=device)
-    assert_near(torch.autograd.grad(cw.spmm(a, b).sum(), a.values)[0], b.sum(1)[a.col_indices])
+def test_a_wider_addend_is_not_rounded_first(device):
+    a = cw.dense_to_csr(torch.full((1, 1), -60000.0, device=device).half())
+    y = torch.tensor([100001.0], device=device, requires_grad=True)
+    result = cw.spmv(a, torch.ones(1, device=device).half(), y, beta=0.6)
+    assert result.dtype == torch.float16
+    assert abs(result.item() - 0.6) < 0.01
+    assert_near(torch.autograd.grad(result, y)[0], torch.full_like(y, 0.6), torch.float16)
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_the_values_gradient_is_gathered_in_pieces(device, monkeypatch, transpose):
+    pieces, take_rows = [], cw.sparse.take_rows
+    monkeypatch.setattr(cw.sparse, "_GATHERED_ELEMENTS", 600)
+    monkeypatch.setattr(cw.sparse, "take_rows", lambda *args: pieces.append(take_rows(*args)) or pieces[-1])
+    a, b = shuffled(device), torch.nn.Parameter(torch.randn(2, M if transpose else K, 5, device=device))
+    (gradient,) = torch.autograd.grad(cw.spmm(a, b, transpose=transpose).sum(), a.values)
+    assert_near(gradient, lambda: b.sum((0, 2))[a.row_indices if transpose else a.col_indices])
+    assert max(piece.numel() for piece in pieces) <= 600
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+@pytest.mark.parametrize("batch", [(), (1,)])
+def test_a_shared_operand_has_one_gradient_for_the_batch(device, monkeypatch, transpose, batch):
+    sizes, call = [], cw.sparse.call
+    monkeypatch.setattr(
+        cw.sparse, "call", lambda name, **fields: sizes.append(fields["c"].shape) or call(name, **fields)
+    )
+    a, k = shuffled(device, 20), M if transpose else K
+
+    def reference(values, b):
+        dense = torch.stack([expanded(a, row) for row in values])
+        return (dense.mT if transpose else dense) @ b
+
+    assert_matches(
+        lambda values, b: cw.spmm(a._replace(values=values), b, transpose=transpose),
+        reference,
+        values=leaf(3, 20, device=device),
+        b=leaf(*batch, k, 4, device=device),
+    )
+    assert sizes[1:] == [(k, 4)]
 
 
 @pytest.mark.parametrize(("left", "right"), [((), (3,)), ((3,), ()), ((3,), (3,)), ((2, 1), (3,)), ((), (2, 3))])
@@ -164,10 +197,58 @@ def test_second_derivatives(device):
     )
 
 
-def test_bad_indices_get_no_gradient(device):
+READERS = {
+    "spmv": lambda a, **options: cw.spmv(a, a.values.new_ones(3), **options),
+    "spmm": lambda a, **options: cw.spmm(a, a.values.new_ones(3, 2), transpose=True, **options),
+    "sparse_to_dense": cw.sparse_to_dense,
+    "sparse_convert": lambda a, **options: cw.sparse_to_coo(a, **options).values,
+}
+
+
+@pytest.mark.parametrize("operation", READERS)
+def test_a_matrix_indexed_from_1_is_an_error_and_padding_is_not(device, operation):
+    indices, read = torch.tensor([1, 2, 3], device=device), READERS[operation]
+    a = cw.CooMatrix(indices, indices, torch.ones(3, device=device), (3, 3))
+    with pytest.raises(crosswave.BadIndexError, match=operation):
+        read(a)
+        crosswave.check_indices()
+    padded = a._replace(values=torch.tensor([1.0, 1, 0], device=device))
+    assert torch.equal(read(a, bad_index="skip"), read(padded))
+    crosswave.check_indices()
+
+
+def test_to_torch_drops_only_padding(device):
+    indices = torch.tensor([1, 2, 3], device=device)
+    a = cw.CooMatrix(indices, indices, torch.ones(3, device=device), (3, 3))
+    with pytest.raises(crosswave.BadIndexError, match="outside the 3 x 3 matrix"):
+        a.to_torch()
+    assert a.to_torch(bad_index="skip").to_dense().diag().tolist() == [0, 1, 1]
+
+
+def test_a_plan_reports_the_bad_indices_of_its_matrix(device):
+    indices, x = torch.tensor([1, 2, 3], device=device), torch.ones(3, device=device)
+    a = {"format": "coo", "row_count": 3, "column_count": 3, "values": x, "rows": indices, "columns": indices}
+    with pytest.raises(crosswave.BadIndexError, match="spmv"):
+        crosswave.call("spmv", plan=crosswave.call("sparse_plan_create", a=a), x=x, y=torch.empty_like(x))
+        crosswave.check_indices()
+
+
+@both_formats
+def test_nonzeros_that_do_not_fit_are_an_error(device, compress):
+    ones = torch.ones(4, 4, device=device)
+    with pytest.raises(crosswave.BadIndexError, match="sparse_from_dense"):
+        compress(ones, 10)
+        crosswave.check_indices()
+    assert cw.sparse_to_dense(compress(ones, 10, bad_index="skip")).sum() == 10
+    crosswave.check_indices()
+
+
+def test_skipped_entries_get_no_gradient(device):
     rows, columns = torch.tensor([[0, 1, 2, -1, 1], [0, 1, 0, 0, 2**40]], device=device)
     a = cw.CooMatrix(rows, columns, torch.ones(5, device=device, requires_grad=True), (2, 2))
-    y = cw.spmv(a, torch.tensor([2.0, 3.0], device=device)) + cw.sparse_to_dense(a).sum(1)
+    y = cw.spmv(a, torch.tensor([2.0, 3.0], device=device), bad_index="skip") + cw.sparse_to_dense(
+        a, bad_index="skip"
+    ).sum(1)
     assert y.tolist() == [3, 4]
     assert torch.autograd.grad(y.sum(), a.values)[0].tolist() == [3, 4, 0, 0, 0]
 
@@ -189,7 +270,7 @@ def test_autocast_picks_the_type(device):
     with torch.autocast(device, torch.bfloat16):
         c = cw.spmm(a, b)
     assert c.dtype == torch.bfloat16
-    assert_near(c, expanded(a, a.values) @ b)
+    assert_near(c, lambda: expanded(a, a.values) @ b)
 
 
 def test_opcheck(device):
@@ -215,9 +296,9 @@ def test_sparse_tensors_reach_compiled_code(device, layout, kind):
     torch.compiler.reset()
     dense, b = dense_matrix(device), torch.randn(K, 3, device=device)
     a = dense.to_sparse(layout=layout).requires_grad_()
-    assert_near(torch.compile(cw.spmm, backend="eager")(a.detach(), b), dense @ b)  # with a break in the graph
+    assert_near(torch.compile(cw.spmm, backend="eager")(a.detach(), b), lambda: dense @ b)  # with a break in the graph
     torch.compile(cw.spmm, backend="aot_eager", fullgraph=True)(kind.from_torch(a), b).sum().backward()
-    assert_near(a.grad.to_dense(), b.sum(1) * (dense != 0))
+    assert_near(a.grad.to_dense(), lambda: b.sum(1) * (dense != 0))
 
 
 @pytest.mark.gpu
@@ -228,7 +309,7 @@ def test_a_graph_replays_on_new_values(device):
         _, product = through_everything(cw.dense_to_csr, dense, b)
     dense.copy_(dense_matrix(device))
     graph.replay()
-    assert_near(product, dense.T @ b)
+    assert_near(product, lambda: dense.T @ b)
 
 
 def test_errors(device):
@@ -243,3 +324,7 @@ def test_errors(device):
         cw.spmv(dense.to_sparse(), dense[0], dense[:, 0] * 1j)
     with pytest.raises(crosswave.InvalidArgumentError, match="capacity is -1"):
         cw.dense_to_csr(dense, -1)
+    with pytest.raises(crosswave.InvalidArgumentError, match=r"count is torch\.int8"):
+        cw.dense_to_csr(dense, 5, count=torch.zeros((), dtype=torch.int8, device=device))
+    with pytest.raises(crosswave.UnsupportedError, match="takes alpha as a number"):
+        cw.spmv(dense.to_sparse(), dense[0], alpha=leaf(device=device))

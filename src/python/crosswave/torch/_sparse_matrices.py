@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._errors import InvalidArgumentError, UnsupportedError
+from .._errors import BadIndexError, InvalidArgumentError, UnsupportedError
+from ._operator import counter_for
 
 
 def _require_plain_entries(tensor: Tensor) -> None:
@@ -64,7 +65,7 @@ class CsrMatrix(NamedTuple):
 
 
 class CooMatrix(NamedTuple):
-    """Entries with an index out of range are padding. `sorted` promises that `row_indices` never decreases."""
+    """Zeros at the index `shape` are padding. `sorted` promises that `row_indices` never decreases."""
 
     row_indices: Tensor
     col_indices: Tensor
@@ -81,9 +82,14 @@ class CooMatrix(NamedTuple):
         rows, columns = tensor._indices().detach()
         return CooMatrix(rows, columns, _values(tensor), tuple(tensor.shape), tensor.is_coalesced())
 
-    def to_torch(self) -> Tensor:
+    def to_torch(self, *, bad_index: str = "error") -> Tensor:
         """Drops the padding, which waits for the device."""
         kept = in_range(self.row_indices, self.shape[0]) & in_range(self.col_indices, self.shape[1])
+        if counter_for(bad_index) is None:
+            rows, columns, values = (array[~kept] for array in self[:3])
+            in_a_corner = ((rows == self.shape[0]) & (columns == self.shape[1])) | ((rows == 0) & (columns == 0))
+            if not (in_a_corner & (values == 0)).all():
+                raise BadIndexError(f"to_torch: an entry lies outside the {self.shape[0]} x {self.shape[1]} matrix")
         indices = torch.stack([self.row_indices[kept], self.col_indices[kept]]).long()
         return torch.sparse_coo_tensor(indices, self.values[kept], tuple(self.shape), check_invariants=False)
 

@@ -1,7 +1,7 @@
 """Products and conversions of CSR and COO matrices."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -9,12 +9,12 @@ from torch.types import Number
 
 from .._errors import InvalidArgumentError
 from ._batches import batch_shape, flatten, gradient_of, require_axes, unflatten
-from ._operator import autocast, call, operator
+from ._operator import autocast, call, counter_for, operator
 from ._sparse_matrices import CooMatrix, CsrMatrix, in_range, rows_of_entries, take_rows
 
 SparseMatrix = Tensor | CsrMatrix | CooMatrix
 
-_MOST_GATHERED_ELEMENTS = 2**27
+_GATHERED_ELEMENTS = 2**22  # in a piece of the values' gradient, unless the operands are far larger
 
 
 class _Operand(NamedTuple):
@@ -83,6 +83,7 @@ def _product(
     transpose: bool,
     dtype: torch.dtype,
     allow_atomics: bool,
+    bad_index: str = "error",
 ) -> Tensor:
     a = _Operand(values, rows, columns, form, shape, longest_row).fields()
     m = shape[1] if transpose else shape[0]
@@ -92,30 +93,44 @@ def _product(
         result.copy_(c)
     options = {"alpha": alpha, "beta": 0 if c is None else beta, "transpose": transpose, "allow_atomics": allow_atomics}
     if b.dim() == 1:
-        call("spmv", a=a, x=b, y=result, **options)
+        call("spmv", a=a, x=b, y=result, bad_count=counter_for(bad_index), **options)
     else:
-        call("spmm", a=a, b=b, c=result, **options)
+        call("spmm", a=a, b=b, c=result, bad_count=counter_for(bad_index), **options)
     return result
 
 
 def _save_product(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    values, rows, columns, *ctx.layout, b, c, ctx.alpha, ctx.beta, ctx.transpose, _, ctx.allow_atomics = inputs
+    values, rows, columns, *ctx.layout, b, c, ctx.alpha, ctx.beta, ctx.transpose, _, ctx.allow_atomics, _ = inputs
     ctx.save_for_backward(values, rows, columns, b, c)
 
 
 def _sample_product(a: _Operand, left: Tensor, right: Tensor) -> Tensor:
-    """The element of left right^T at each entry of a, summed in f32 or more."""
+    """The element of left right^T at each entry of a, summed in f32 or more, and over the batches that share it."""
     if a.shape[0] == 0 or a.shape[1] == 0:
         return torch.zeros_like(a.values)
     rows, columns, counted = a.places()
     dtype = torch.promote_types(torch.promote_types(left.dtype, right.dtype), torch.float32)
-    pieces = [(left, right)]
-    if type(left) is Tensor:  # not traced, so nothing will fuse the gathers
-        gathered_rows = a.values.shape[-1] * max(left.shape[:-2].numel(), right.shape[:-2].numel())
-        width = max(_MOST_GATHERED_ELEMENTS // max(gathered_rows, 1), 1)
-        pieces = list(zip(left.split(width, -1), right.split(width, -1), strict=True))
-    terms = ((take_rows(x, rows).to(dtype) * take_rows(y, columns)).sum(-1) for x, y in pieces)
-    return torch.where(counted, sum(terms), 0)
+
+    def sample(rows: Tensor, columns: Tensor, counted: Tensor) -> Tensor:
+        sums = (take_rows(left, rows).to(dtype) * take_rows(right, columns)).sum(-1)
+        return torch.where(counted, sums, 0).sum_to_size(*a.values.shape[:-1], sums.shape[-1])
+
+    if type(rows) is not Tensor:  # traced, so the compiler fuses the gathers
+        return sample(rows, columns, counted)
+    for_an_entry = left.shape[-1] * max(left.shape[:-2].numel(), right.shape[:-2].numel())
+    entries = max(max(_GATHERED_ELEMENTS, left.numel() // 8) // max(for_an_entry, 1), 1)
+    pieces = zip(*(array.split(entries, -1) for array in (rows, columns, counted)), strict=True)
+    return torch.cat([sample(*piece) for piece in pieces], -1)
+
+
+def _side_by_side(a: _Operand, transpose: bool, batches: int) -> _Operand:
+    """A batch of op(a) as one matrix, whose product with the stacked operands is the sum of the batch's products."""
+    rows, columns, counted = a.places()
+    m, k = a.shape[::-1] if transpose else a.shape
+    rows, columns = (columns, rows) if transpose else (rows, columns)
+    first_columns = k * torch.arange(batches, device=rows.device)[:, None]
+    arrays = torch.broadcast_tensors(a.values, rows, torch.where(counted, columns + first_columns, -1))
+    return _Operand(arrays[0].flatten(), arrays[1].flatten(), arrays[2].flatten(), "coo", (m, batches * k))
 
 
 def _conjugate(number: Any) -> Any:
@@ -133,15 +148,23 @@ def _product_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
             values, alpha * _sample_product(_Operand(values, rows, columns, *ctx.layout), left, right)
         )
     if wanted[6]:
-        # A sum over batches, or taking the real part, comes before the rounding.
-        is_final = b.shape[:-2] == gradient.shape[:-2] and not gradient.is_complex()
-        dtype = b.dtype if is_final else torch.promote_types(gradient.dtype, torch.float32)
         form, shape, longest_row = ctx.layout
-        adjoint = _Operand(values.conj(), rows, columns, form, shape, longest_row)
-        db = gradient_of(b, _product(*adjoint, gradient, None, alpha, 0, not ctx.transpose, dtype, ctx.allow_atomics))
+        adjoint, factor, transpose = (
+            _Operand(values.conj(), rows, columns, form, shape, longest_row),
+            gradient,
+            not ctx.transpose,
+        )
+        # A shared b takes either a copy of itself or of the indices for each batch, whichever is smaller.
+        if b.shape[:-2].numel() < gradient.shape[:-2].numel() and b.numel() > values.shape[-1]:
+            adjoint, factor, transpose = _side_by_side(adjoint, transpose, len(gradient)), gradient.flatten(0, 1), False
+        # A sum over batches, or taking the real part, comes before the rounding.
+        is_final = b.shape[:-2] == factor.shape[:-2] and not gradient.is_complex()
+        dtype = b.dtype if is_final else torch.promote_types(gradient.dtype, torch.float32)
+        product = _product(*adjoint, factor, None, alpha, 0, transpose, dtype, ctx.allow_atomics, "skip")
+        db = gradient_of(b, product.view(b.shape) if factor is not gradient else product)
     if wanted[7]:
         dc = gradient_of(c, _conjugate(ctx.beta) * gradient)
-    return dvalues, None, None, None, None, None, db, dc, None, None, None, None, None
+    return dvalues, None, None, None, None, None, db, dc, *[None] * 6
 
 
 _product.register_autograd(_product_backward, setup_context=_save_product)
@@ -149,26 +172,32 @@ _product.register_autograd(_product_backward, setup_context=_save_product)
 
 @operator("sparse_to_dense")
 def _to_dense(
-    values: Tensor, rows: Tensor, columns: Tensor, form: str, shape: Sequence[int], transpose: bool
+    values: Tensor,
+    rows: Tensor,
+    columns: Tensor,
+    form: str,
+    shape: Sequence[int],
+    transpose: bool,
+    bad_index: str = "error",
 ) -> Tensor:
     dense = values.new_empty(shape[::-1] if transpose else shape)
     a = _Operand(values, rows, columns, form, shape)
-    call("sparse_to_dense", a=a.fields(), dense=dense.t() if transpose else dense)
+    call("sparse_to_dense", a=a.fields(), dense=dense.t() if transpose else dense, bad_count=counter_for(bad_index))
     return dense
 
 
 def _save_to_dense(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.form, ctx.shape, ctx.transpose = inputs[3:]
+    ctx.form, ctx.shape, ctx.transpose = inputs[3:6]
     ctx.save_for_backward(*inputs[:3])
 
 
 def _to_dense_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     values, rows, columns = ctx.saved_tensors
     if gradient.numel() == 0:
-        return torch.zeros_like(values), None, None, None, None, None
+        return torch.zeros_like(values), *[None] * 6
     rows, columns, counted = _Operand(values, rows, columns, ctx.form, ctx.shape).places()
     sampled = gradient[columns, rows] if ctx.transpose else gradient[rows, columns]
-    return torch.where(counted, sampled, 0), None, None, None, None, None
+    return torch.where(counted, sampled, 0), *[None] * 6
 
 
 _to_dense.register_autograd(_to_dense_backward, setup_context=_save_to_dense)
@@ -176,11 +205,12 @@ _to_dense.register_autograd(_to_dense_backward, setup_context=_save_to_dense)
 
 @operator("sparse_from_dense")
 def _from_dense(
-    dense: Tensor, form: str, capacity: int, index_dtype: torch.dtype
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    dense: Tensor, form: str, capacity: int, index_dtype: torch.dtype, counts: bool = True, bad_index: str = "error"
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     b = _empty(dense, form, dense.shape, capacity, index_dtype)
-    count = dense.new_empty((), dtype=torch.int64)
-    call("sparse_from_dense", dense=dense, b=b.fields(), count=count, padding="out_of_range")
+    count = dense.new_empty((), dtype=torch.int64) if counts else None
+    options = {"count": count, "padding": "out_of_range", "bad_count": counter_for(bad_index)}
+    call("sparse_from_dense", dense=dense, b=b.fields(), **options)
     return b.values, b.rows, b.columns, count
 
 
@@ -191,7 +221,7 @@ def _save_from_dense(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ..
 
 def _from_dense_backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     rows, columns = ctx.saved_tensors
-    return _to_dense(gradient, rows, columns, ctx.form, ctx.shape, False), None, None, None
+    return _to_dense(gradient, rows, columns, ctx.form, ctx.shape, False, "skip"), *[None] * 5
 
 
 _from_dense.register_autograd(_from_dense_backward, setup_context=_save_from_dense)
@@ -208,12 +238,13 @@ def _convert(
     transpose: bool,
     sort_columns: bool,
     index_dtype: torch.dtype,
+    bad_index: str = "error",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     a = _Operand(values, rows, columns, form, shape)
     b = _empty(values, new_form, shape[::-1] if transpose else shape, values.shape[-1], index_dtype)
     positions = values.new_empty(values.shape[-1], dtype=torch.int64)
     options = {"transpose": transpose, "sort_columns": sort_columns, "padding": "out_of_range"}
-    call("sparse_convert", a=a.fields(), b=b.fields(), positions=positions, **options)
+    call("sparse_convert", a=a.fields(), b=b.fields(), positions=positions, bad_count=counter_for(bad_index), **options)
     return b.values, b.rows, b.columns, positions
 
 
@@ -225,7 +256,7 @@ def _convert_backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | 
     (positions,) = ctx.saved_tensors
     # Padding has the position -1, which is the spare element.
     scattered = gradient.new_zeros(positions.shape[0] + 1).index_put((positions,), gradient)
-    return scattered[:-1], *[None] * 8
+    return scattered[:-1], *[None] * 9
 
 
 _convert.register_autograd(_convert_backward, setup_context=_save_convert)
@@ -240,9 +271,10 @@ def _multiply(
     transpose: bool,
     out_dtype: torch.dtype | None,
     allow_atomics: bool,
+    bad_index: str,
 ) -> Tensor:
     (values, rows, columns, form, shape, longest_row), transposed = _operand(a)
-    values, b = autocast(values), autocast(b)
+    values, b, c = autocast(values), autocast(b), autocast(c)
     dtype = out_dtype or torch.promote_types(values.dtype, b.dtype)
     if c is not None and c.is_complex() and not dtype.is_complex:
         raise InvalidArgumentError(f"the addend is complex but the result is {dtype}: give a complex out_dtype")
@@ -250,7 +282,13 @@ def _multiply(
     values, rows, columns = (flatten(array, 1, batch) for array in (values, rows, columns))
     b, c = flatten(b, 2, batch), None if c is None or beta == 0 else flatten(c, 2, batch)
     matrix = _Operand(values, rows, columns, form, shape, longest_row)
-    return unflatten(_product(*matrix, b, c, alpha, beta, transpose != transposed, dtype, allow_atomics), batch)
+    transpose = transpose != transposed
+    if c is None or torch.promote_types(c.dtype, dtype) == dtype:
+        return unflatten(_product(*matrix, b, c, alpha, beta, transpose, dtype, allow_atomics, bad_index), batch)
+    # The library reads the addend from the result, whose type would round it.
+    wide = torch.promote_types(torch.promote_types(dtype, torch.float32), torch.promote_types(values.dtype, b.dtype))
+    product = _product(*matrix, b, None, alpha, beta, transpose, wide, allow_atomics, bad_index)
+    return unflatten(torch.add(product, c.expand_as(product), alpha=beta).to(dtype), batch)
 
 
 def spmv(
@@ -263,11 +301,12 @@ def spmv(
     transpose: bool = False,
     out_dtype: torch.dtype | None = None,
     allow_atomics: bool = False,
+    bad_index: str = "error",
 ) -> Tensor:
     """alpha a @ x + beta y, or the same with a's transpose, as a new tensor. It is summed in f32 or more."""
     if x.dim() != 1:
         raise InvalidArgumentError(f"x has sizes {list(x.shape)}: it must be a vector")
-    return _multiply(a, x, y, alpha, beta, transpose, out_dtype, allow_atomics)
+    return _multiply(a, x, y, alpha, beta, transpose, out_dtype, allow_atomics, bad_index)
 
 
 def spmm(
@@ -280,70 +319,94 @@ def spmm(
     transpose: bool = False,
     out_dtype: torch.dtype | None = None,
     allow_atomics: bool = False,
+    bad_index: str = "error",
 ) -> Tensor:
     """alpha a @ b + beta c, or the same with a's transpose, as a new tensor. Batch axes of a and b broadcast."""
     require_axes("b", b, 2)
-    return _multiply(a, b, c, alpha, beta, transpose, out_dtype, allow_atomics)
+    return _multiply(a, b, c, alpha, beta, transpose, out_dtype, allow_atomics, bad_index)
 
 
-def sparse_to_dense(a: SparseMatrix) -> Tensor:
+def sparse_to_dense(a: SparseMatrix, *, bad_index: str = "error") -> Tensor:
     """Every element of a. Duplicates add."""
     matrix, transposed = _operand(a)
-    return _to_dense(*matrix[:5], transposed)
+    return _to_dense(*matrix[:5], transposed, bad_index)
 
 
 def _compress(
-    dense: Tensor, form: str, capacity: int | None, index_dtype: torch.dtype, count: Tensor | None
+    dense: Tensor, form: str, capacity: int | None, index_dtype: torch.dtype, count: Tensor | None, bad_index: str
 ) -> tuple[Tensor, Tensor, Tensor, tuple[int, ...]]:
     if dense.dim() != 2:
         raise InvalidArgumentError(f"dense has sizes {list(dense.shape)}: it must be a matrix")
+    if count is not None and count.dtype != torch.int64 and (count.dtype != torch.int32 or dense.numel() >= 2**31):
+        raise InvalidArgumentError(f"count is {count.dtype}: it must be int64, or int32 below 2^31 elements")
     if capacity is None:
-        capacity = int(_from_dense(dense.detach(), "sorted_coo", 0, torch.int64)[3])
+        capacity = int(cast(Tensor, _from_dense(dense.detach(), "sorted_coo", 0, torch.int64)[3]))
     elif capacity < 0:
         raise InvalidArgumentError(f"capacity is {capacity}: it must not be negative")
-    values, rows, columns, found = _from_dense(dense, form, capacity, index_dtype)
-    if count is not None:
+    values, rows, columns, found = _from_dense(dense, form, capacity, index_dtype, count is not None, bad_index)
+    if count is not None and found is not None:
         count.copy_(found)
     return rows, columns, values, tuple(dense.shape)
 
 
 def dense_to_csr(
-    dense: Tensor, capacity: int | None = None, *, index_dtype: torch.dtype = torch.int32, count: Tensor | None = None
+    dense: Tensor,
+    capacity: int | None = None,
+    *,
+    index_dtype: torch.dtype = torch.int32,
+    count: Tensor | None = None,
+    bad_index: str = "error",
 ) -> CsrMatrix:
-    """The first `capacity` nonzeros in row-major order, padded if there are fewer. `count` receives how many there are.
+    """The nonzeros in row-major order, padded to `capacity`. With no capacity it counts them first, and waits for that.
 
-    With no capacity it counts them first, and waits for the answer.
+    More than `capacity` are an error, unless `count` receives how many there are, or `bad_index` is "skip". The first
+    are then kept.
     """
-    return CsrMatrix(*_compress(dense, "csr", capacity, index_dtype, count))
+    return CsrMatrix(*_compress(dense, "csr", capacity, index_dtype, count, bad_index))
 
 
 def dense_to_coo(
-    dense: Tensor, capacity: int | None = None, *, index_dtype: torch.dtype = torch.int32, count: Tensor | None = None
+    dense: Tensor,
+    capacity: int | None = None,
+    *,
+    index_dtype: torch.dtype = torch.int32,
+    count: Tensor | None = None,
+    bad_index: str = "error",
 ) -> CooMatrix:
     """As `dense_to_csr`. The padding's indices are the matrix's sizes."""
-    return CooMatrix(*_compress(dense, "sorted_coo", capacity, index_dtype, count), True)
+    return CooMatrix(*_compress(dense, "sorted_coo", capacity, index_dtype, count, bad_index), True)
 
 
 def _reorder(
-    a: SparseMatrix, form: str, transpose: bool, sort_columns: bool, index_dtype: torch.dtype | None
+    a: SparseMatrix, form: str, transpose: bool, sort_columns: bool, index_dtype: torch.dtype | None, bad_index: str
 ) -> tuple[Tensor, Tensor, Tensor, tuple[int, ...]]:
     matrix, transposed = _operand(a)
     require_axes("a.values", matrix.values, 1)
     transpose = transpose != transposed
     index_dtype = index_dtype or torch.promote_types(matrix.rows.dtype, matrix.columns.dtype)
-    values, rows, columns, _ = _convert(*matrix[:5], form, transpose, sort_columns, index_dtype)
+    values, rows, columns, _ = _convert(*matrix[:5], form, transpose, sort_columns, index_dtype, bad_index)
     return rows, columns, values, tuple(matrix.shape[::-1] if transpose else matrix.shape)
 
 
 def sparse_to_csr(
-    a: SparseMatrix, *, transpose: bool = False, sort_columns: bool = True, index_dtype: torch.dtype | None = None
+    a: SparseMatrix,
+    *,
+    transpose: bool = False,
+    sort_columns: bool = True,
+    index_dtype: torch.dtype | None = None,
+    bad_index: str = "error",
 ) -> CsrMatrix:
     """a, or its transpose, as CSR. The sort is stable and keeps duplicates."""
-    return CsrMatrix(*_reorder(a, "csr", transpose, sort_columns, index_dtype))
+    return CsrMatrix(*_reorder(a, "csr", transpose, sort_columns, index_dtype, bad_index))
 
 
 def sparse_to_coo(
-    a: SparseMatrix, *, transpose: bool = False, sort_columns: bool = True, index_dtype: torch.dtype | None = None
+    a: SparseMatrix,
+    *,
+    transpose: bool = False,
+    sort_columns: bool = True,
+    index_dtype: torch.dtype | None = None,
+    bad_index: str = "error",
 ) -> CooMatrix:
     """a, or its transpose, as COO in row order. The sort is stable and keeps duplicates."""
-    return CooMatrix(*_reorder(a, "sorted_coo", transpose, sort_columns, index_dtype), True)
+    return CooMatrix(*_reorder(a, "sorted_coo", transpose, sort_columns, index_dtype, bad_index), True)
