@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import crosswave
+import jax
 
-jax = pytest.importorskip("jax")
 if not {"spmm", "tridiagonal"} <= set(crosswave.operations()):
     pytest.skip("this build leaves out crosswave.jax", allow_module_level=True)
 cj = importlib.import_module("crosswave.jax")
@@ -17,10 +17,7 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_disable_most_optimizations", crosswave.backend() == "emu")  # compiles sooner
 
-try:
-    DEVICES = jax.devices({"emu": "cpu"}.get(crosswave.backend(), crosswave.backend()))
-except RuntimeError as error:
-    pytest.skip(f"this JAX has no GPU support: {error}", allow_module_level=True)
+DEVICES = jax.devices({"emu": "cpu"}.get(crosswave.backend(), crosswave.backend()))
 HOST = jax.devices("cpu")[0]
 
 

@@ -167,7 +167,8 @@ def test_vmap_over_any_operands_is_one_call(form):
         np.zeros((0, M)),
     )
     assert_close(jax.jit(mapped)(scales, x, b), expected)
-    assert custom_calls(mapped, scales, x, b) == len(expected)
+    branches = 2 if form == "coo" else 1  # for a promise of order that holds, and for one that does not
+    assert custom_calls(mapped, scales, x, b) == branches * len(expected)
 
 
 @both_formats
@@ -235,8 +236,8 @@ def test_gradients_have_their_operands_types(dtype, x_dtype):
 @pytest.mark.parametrize(
     ("form", "mat"),
     [
-        ("csr", sparse.CSR((np.array([5.0, 7, 9, 9]), np.array([0, 1, -1, 0]), np.array([0, 1, 3])), shape=(2, 2))),
-        ("coo", sparse.COO((np.array([5.0, 7, 9, 9]), np.array([0, 1, 2, -1]), np.array([0, 1, 2, 0])), shape=(2, 2))),
+        ("csr", sparse.CSR((np.array([5.0, 7, 9, 9]), np.array([0, 1, -3, 0]), np.array([0, 1, 3])), shape=(2, 2))),
+        ("coo", sparse.COO((np.array([5.0, 7, 9, 9]), np.array([0, 1, 2, -3]), np.array([0, 1, 2, 0])), shape=(2, 2))),
         (
             "coo",
             sparse.COO(
@@ -256,6 +257,83 @@ def test_padding_and_bad_indices_take_no_part(form, mat):
     results = jax.jit(lambda values: (run(values), jax.jacfwd(run)(values), jax.jacrev(run)(values)))(mat.data)
     jacobian = np.array([[3.0, 0, 0, 0], [0, 4, 0, 0]])
     assert_close(results, (np.array([15.0, 28]), jacobian, jacobian))
+
+
+@pytest.mark.parametrize("kind", ["bcoo", "sorted_bcoo", "coo", "csr"])
+def test_negative_indices_count_from_the_end(kind):
+    rows, columns = np.array([[-1, -1, 0, 0, 1, 2], [-1, 0, -3, 1, -2, 2]])
+    values, x = np.arange(1.0, 7), np.array([1.0, 10, 100])
+    mat = {
+        "bcoo": sparse.BCOO((values, np.stack([rows, columns], 1)), shape=(3, 3)),
+        "sorted_bcoo": sparse.BCOO((values, np.stack([rows, columns], 1)), shape=(3, 3), indices_sorted=True),
+        "coo": sparse.COO((values, rows, columns), shape=(3, 3)),
+        "csr": sparse.CSR((values, columns, np.array([0, 2, 4, 6])), shape=(3, 3)),
+    }[kind]
+    matvec, todense = (ours(kind.removeprefix("sorted_").removeprefix("b"), name) for name in ("matvec", "todense"))
+
+    def with_derivatives(results):
+        return lambda values: (results(values), jax.jacrev(results)(values), jax.jacfwd(results)(values))
+
+    def actual(values):
+        a = with_values(mat, values)
+        return todense(a), matvec(a, x), matvec(a, x, True)
+
+    def expected(values):
+        dense = jnp.zeros((3, 3)).at[np.repeat([0, 1, 2], 2) if kind == "csr" else rows, columns].add(values)
+        return dense, dense @ x, x @ dense
+
+    assert_close(on_host(lambda mat: mat.todense(), mat), expected(values)[0])
+    assert_close(jax.jit(with_derivatives(actual))(values), on_host(with_derivatives(expected), values))
+
+
+def test_a_false_promise_of_order_changes_nothing():
+    mat = sparse.COO((np.array([3.0, 5, 7]), np.array([1, 0, 1]), np.array([0, 1, 1])), shape=(2, 2), rows_sorted=True)
+    results = jax.jit(lambda mat: (cj.coo_todense(mat), cj.coo_matvec(mat, np.array([1.0, 10]))))(mat)
+    assert_close(results, (np.array([[0.0, 5], [3, 7]]), np.array([50.0, 73])))
+
+
+@both_formats
+@pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64])
+def test_integers_are_exact(form, dtype):
+    generator = np.random.default_rng(5)
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max  # sums wrap round
+    dense, x, c = (generator.integers(least, most, shape, dtype, endpoint=True) for shape in [(M, K), K, (M, 3)])
+    dense = np.where(dense_matrix() != 0, dense, dtype(0))
+
+    def everything(find, dense):
+        mat = find(form, "fromdense")(dense, nse=60)
+        products = find(form, "matvec")(mat, x), find(form, "matmat")(mat, c, transpose=True)
+        return *jax.tree.leaves(mat), *products, find(form, "todense")(mat)
+
+    actual = jax.jit(functools.partial(everything, ours))(dense)
+    for left, right in zip(actual, on_host(functools.partial(everything, theirs), dense), strict=True):
+        np.testing.assert_array_equal(left, right, strict=True)
+
+
+@both_formats
+def test_bools_add_by_or(form):
+    dense, x = dense_matrix() != 0, np.arange(K) < 3
+
+    def run(dense):
+        mat = ours(form, "fromdense")(dense, nse=60)
+        return ours(form, "todense")(mat), ours(form, "matvec")(mat, x)
+
+    for left, right in zip(jax.jit(run)(dense), (dense, dense @ x), strict=True):
+        np.testing.assert_array_equal(left, right, strict=True)
+
+
+def test_integers_with_other_types_and_batches():
+    dense = np.array([[[100, 0, 100], [0, 0, 0]], [[0, 1, 0], [-3, 0, 0]]], np.int8)
+    mat, x = on_host(lambda dense: sparse.BCOO.fromdense(dense, nse=3, n_batch=1), dense), np.array([2, 1, 1], np.int8)
+    np.testing.assert_array_equal(cj.coo_todense(mat), dense, strict=True)
+    y = np.array([[300, 0], [1, -6]])
+    np.testing.assert_array_equal(cj.coo_matvec(mat, x, compute_dtype=np.int32), y.astype(np.int32), strict=True)
+    value, gradient = jax.jit(jax.value_and_grad(lambda x: cj.coo_matvec(mat, x).sum()))(x.astype(np.float32))
+    assert (value, gradient.tolist()) == (295, [97, 1, 100])
+    with pytest.raises(TypeError, match="compute_dtype is int32: it must hold int8 and float64"):
+        cj.coo_matvec(mat, np.ones(3), compute_dtype=np.int32)
+    with pytest.raises(ValueError, match="has 2 rows: it must have 3"):
+        cj.coo_matvec(mat, x[:2])
 
 
 def test_conjugate_gradients_repeat_their_bits():
@@ -288,8 +366,6 @@ def test_errors_carry_the_librarys_message():
         cj.csr_matvec(mat, np.ones(M))
     with pytest.raises(crosswave.Error, match=r"compute_type is f32 but a.values.dtype is f64"):
         jax.jit(lambda b: cj.csr_matmat(mat, b, compute_dtype=np.float32))(np.ones((K, 2)))
-    with pytest.raises(crosswave.Error, match=r"dense.dtype is i32"):
-        cj.coo_fromdense(np.ones((2, 2), np.int32), nse=1)
 
 
 def test_the_handler_reports_errors_too():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -25,6 +26,15 @@ class Layout:
         )
 
 
+def _wrapped(indices: jax.Array, size: int) -> jax.Array:
+    """JAX counts a negative index from the end."""
+    if not jnp.issubdtype(indices.dtype, jnp.signedinteger):
+        return indices
+    if size > jnp.iinfo(indices.dtype).max:
+        indices = indices.astype(jnp.int64)
+    return jnp.where(indices < 0, indices + size, indices)
+
+
 class Matrix(NamedTuple):
     values: jax.Array
     rows: jax.Array
@@ -34,7 +44,9 @@ class Matrix(NamedTuple):
 
     @property
     def arrays(self) -> tuple[jax.Array, jax.Array, jax.Array]:
-        return jnp.asarray(self.values), jnp.asarray(self.rows), jnp.asarray(self.columns)
+        values, rows, columns = (jnp.asarray(array) for array in self[:3])
+        row_count, column_count = self.layout.shape
+        return values, rows if self.layout.compressed else _wrapped(rows, row_count), _wrapped(columns, column_count)
 
     def exchanged(self) -> "Matrix":
         """The transpose of a COO matrix."""
@@ -71,14 +83,34 @@ def unpack_coo(mat: object) -> Matrix:
     raise TypeError(f"mat is a {type(mat).__name__}: it must be a COO or a BCOO of jax.experimental.sparse")
 
 
-def without_padding(values: jax.Array, rows: jax.Array, layout: Layout) -> jax.Array:
-    """Keeps the padding of a sorted COO matrix at zero. Anything else there would break the promise of order."""
+def _looks_like_padding(values: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    return (values == 0) & (rows == 0) & (columns == 0)
+
+
+def without_padding(
+    tangent: jax.Array, values: jax.Array, rows: jax.Array, columns: jax.Array, layout: Layout
+) -> jax.Array:
+    """Keeps the padding of a sorted COO matrix at zero, where anything else would break its order."""
     if not layout.sorted:
-        return values
-    return jnp.where((rows == 0) & (jax.lax.cummax(rows, rows.ndim - 1) > 0), 0, values)
+        return tangent
+    axis = rows.ndim - 1
+    is_final = jax.lax.cummin(_looks_like_padding(values, rows, columns).astype(jnp.int8), axis, reverse=True) != 0
+    return jnp.where(is_final & (jax.lax.cummax(rows, axis) > 0), 0, tangent)
 
 
-def _places(rows: jax.Array, columns: jax.Array, layout: Layout) -> tuple[jax.Array, jax.Array, jax.Array]:
+def with_order_checked(
+    call: Callable[[Layout], jax.Array], values: jax.Array, rows: jax.Array, columns: jax.Array, layout: Layout
+) -> jax.Array:
+    """Keeps the promise of order only if it holds. JAX sorts a negative index first, though it means a late row."""
+    if not layout.sorted:
+        return call(layout)
+    keys = jnp.where(_looks_like_padding(values, rows, columns), jnp.iinfo(rows.dtype).max, rows)
+    branches = (functools.partial(call, dataclasses.replace(layout, sorted=holds)) for holds in (True, False))
+    result: jax.Array = jax.lax.cond((keys[..., :-1] <= keys[..., 1:]).all(), *branches)
+    return result
+
+
+def places(rows: jax.Array, columns: jax.Array, layout: Layout) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Each entry's row and column, and whether the library counts it."""
     if layout.compressed:
         rows = jnp.cumsum(jnp.zeros(columns.shape, rows.dtype).at[rows].add(1, mode="drop")) - 1
@@ -102,7 +134,7 @@ def _zeros_if_empty(function: Any) -> Any:
 @_zeros_if_empty
 def sample(rows: jax.Array, columns: jax.Array, dense: jax.Array, *, layout: Layout) -> jax.Array:
     """The element of `dense` at each entry."""
-    rows, columns, counted = _places(rows, columns, layout)
+    rows, columns, counted = places(rows, columns, layout)
     return jnp.where(counted, dense[rows, columns], 0)
 
 
@@ -112,5 +144,5 @@ def sample_product(
     rows: jax.Array, columns: jax.Array, left: jax.Array, right: jax.Array, *, layout: Layout
 ) -> jax.Array:
     """The element of `left` times the transpose of `right` at each entry."""
-    rows, columns, counted = _places(rows, columns, layout)
+    rows, columns, counted = places(rows, columns, layout)
     return jnp.where(counted, (left[rows] * right[columns]).sum(-1), 0)

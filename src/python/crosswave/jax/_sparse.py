@@ -13,8 +13,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 import jax
 
-from . import _ffi
-from ._matrix import Layout, Matrix, sample, sample_product, unpack_coo, unpack_csr, without_padding
+from . import _ffi, _integers
+from ._matrix import Layout, Matrix, sample, sample_product, unpack_coo, unpack_csr, with_order_checked, without_padding
 from ._operation import Operation, as_cotangent
 
 
@@ -35,18 +35,23 @@ def _call_product(
     as_columns = len(values) == len(rows) == len(columns) == dense.shape[2] == 1
     if as_columns:
         batch, dense = 1, dense.T
-    options = layout.options(
-        transpose=transpose, compute_type=_ffi.dtype_code(compute_dtype), allow_atomics=allow_atomics
-    )
-    shape = (batch, layout.shape[transpose], dense.shape[2])
-    (result,) = _ffi.call("product", (values, rows, columns, dense), [jax.ShapeDtypeStruct(shape, dtype)], options)
+    results = [jax.ShapeDtypeStruct((batch, layout.shape[transpose], dense.shape[2]), dtype)]
+
+    def call(layout: Layout) -> jax.Array:
+        options = layout.options(
+            transpose=transpose, compute_type=_ffi.dtype_code(compute_dtype), allow_atomics=allow_atomics
+        )
+        return _ffi.call("product", (values, rows, columns, dense), results, options)[0]
+
+    # A transposed product does not rely on the order.
+    result = call(layout) if transpose else with_order_checked(call, values, rows, columns, layout)
     return result.T if as_columns else result
 
 
-def _product_values_jvp(
-    tangent: jax.Array, _: jax.Array, rows: jax.Array, *others: jax.Array, **parameters: Any
-) -> Any:
-    return _product(without_padding(tangent, rows, parameters["layout"]), rows, *others, **parameters)
+def _product_values_jvp(tangent: jax.Array, *operands: jax.Array, **parameters: Any) -> Any:
+    values, rows, columns, dense = operands
+    tangent = without_padding(tangent, values, rows, columns, parameters["layout"])
+    return _product(tangent, rows, columns, dense, **parameters)
 
 
 def _product_dense_jvp(tangent: jax.Array, *operands: jax.Array, **parameters: Any) -> Any:
@@ -79,13 +84,17 @@ ad.defjvp(_product.primitive, _product_values_jvp, None, None, _product_dense_jv
 ad.primitive_transposes[_product.primitive] = _product_transpose
 
 
-def _call_to_dense(batch: int, values: jax.Array, *indices: jax.Array, layout: Layout) -> jax.Array:
+def _call_to_dense(batch: int, values: jax.Array, rows: jax.Array, columns: jax.Array, *, layout: Layout) -> jax.Array:
     result = jax.ShapeDtypeStruct((batch, *layout.shape), values.dtype)
-    return _ffi.call("to_dense", (values, *indices), [result], layout.options())[0]
+
+    def call(layout: Layout) -> jax.Array:
+        return _ffi.call("to_dense", (values, rows, columns), [result], layout.options())[0]
+
+    return with_order_checked(call, values, rows, columns, layout)
 
 
-def _to_dense_jvp(tangent: jax.Array, _: jax.Array, rows: jax.Array, columns: jax.Array, *, layout: Layout) -> Any:
-    return _to_dense(without_padding(tangent, rows, layout), rows, columns, layout=layout)
+def _to_dense_jvp(tangent: jax.Array, values: jax.Array, rows: jax.Array, columns: jax.Array, *, layout: Layout) -> Any:
+    return _to_dense(without_padding(tangent, values, rows, columns, layout), rows, columns, layout=layout)
 
 
 def _to_dense_transpose(
@@ -130,6 +139,10 @@ def _available(name: str, dtype: DTypeLike) -> np.dtype[Any]:
     return wanted
 
 
+def _is_exact(dtype: DTypeLike) -> bool:
+    return not jnp.issubdtype(dtype, jnp.inexact)
+
+
 def _multiply(
     matrix: Matrix, dense: jax.Array, transpose: bool, compute_dtype: DTypeLike | None, allow_atomics: bool
 ) -> jax.Array:
@@ -138,9 +151,16 @@ def _multiply(
         matrix, transpose = matrix.exchanged(), False
     values, rows, columns = matrix.arrays
     dtype = jnp.result_type(values, dense) if compute_dtype is None else _available("compute_dtype", compute_dtype)
-    if not jnp.issubdtype(dtype, jnp.inexact):
-        raise TypeError(f"the product's type is {dtype}: it must be a floating-point or complex type")
-    result: jax.Array = _product(
+    result: jax.Array
+    if _is_exact(dtype):
+        if jnp.result_type(values, dense, dtype) != dtype:
+            raise TypeError(f"compute_dtype is {dtype}: it must hold {values.dtype} and {dense.dtype}")
+        values, dense = values.astype(dtype), dense.astype(dtype)
+        result = _integers.product(values, rows, columns, dense, layout=matrix.layout, transpose=transpose)
+        return result
+    sum_dtype = dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
+    values, dense = (array.astype(sum_dtype) if _is_exact(array.dtype) else array for array in (values, dense))
+    result = _product(
         values,
         rows,
         columns,
@@ -148,7 +168,7 @@ def _multiply(
         layout=matrix.layout,
         transpose=transpose,
         dtype=dtype,
-        compute_dtype=dtype if dtype.itemsize >= 4 else np.dtype(np.float32),
+        compute_dtype=sum_dtype,
         allow_atomics=bool(allow_atomics),
     )
     return result
@@ -172,12 +192,18 @@ def _compress(
     if entries < 0:
         raise ValueError(f"nse is {entries}: it must not be negative")
     layout = Layout(compressed, (dense.shape[0], dense.shape[1]))
-    arrays = _from_dense(dense, layout=layout, entries=entries, index_dtype=_available("index_dtype", index_dtype))
-    return arrays, layout.shape
+    parameters = {"layout": layout, "entries": entries, "index_dtype": _available("index_dtype", index_dtype)}
+    if not _is_exact(dense.dtype):
+        return _from_dense(dense, **parameters), layout.shape
+    marks, rows, columns = _from_dense((dense != 0).astype(np.float16), **parameters)
+    values = jnp.where(marks != 0, sample(rows, columns, dense, layout=layout), 0).astype(dense.dtype)
+    return (values, rows, columns), layout.shape
 
 
 def _expand(matrix: Matrix) -> jax.Array:
-    dense: jax.Array = _to_dense(*matrix.arrays, layout=matrix.layout)
+    values, rows, columns = matrix.arrays
+    expand = _integers.to_dense if _is_exact(values.dtype) else _to_dense
+    dense: jax.Array = expand(values, rows, columns, layout=matrix.layout)
     return dense
 
 
