@@ -61,12 +61,27 @@ def test_a_batch_pivots_and_only_a_singular_system_is_nan(device):
     assert singular.tolist() == [False, True]
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex64])
+@pytest.mark.parametrize("m", [20, 64, 300])
+def test_singular_systems_are_those_of_lapack(device, dtype, m):
+    """Markov chains' generators, whose rows sum to zero, and the same with a leak at the end that they drift to."""
+    dl, du = (torch.tensor(rates, dtype=dtype)[:, None].repeat(2, m) for rates in ([5, 1, 3], [7, 9, 3]))
+    dl[:, 0] = du[:, -1] = 0
+    d = -dl - du
+    d[3:, -1] -= 1
+    b = torch.ones(m, dtype=dtype)
+    gtsv = scipy.linalg.get_lapack_funcs("gtsv", [d.numpy()])
+    expected = [gtsv(du[i, :-1], d[i], dl[i, 1:], b)[-1] > 0 for i in range(6)]
+    x, singular = cw.tridiagonal_solve_ex(*(operand.to(device) for operand in (dl, d, du, b)), transpose=True)
+    assert singular.tolist() == x.isnan().all(1).tolist() == expected == [True] * 3 + [False] * 3
+
+
 def test_autocast_solves_in_f32(device):
     operands = system(device, (7,), (7,), torch.bfloat16)
     with torch.autocast(device, torch.bfloat16):
         x = cw.tridiagonal_solve(**operands)
     assert x.dtype == torch.float32
-    assert_near(x, dense_solve(*(operand.double() for operand in operands.values())))
+    assert_near(x, lambda: dense_solve(*(operand.double() for operand in operands.values())))
 
 
 def test_opcheck(device):

@@ -21,6 +21,10 @@ using Pair = Vector<T, 2>;
 template <class T>
 using Equation = Vector<T, 4>;
 
+// Stands in for the least pivot of rows that are not known to be regular. Any less is a breakdown.
+template <class Real>
+constexpr Real doubtful_pivot = std::numeric_limits<Real>::min();
+
 template <class T>
 struct Segment {
     Equation<T> equations[2];
@@ -77,6 +81,25 @@ CW_DEVICE Real equilibrating_scale(Real size) {
     constexpr Real most = 1 / std::numeric_limits<Real>::min();
     return bit_cast<Real>(((top_exponent - 1) << shift) -
                           (bit_cast<Bits>(std::fmin(size, most)) & top_exponent << shift));
+}
+
+// A matrix is regular if every row has |diagonal| >= |lower| + |upper| and |diagonal| > |upper|: a null vector could
+// not have a first largest element. Rounding never makes this true. `scale` brings the row to about 1.
+template <class T>
+CW_DEVICE bool is_dominant(T lower, T diagonal, T upper, [[maybe_unused]] RealOf<T> scale) {
+    if constexpr (is_complex<T>) {
+        const auto square = [&](T value) CW_INLINE_LAMBDA {
+            const T scaled = scale * value;
+            return scaled.real * scaled.real + scaled.imaginary * scaled.imaginary;
+        };
+        return square(diagonal) > RealOf<T>{2.001F} * (square(lower) + square(upper));
+    } else {
+        // The difference is exact wherever the outcome is close.
+        const T margin = magnitude(diagonal) - std::fmax(magnitude(lower), magnitude(upper));
+        const bool is_weakly_dominant = margin >= std::fmin(magnitude(lower), magnitude(upper));
+        const bool exceeds_upper = magnitude(diagonal) > magnitude(upper);
+        return is_weakly_dominant && exceeds_upper;
+    }
 }
 
 // Rows are scaled to about 1, and a subnormal pivot counts as zero, so f32 needs none of a division's special cases.
@@ -193,9 +216,8 @@ class Leaf {
     using Values = Vector<T, Rows>;
 
     CW_DEVICE Segment<T> factor(Band<T, Rows> band) {
-        equilibrate(band);
+        RealOf<T> least_pivot = equilibrate(band) ? 1 : doubtful_pivot<RealOf<T>>;
         const auto& [lower, diagonal, upper] = band;
-        RealOf<T> least_pivot = 1;
         // The next two unknowns, one that they have not reached, and the left joint.
         T equations[3][5] = {{upper[0], T{}, T{}, lower[0], diagonal[0]}, {diagonal[1], upper[1], T{}, T{}, lower[1]}};
         CW_UNROLL
@@ -252,17 +274,20 @@ class Leaf {
         terms[4] = fifth;
     }
 
-    // Exact, and it makes the choice of pivots independent of each equation's units.
-    CW_DEVICE void equilibrate(Band<T, Rows>& band) {
+    // Exact, and it makes the choice of pivots independent of each equation's units. Says if all rows are dominant.
+    CW_DEVICE bool equilibrate(Band<T, Rows>& band) {
         auto& [lower, diagonal, upper] = band;
+        bool dominant = true;
         CW_UNROLL
         for (int row = 0; row < Rows; ++row) {
             scales_[row] = equilibrating_scale(
-                std::fmax(std::fmax(magnitude(lower[row]), magnitude(diagonal[row])), magnitude(upper[row])));
+                std::fmax(std::fmax(magnitude(lower[row]), magnitude(upper[row])), magnitude(diagonal[row])));
+            dominant &= is_dominant(lower[row], diagonal[row], upper[row], scales_[row]);
             lower[row] = scales_[row] * lower[row];
             diagonal[row] = scales_[row] * diagonal[row];
             upper[row] = scales_[row] * upper[row];
         }
+        return dominant;
     }
 
     RealOf<T> scales_[Rows];

@@ -7,12 +7,6 @@
 
 namespace cw::tridiagonal {
 
-// What rounding makes of a zero pivot grows with the rows, up to about the root of the unit roundoff.
-template <class Real>
-Real doubtful_pivot(int64_t rows) {
-    return std::min(16 * std::sqrt(std::numeric_limits<Real>::epsilon()), static_cast<Real>(rows) * Real{0x1p-18});
-}
-
 template <class T>
 void inspect(const Queue& queue, const Problem& problem, const Plan& plan, void* workspace) {
     const Inspection& inspection = plan.inspection;
@@ -22,7 +16,6 @@ void inspect(const Queue& queue, const Problem& problem, const Plan& plan, void*
             divide_up(jobs, inspection.blocks), Inspection::threads >> inspection.lane_bits, Inspection::threads));
         launch<Inspect<T>>(queue, {divide_up(jobs, jobs_per_block)},
                            {problem, workspace_part<RealOf<T>>(workspace, plan.least_pivots),
-                            doubtful_pivot<RealOf<T>>(problem.matrix.rows),
                             workspace_part<Transfer<T>>(workspace, plan.transfers), inspection.parts, jobs_per_system,
                             jobs_per_block, inspection.lane_bits, makes_parts});
     };

@@ -1,7 +1,7 @@
 // After the solve: decides which systems are singular, flags them and replaces their solutions with NaN.
 //
-// Rounding can leave a singular matrix with a tiny pivot instead of a zero, and a regular one may have a tiny pivot
-// too. So a system in doubt has its determinant worked out exactly. For a long one, an earlier launch of this kernel
+// Rounding can leave a singular matrix with no small pivot at all, and a regular one may have a tiny pivot. So every
+// system that is not dominant has its determinant worked out exactly. For a long one, an earlier launch of this kernel
 // multiplies out its parts.
 #pragma once
 
@@ -25,7 +25,6 @@ struct Inspect : KernelDefaults {
     struct Params {
         Problem problem;
         const Real* least_pivots;
-        Real doubtful_pivot;
         Transfer<T>* part_transfers;
         int64_t parts;
         int64_t jobs_per_system;
@@ -35,7 +34,10 @@ struct Inspect : KernelDefaults {
     };
 
     struct SharedStorage {
-        Transfer<T> transfers[threads];
+        union {
+            Transfer<T, NarrowResidue> narrow[threads];
+            Transfer<T, WideResidue> wide[threads];
+        };
         int suspects[threads]; // the block's jobs that need a team; their order changes no result
         int suspect_count;
     };
@@ -76,43 +78,62 @@ struct Inspect : KernelDefaults {
         const int64_t system = params.jobs_per_system == 1 ? index : index / params.jobs_per_system;
         const bool real = wanted && system < params.problem.systems;
         const Real least_pivot = real ? params.least_pivots[system] : 1;
-        const bool broke_down = least_pivot < std::numeric_limits<Real>::min();
-        return {system, index - system * params.jobs_per_system, real, broke_down,
-                !broke_down && least_pivot < params.doubtful_pivot};
+        return {system, index - system * params.jobs_per_system, real, least_pivot < doubtful_pivot<Real>,
+                least_pivot == doubtful_pivot<Real>};
     }
 
-    static CW_DEVICE void examine(const Params& params, SharedStorage& storage, const Job& job) {
+    static CW_DEVICE void examine(const Params& params, SharedStorage& storage, Job job) {
         const int lanes = 1 << params.lane_bits;
         const int lane = thread_index() & (lanes - 1);
-        Transfer<T>* const own = &storage.transfers[thread_index()];
-        if (job.in_doubt) *own = lane_transfer(params, job.system, job.share, lane);
-        shared_sync();
-        CW_NO_UNROLL
-        for (int distance = 1; distance < lanes; distance *= 2) {
-            if (job.in_doubt && (lane & (2 * distance - 1)) == 0) own->append(own[distance]);
+        const int leader = thread_index() - lane;
+        if (params.parts == 0) { // the quicker prime clears nearly every regular system
+            if (job.in_doubt) storage.narrow[thread_index()] = of_rows<NarrowResidue>(params, job.system, 0, lane);
+            multiply_out(storage.narrow, job.in_doubt, lane, lanes);
+            job.in_doubt = job.in_doubt && storage.narrow[leader].has_zero_determinant();
             shared_sync();
         }
+        if (job.in_doubt && params.parts != 0 && !params.makes_parts) {
+            storage.wide[thread_index()] = of_parts(params, job.system, lane);
+        } else if (job.in_doubt) {
+            storage.wide[thread_index()] = of_rows<WideResidue>(params, job.system, job.share, lane);
+        }
+        multiply_out(storage.wide, job.in_doubt, lane, lanes);
 
+        const Transfer<T>& whole = storage.wide[leader];
         if (params.makes_parts) {
-            if (job.in_doubt && lane == 0) params.part_transfers[job.system * params.parts + job.share] = *own;
+            if (job.in_doubt && lane == 0) params.part_transfers[job.system * params.parts + job.share] = whole;
             return;
         }
-        const bool singular = job.broke_down || (job.in_doubt && (own - lane)->is_singular());
+        const bool singular = job.broke_down || (job.in_doubt && whole.has_zero_determinant());
         if (job.real && job.share == 0 && lane == 0) write_flag(params.problem.singular, job.system, singular);
         if (singular) write_nan(params.problem, job.system, job.share * lanes + lane, params.jobs_per_system * lanes);
     }
 
-    static CW_DEVICE Transfer<T> lane_transfer(const Params& params, int64_t system, int64_t share, int lane) {
-        Transfer<T> transfer = Transfer<T>::identity();
-        if (params.parts != 0 && !params.makes_parts) {
-            const int64_t each = ((params.parts - 1) >> params.lane_bits) + 1;
-            CW_NO_UNROLL
-            for (int64_t part = lane * each; part < smaller(params.parts, (lane + 1) * each); ++part) {
-                transfer.append(params.part_transfers[system * params.parts + part]);
-            }
-            return transfer;
+    // Leaves the product of a team's transfers with its first lane.
+    template <class Residue>
+    static CW_DEVICE void multiply_out(Transfer<T, Residue>* transfers, bool wanted, int lane, int lanes) {
+        Transfer<T, Residue>* const own = transfers + thread_index();
+        shared_sync();
+        CW_NO_UNROLL
+        for (int distance = 1; distance < lanes; distance *= 2) {
+            if (wanted && (lane & (2 * distance - 1)) == 0) own->append(own[distance]);
+            shared_sync();
         }
+    }
 
+    static CW_DEVICE Transfer<T> of_parts(const Params& params, int64_t system, int lane) {
+        auto transfer = Transfer<T>::identity();
+        const int64_t each = ((params.parts - 1) >> params.lane_bits) + 1;
+        CW_NO_UNROLL
+        for (int64_t part = lane * each; part < smaller(params.parts, (lane + 1) * each); ++part) {
+            transfer.append(params.part_transfers[system * params.parts + part]);
+        }
+        return transfer;
+    }
+
+    template <class Residue>
+    static CW_DEVICE Transfer<T, Residue> of_rows(const Params& params, int64_t system, int64_t share, int lane) {
+        auto transfer = Transfer<T, Residue>::identity();
         const Matrix& matrix = params.problem.matrix;
         const int64_t pieces = (params.makes_parts ? params.parts : 1) << params.lane_bits;
         const int64_t piece = (params.makes_parts ? share << params.lane_bits : 0) + lane;

@@ -6,6 +6,7 @@
 #include "dispatch/rates.hpp"
 #include "dispatch/workspace.hpp"
 #include "ops/tridiagonal/determinant.hpp"
+#include "ops/tridiagonal/elimination.hpp"
 #include "tile/arithmetic.hpp"
 
 namespace cw::tridiagonal {

@@ -195,6 +195,62 @@ TEST_CASE("singular means singular, not small", "[medium]") {
     }
 }
 
+// Every instance must give this flag, and NaN exactly if it is set.
+void check_flag(const std::string& keys, const Files& files, bool singular) {
+    INFO(keys);
+    const auto problem = testing::make(operation, "flags=1 n=2 " + keys, files);
+    for (const cw_candidate& candidate : crosswave::explain(testing::handle(), problem->args<cw_tridiagonal_args>())) {
+        if (candidate.refusal != nullptr) continue;
+        INFO(candidate.instance);
+        problem->run(candidate.instance);
+        CHECK(result(*problem, "singular")[0] == (singular ? 1 : 0));
+        CHECK(std::isnan(result(*problem)[0]) == singular);
+    }
+}
+
+// Each row sums to zero. The rates are those of the first half, and exchanged in the second if the drift `turns`.
+Files drifting(int64_t m, double down, double up, bool turns) {
+    Files files = {{"dl", array_of({m}, {0})}, {"d", array_of({m}, {0})}, {"du", array_of({m}, {0})}};
+    for (int64_t row = 0; row < m; ++row) {
+        if (turns && row == m / 2) std::swap(down, up);
+        files["dl"].set(row, row > 0 ? down : 0);
+        files["du"].set(row, row + 1 < m ? up : 0);
+        files["d"].set(row, -files["dl"].at(row) - files["du"].at(row));
+    }
+    return files;
+}
+
+// A null vector that is tiny at the unknowns which are eliminated last leaves every pivot large.
+TEST_CASE("singular systems with no small pivot are flagged", "[medium]") {
+    for (const std::string& type : every_type) {
+        for (const int64_t m : {20, 333, 2500}) {
+            INFO("m = " << m);
+            for (const char* transpose : {"transpose=0", "transpose=1"}) {
+                check_flag(transpose + type, drifting(m, 5, 7, false), true);
+                check_flag(transpose + type, drifting(m, 0.375, 1029, true), true);
+            }
+        }
+    }
+    check_flag("transpose=1 dtype=f64", drifting(33000, 5, 7, true), true);
+}
+
+TEST_CASE("regular systems whose determinants have a pattern are solved", "[medium]") {
+    const auto constant = [](int64_t m, double lower, double diagonal, double upper) {
+        return Files{{"dl", array_of({m}, {lower})}, {"d", array_of({m}, {diagonal})}, {"du", array_of({m}, {upper})}};
+    };
+    for (const std::string& type : every_type) {
+        // The determinant is (2^(m + 1) - 1) / 3, a multiple of 2^31 - 1 or 2^61 - 1.
+        for (const int64_t m : {61, 121})
+            Sweep(operation).check(*testing::make(operation, type, constant(m, -2, 1, 1)));
+        for (const double large : {0x1p31, 0x1p61, 0x1p93}) CHECK(flag_with_block(type, 7, {1, large, 1, 1}) == 0);
+        CHECK(flag_with_block(type, 7, {0x1p-50 * 41, 0x1p75 * 287, 0x1p-50 * 47, 0x1p75 * 329}) == 1);
+
+        Files leaking = drifting(20, 5, 7, false);
+        leaking["d"].set(19, -6);
+        check_flag("transpose=1" + type, leaking, false);
+    }
+}
+
 TEST_CASE("the ends of the exponent's range", "[medium]") {
     for (const auto& [type, size] : std::vector<std::pair<std::string, double>>{
              {"f32", 1e38}, {"f32", 1e-40}, {"c64", 1e38}, {"c64", 1e-40}, {"f64", 1e307}, {"c128", 1e-300}}) {

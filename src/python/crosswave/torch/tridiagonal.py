@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ._batches import batch_shape, flatten, gradient_of, require_axes, unflatten
-from ._operator import call, operator
+from ._operator import autocast_type, call, operator
 
 
 @operator("tridiagonal")
@@ -54,7 +54,7 @@ _solve.register_autograd(_backward, setup_context=_save)
 def _widened(tensor: Tensor) -> Tensor:
     """Autocast runs solvers in f32."""
     narrow = tensor.dtype in (torch.float16, torch.bfloat16)
-    return tensor.float() if narrow and torch.is_autocast_enabled(tensor.device.type) else tensor
+    return tensor.float() if narrow and autocast_type(tensor) is not None else tensor
 
 
 def tridiagonal_solve_ex(
