@@ -9,7 +9,8 @@ extern "C" {
 #endif
 
 /* With t = sum of (x - x_zero_point) filter, plus bias, where padding adds nothing:
- *   y = activation(scale t), and for an i8 y that is rounded to nearest even, moved by y_zero_point and clamped. */
+ *   y = activation(scale t), and for an i8 y that is rounded to nearest even, moved by y_zero_point and clamped.
+ * t never wraps: an i32 y saturates. */
 typedef struct cw_conv2d_args {
     size_t struct_size;
     const char* instance; /* forces an instance by name; null lets the library choose */

@@ -42,9 +42,9 @@ def test_uneven_padding_an_activation_and_no_batch(device):
 def test_the_layout_is_that_of_pytorch(device, input_format, weight_format):
     x, weight, _ = operands(device).values()
     x, weight = x.contiguous(memory_format=input_format), weight.contiguous(memory_format=weight_format)
-    ours, theirs = cw.conv2d(x, weight), functional.conv2d(x.cpu().float(), weight.cpu().float())
-    assert ours.stride() == theirs.stride()
-    assert_near(ours.cpu(), theirs)
+    ours, wide = cw.conv2d(x, weight), (x.cpu().float(), weight.cpu().float())
+    assert ours.stride() == functional.conv2d(*wide).stride()
+    assert_near(ours.cpu(), lambda: functional.conv2d(*wide))
 
 
 def test_int8(device):
@@ -59,6 +59,12 @@ def test_int8(device):
     torch.testing.assert_close(cw.conv2d(x, weight, bias, **options), scaled)
     codes = cw.conv2d(x, weight, bias, **options, output_zero_point=-5, out_dtype=torch.int8)
     torch.testing.assert_close(codes, (scaled.round() - 5).clamp(-128, 127).char())
+
+
+def test_a_bias_near_the_end_of_int32(device):
+    x, bias = torch.full((1, 16, 1, 1), 127, device=device).char(), torch.tensor([2**31 - 1000], device=device).int()
+    assert cw.conv2d(x, x, bias, scale=torch.tensor(1e-6, device=device)).item() == pytest.approx(2147.7407)
+    assert cw.conv2d(x, x, bias).item() == 2**31 - 1
 
 
 def test_opcheck(device):
@@ -80,7 +86,7 @@ def test_compiles_under_autocast(device):
 def test_only_a_backward_pass_refuses_parameters(device, compiled):
     x, weight = operands(device)["input"], leaf(4, 8, 1, 1, device=device, dtype=torch.float16)
     y = (torch.compile(cw.conv2d, fullgraph=True, backend="aot_eager") if compiled else cw.conv2d)(x, weight)
-    assert_near(y, functional.conv2d(x.double(), weight.double()))
+    assert_near(y, lambda: functional.conv2d(x.double(), weight.double()))
     with pytest.raises(crosswave.UnsupportedError, match="conv2d is for inference"):
         y.sum().backward()
 

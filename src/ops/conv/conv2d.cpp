@@ -8,7 +8,9 @@ namespace {
 
 // For sizes, pads, strides and a filter's reach: sums of a few of them fit in an int.
 constexpr int64_t most_along_an_axis = int64_t{1} << 28;
-// These keep the sums within an int32: a term is at most 128 x 128, or 255 x 128 with a zero point.
+// The limits keep the sums within an int32.
+constexpr int64_t largest_int8_term = 128 * 128;
+constexpr int64_t largest_shifted_term = 255 * 128; // with a zero point
 constexpr int64_t most_int8_terms = 131071;
 constexpr int64_t most_shifted_terms = 65536;
 
@@ -89,9 +91,12 @@ Problem describe(const cw_conv2d_args& args, const Checks& checks) {
     if (scale.size(-1) != 1) scale.axis_size(0, filter.size(0), "the number of filters, or 1");
     y.apart_from(x).apart_from(filter).apart_from(bias).apart_from(scale);
     check_quantisation(args, scale);
+    int64_t largest_sum = 0;
     if (is_int8) {
-        check_limit("a filter's size, for int32 sums,", geometry.taps() * channels,
-                    args.x_zero_point != 0 ? most_shifted_terms : most_int8_terms);
+        const int64_t terms = geometry.taps() * channels;
+        const bool is_shifted = args.x_zero_point != 0;
+        check_limit("a filter's size, for int32 sums,", terms, is_shifted ? most_shifted_terms : most_int8_terms);
+        largest_sum = terms * (is_shifted ? largest_shifted_term : largest_int8_term);
     }
 
     const Images output = images_of(y, filters * y.stride(3));
@@ -112,7 +117,8 @@ Problem describe(const cw_conv2d_args& args, const Checks& checks) {
              .filters = filters,
              .all_filters = filters * args.groups,
              .has_integer_sums = is_int8,
-             .integer_bias = {static_cast<const uint32_t*>(bias.data()), bias.stride(0), is_int8 && bias.present()},
+             .integer_bias = {static_cast<const int32_t*>(bias.data()), bias.stride(0), is_int8 && bias.present()},
+             .safe_bias = static_cast<int32_t>(INT32_MAX - largest_sum),
              .float_bias = {bias.data(), is_int8 ? cw_dtype{CW_NONE} : bias.dtype()},
              .float_bias_stride = bias.stride(0),
              .scales = {static_cast<const float*>(scale.data()), scale.stride(-1), scale.present()},

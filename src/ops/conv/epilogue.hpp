@@ -17,7 +17,8 @@ struct ConvEpilogue {
     int all_filters;
 
     bool has_integer_sums;
-    LineValues<uint32_t> integer_bias; // unsigned, so that a sum beyond int32 wraps
+    LineValues<int32_t> integer_bias;
+    int32_t safe_bias; // no sum leaves an int32 with a bias of at most this size
     AnyFloats float_bias;
     int64_t float_bias_stride;
     LineValues<float> scales;
@@ -46,14 +47,14 @@ struct ConvEpilogue {
         const int64_t offset = y.offset(pixel) + first * y.channel_stride;
         const bool as_vector = has_vectors && count == Run::length;
         if (has_integer_sums) {
-            const Words sums = corrected(bit_cast<Words>(values), pixel, first, count);
-            if (dtype == CW_I32) return put(offset, as_vector, count, sums);
+            const auto sums = bit_cast<Integers>(corrected(bit_cast<Words>(values), pixel, first, count));
+            const Integers biases = integer_bias.present ? integer_bias.for_run(first, count) : Integers{};
+            if (dtype == CW_I32) return put(offset, as_vector, count, saturated_totals(sums, biases));
+            values = rounded_totals(sums, biases);
             const Run::Values factors =
                 scales.present ? scales.for_run(first, count) : Run::Values{1, 1, 1, 1, 1, 1, 1, 1};
             CW_UNROLL
-            for (int index = 0; index < Run::length; ++index) {
-                values[index] = static_cast<float>(static_cast<int32_t>(sums[index])) * factors[index];
-            }
+            for (int index = 0; index < Run::length; ++index) values[index] *= factors[index];
         } else if (float_bias.dtype != CW_NONE) {
             const auto terms = (float_bias + first * float_bias_stride).gather<Run::length>(float_bias_stride, count);
             CW_UNROLL
@@ -71,11 +72,50 @@ struct ConvEpilogue {
         return Int8Rounding::around(y_zero_point, activation == CW_ACTIVATION_RELU ? y_zero_point : -128);
     }
 
+    [[nodiscard]] CW_DEVICE bool may_overflow(int32_t bias) const { return bias > safe_bias || bias < -safe_bias; }
+
   private:
+    using Integers = Vector<int32_t, Run::length>;
     using Words = Vector<uint32_t, Run::length>;
 
+    static CW_DEVICE Integers saturated_totals(Integers sums, const Integers& biases) {
+        CW_UNROLL
+        for (int index = 0; index < Run::length; ++index) {
+            const int32_t bias = biases[index];
+            sums[index] =
+                bias + larger(smaller(sums[index], INT32_MAX - larger(bias, 0)), INT32_MIN - smaller(bias, 0));
+        }
+        return sums;
+    }
+
+    // A total may need 33 bits. Its two halves convert exactly, so it is still rounded only once.
+    [[nodiscard]] CW_DEVICE Run::Values rounded_totals(const Integers& sums, const Integers& biases) const {
+        int32_t least = 0;
+        int32_t most = 0;
+        CW_UNROLL
+        for (const int32_t bias : biases.values) {
+            least = smaller(least, bias);
+            most = larger(most, bias);
+        }
+        Run::Values totals;
+        if (may_overflow(least) || may_overflow(most)) {
+            CW_UNROLL
+            for (int index = 0; index < Run::length; ++index) {
+                const int32_t high = (sums[index] >> 16) + (biases[index] >> 16);
+                const int32_t low = (sums[index] & 0xFFFF) + (biases[index] & 0xFFFF);
+                totals[index] = static_cast<float>(high) * 0x1p16F + static_cast<float>(low);
+            }
+        } else {
+            CW_UNROLL
+            for (int index = 0; index < Run::length; ++index) {
+                totals[index] = static_cast<float>(sums[index] + biases[index]);
+            }
+        }
+        return totals;
+    }
+
+    // Unsigned, as the result fits an int32 but the steps to it need not.
     [[nodiscard]] CW_DEVICE Words corrected(Words sums, Pixel pixel, int first, int count) const {
-        if (integer_bias.present) add(sums, 1, integer_bias.for_run(first, count));
         if (shifts == nullptr) return sums;
         const Axis::Range rows = geometry.height.taps_inside(pixel.row);
         const Axis::Range columns = geometry.width.taps_inside(pixel.column);

@@ -28,9 +28,9 @@ struct WgmmaParams {
     bool requantises_in_registers;
 };
 
-// ConvEpilogue::write for int8 in aligned runs of eight, with no zero point in x.
+// ConvEpilogue::write for int8 in aligned runs of eight, with no zero point in x and totals that fit an int32.
 template <int N>
-CW_DEVICE void requantise_rows(const Vector<int32_t, N / 2>& sums, const ColumnValues<uint32_t, N>& biases,
+CW_DEVICE void requantise_rows(const Vector<int32_t, N / 2>& sums, const ColumnValues<int32_t, N>& biases,
                                const ColumnValues<float, N>& scales, const ConvEpilogue& epilogue, Origin origin) {
     const Int8Rounding rounding = epilogue.requantiser();
     const int lane = opaque(thread_index()) & 31;
@@ -54,7 +54,7 @@ CW_DEVICE void requantise_rows(const Vector<int32_t, N / 2>& sums, const ColumnV
             const auto bias = biases.pair(at);
             const auto scale = scales.pair(at);
             const auto code = [&](int index) CW_INLINE_LAMBDA {
-                const auto total = static_cast<int32_t>(sums[at / 2 + index] + bias[index % 2]);
+                const int32_t total = sums[at / 2 + index] + bias[index % 2];
                 return rounding.round(static_cast<float>(total) * scale[index % 2]);
             };
             words[run] = opaque(low_bytes(code(0), code(1), code(2), code(3)));
@@ -137,11 +137,12 @@ struct WgmmaConv {
                 const ConvEpilogue& epilogue = params.epilogue;
                 const int64_t first = origin.batch * epilogue.filters + origin.column;
                 const int columns = within_tile(epilogue.filters - origin.column, N);
-                const ColumnValues<uint32_t, N> biases(epilogue.integer_bias, first, columns);
+                const ColumnValues<int32_t, N> biases(epilogue.integer_bias, first, columns);
                 const ColumnValues<float, N> scales(epilogue.scales, first, columns, 1);
                 Vector<int32_t, N / 2> integers = {};
                 multiply(ByteWgmmaAtom<int8_t, int8_t, N>{}, integers);
-                if (params.requantises_in_registers && segment.slot < 0) {
+                const auto may_overflow = [&](int32_t bias) CW_INLINE_LAMBDA { return epilogue.may_overflow(bias); };
+                if (params.requantises_in_registers && segment.slot < 0 && !biases.any(may_overflow)) {
                     return requantise_rows<N>(integers, biases, scales, epilogue, origin);
                 }
                 CW_UNROLL

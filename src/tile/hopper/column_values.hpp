@@ -25,6 +25,15 @@ class ColumnValues {
         return {shuffle(own_[first / 32], lane), shuffle(own_[first / 32], lane + 1)};
     }
 
+    // Whether any column's value passes `test`. The whole wave must ask.
+    template <class Test>
+    [[nodiscard]] CW_DEVICE bool any(const Test& test) const {
+        bool found = false;
+        CW_UNROLL
+        for (const T value : own_) found |= test(value);
+        return ballot(found) != 0;
+    }
+
     // Calls `visit(index, value)` for each of a lane's N / 2 sums.
     template <class Visit>
     CW_DEVICE void for_each_sum(const Visit& visit) const {

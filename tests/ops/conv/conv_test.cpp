@@ -110,6 +110,34 @@ TEST_CASE("requantisation rounds ties to even, before the zero point", "[small]"
     for (int pixel = 0; pixel < 8; ++pixel) CHECK(y.at(8 * pixel) == expected[pixel]);
 }
 
+TEST_CASE("a bias that takes a sum beyond an int32 never wraps", "[medium]") {
+    const auto filled = [](cw_dtype dtype, const problems::Sizes& sizes, const std::vector<double>& values) {
+        Array array(dtype, sizes);
+        for (int64_t index = 0; index < array.count(); ++index) array.set(index, values[index % values.size()]);
+        return array;
+    };
+    // The pixels' sums have both signs. The first result is 16 x 127 x 127 + 2^31 - 1000.
+    std::vector<double> pixels(16, 127);
+    pixels.resize(32, -128);
+    const auto first_result = [&](const std::string& keys, int64_t channels, double scale) {
+        INFO(keys);
+        problems::Files files = {
+            {"x", filled(CW_I8, {1, 2, 2, 16}, pixels)},
+            {"filter", filled(CW_I8, {16, 1, 1, channels}, {127})},
+            {"bias", filled(CW_I32, {16}, {0x1p31 - 1000, INT32_MIN, 5, INT32_MAX, -0x1p31 + 999})}};
+        if (scale != 0) files["scale"] = filled(CW_F32, {}, {scale});
+        const auto problem = testing::make("conv2d", keys + (scale != 0 ? " scale=tensor" : ""), files);
+        Sweep("conv2d").check(*problem);
+        return problem->operand("y").download().at(0);
+    };
+    CHECK(std::abs(first_result("out_dtype=f32", 16, 1e-6) - 2147.7407) < 1e-3);
+    CHECK(first_result("out_dtype=i8", 16, 0x1p-25) == 64);
+    CHECK(first_result("out_dtype=i32", 16, 0) == INT32_MAX);
+    CHECK(first_result("out_dtype=f32 x_zero_point=-128", 16, 1) == 0x1p31 + 517120);
+    CHECK(first_result("out_dtype=i32 x_zero_point=127 pad=1", 16, 0) == 0x1p31 - 1000);
+    CHECK(first_result("out_dtype=i8 groups=16", 1, 0x1p-25) == 64);
+}
+
 TEST_CASE("NaN stays in its own image and group", "[medium]") {
     Array x(CW_F32, {2, 3, 3, 16});
     for (int64_t index = 0; index < x.count(); ++index) x.set(index, static_cast<double>(index % 7) - 3);

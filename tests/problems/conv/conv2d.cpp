@@ -106,7 +106,7 @@ class Conv2d : public Problem {
 
     // Exact: the formula names each rounding.
     void expect_from_integer(int64_t index, double total, double scale) {
-        if (args_.y.dtype == CW_I32) return y_->expect(index, total);
+        if (args_.y.dtype == CW_I32) return y_->expect(index, std::clamp<double>(total, INT32_MIN, INT32_MAX));
         const double scaled = round_to(CW_F32, round_to(CW_F32, total) * scale);
         const double value = activate(args_.activation, scaled);
         if (args_.y.dtype != CW_I8) return y_->expect(index, value, activation_error(args_.activation, scaled, 0));
