@@ -94,6 +94,7 @@ typedef struct cw_bsr_from_dense_args {
     cw_tensor dense; /* [..., row_count, column_count]; the type of b's values */
     cw_bsr_matrix b; /* its three arrays are outputs, each with the batch axes of dense */
     cw_tensor count; /* optional output, i64, [...]: each matrix's blocks that are not zero, whether or not they fit */
+    cw_tensor bad_count; /* optional, one i64: if count is absent, it gains 1 for each block that does not fit */
 } cw_bsr_from_dense_args;
 
 static inline void cw_bsr_from_dense_args_init(cw_bsr_from_dense_args* args) {

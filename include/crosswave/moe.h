@@ -51,16 +51,17 @@ typedef struct cw_moe_sorting_args {
 
     cw_tensor topk_ids;     /* [tokens, top_k]; i32 or i64. -1 is no expert; any other id out of range is bad */
     cw_tensor topk_weights; /* [tokens, top_k]; f32 */
-    cw_tensor expert_mask;  /* optional, [experts]; i32 or bool. Experts at 0 are dropped, and the rest renumbered */
-    cw_tensor live_tokens;  /* optional, one i32: tokens from this one on are left out */
+    cw_tensor
+        expert_mask; /* optional, [experts]; i32 or bool. 0 drops an expert, 1 keeps it; the kept are renumbered */
+    cw_tensor live_tokens; /* optional, one i32: tokens from this one on are left out */
 
     /* Outputs. `capacity` is at least what cw_moe_sorting_capacity gives; what is not used is not written. */
     cw_tensor sorted_token_ids;  /* [capacity]; i32 */
     cw_tensor sorted_weights;    /* [capacity]; f32; 0 for padding */
     cw_tensor sorted_expert_ids; /* [capacity / tile_size] or longer; i32: each tile's expert */
-    cw_tensor sorted_count;      /* [1] or [2]; i32: the entries in use, padding included; then the live tokens */
+    cw_tensor sorted_count;      /* [1] to [3]; i32: entries in use, padding included; live tokens; kept experts */
     cw_tensor zeroed;            /* optional, [tokens, width]; any type. The live tokens' rows become zero bytes */
-    cw_tensor bad_count;         /* optional, one i64: gains 1 for each bad id, and for live_tokens out of range */
+    cw_tensor bad_count;         /* optional, one i64: gains 1 for each id, mask value or live_tokens out of range */
 
     int32_t experts;            /* 0 to 1024 */
     int32_t tile_size;          /* default 32 */
@@ -107,7 +108,8 @@ typedef struct cw_moe_gemm_args {
 
     cw_tensor d; /* output, [tokens, top_k, n] or [tokens, n]; f16, bf16 or f32 */
     /* Optional, one i64: gains 1 for each live token's entry with a slot or an expert out of range, which is skipped,
-     * and for each value of sorted_count out of range, which is clamped. */
+     * for each value of sorted_count out of range, which is clamped, and if its kept experts are not weight's. With no
+     * live count, also for each entry whose token is past the padding's. */
     cw_tensor bad_count;
 
     int32_t top_k;            /* default 1 */

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import assert_compiles, assert_matches, assert_near, leaf
 from torch.nn import functional
+from transformers.models.mixtral import modeling_mixtral as mixtral
 
 import crosswave
 import crosswave.torch as cw
@@ -116,7 +117,6 @@ def parameters(device, tokens=5):
 
 
 def test_a_whole_layer_equals_mixtral(device):
-    mixtral = pytest.importorskip("transformers.models.mixtral.modeling_mixtral")
     config = mixtral.MixtralConfig(
         hidden_size=16,
         intermediate_size=24,
@@ -133,7 +133,7 @@ def test_a_whole_layer_equals_mixtral(device):
     operands = dict(zip(("x", "router", "gate_up", "down"), parameters(device), strict=True))
     assert_matches(layer, theirs, **operands)
     with torch.no_grad():
-        assert_near(layer(**operands, allow_atomics=True), theirs(**operands))
+        assert_near(layer(**operands, allow_atomics=True), lambda: theirs(**operands))
 
 
 def test_masked_experts_split_the_layer(device):
@@ -151,6 +151,73 @@ def test_masked_experts_split_the_layer(device):
         return (grouped(ids, inner, down_weight, down_bias) * (scales * (ids >= 0))[..., None]).sum(1)
 
     assert_matches(halves, whole, x=x, scales=scales, **weights)
+
+
+def test_ids_past_the_experts_are_errors_unless_skipped(device):
+    x, weight, scales = leaf(TOKENS, 8, device=device), leaf(2, 8, 8, device=device), leaf(TOKENS, TOP_K, device=device)
+    ids = routes(device)
+    with pytest.raises(crosswave.BadIndexError, match="moe_sorting"):
+        cw.moe_experts(x, scales, ids, weight, weight)
+        crosswave.check_indices()
+    results = [
+        cw.moe_experts(x, scales, ids, weight, weight, bad_index="skip"),
+        cw.moe_experts(x, scales, torch.where(ids < 2, ids, -1), weight, weight),
+    ]
+    skipped, unrouted = ((y, torch.autograd.grad(y.sum(), (x, weight, scales))) for y in results)
+    crosswave.check_indices()
+    torch.testing.assert_close(skipped, unrouted, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("mask", "experts", "operation"),
+    [
+        ([True, False, True, False], 4, "moe_gemm"),  # with all the experts' weights
+        ([False, False, True, True], 1, "moe_gemm"),
+        ([-1, -1, 0, 1], 2, "moe_sorting"),  # vLLM's expert_map
+        ([0, 1, 2, 3], 4, "moe_sorting"),
+    ],
+)
+def test_a_mask_must_keep_the_experts_of_the_weights(device, mask, experts, operation):
+    x, ids, weight = torch.ones(TOKENS, 8, device=device), routes(device), torch.ones(experts, 8, 8, device=device)
+    mask = torch.tensor(mask, device=device, dtype=None if isinstance(mask[0], bool) else torch.int32)
+    with pytest.raises(crosswave.BadIndexError, match=operation):
+        routing = cw.moe_sorting(ids, ids, EXPERTS, expert_mask=mask)
+        crosswave.check_indices()
+        cw.moe_gemm(x, weight, routing)
+        crosswave.check_indices()
+
+
+def test_a_list_that_is_too_short_is_an_error(device):
+    ids, a, weight = routes(device), torch.ones(TOKENS, 8, device=device), torch.ones(EXPERTS, 8, 8, device=device)
+    routing = cw.moe_sorting(ids, ids, EXPERTS, tile_size=4)
+    with pytest.raises(crosswave.BadIndexError, match="moe_gemm"):
+        cw.moe_gemm(a, weight, routing._replace(token_ids=routing.token_ids[:4]))
+        crosswave.check_indices()
+
+
+def test_a_list_whose_experts_descend_has_the_right_gradients(device):
+    ids = torch.tensor([[2], [0]], device=device)
+    token_ids, expert_ids, counts = (torch.tensor(x, device=device).int() for x in ([0, 1], [2, 0], [2]))
+    routing = cw.MoeRouting(torch.ones(2, device=device), token_ids, expert_ids, counts, 1, 1)
+    assert_matches(
+        lambda a, weight: cw.moe_gemm(a, weight, routing),
+        lambda a, weight: grouped(ids, a, weight),
+        a=leaf(2, 4, device=device),
+        weight=leaf(3, 5, 4, device=device),
+    )
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(torch.float16, 2.0**-27), (torch.bfloat16, 1.0)])
+def test_wide_results_keep_their_range_in_the_backward_pass(device, dtype, size):
+    a, weight = (torch.full(s, 1024.0, device=device, dtype=dtype, requires_grad=True) for s in [(1, 2), (1, 2, 2)])
+    bias, scales = torch.zeros(1, 2, device=device, requires_grad=True), torch.ones(1, 1, device=device)
+    routing = cw.moe_sorting(scales.requires_grad_(), torch.zeros(1, 1, dtype=torch.int32, device=device), 1)
+    y = cw.moe_gemm(a, weight, routing, bias=bias, weighted=True, sum_slots=True, out_dtype=torch.float32)
+    seed = size * torch.tensor([[1 + 2**-9, 1]], device=device)
+    da, dbias, dscales = torch.autograd.grad(y, (a, bias, scales), seed)
+    assert torch.equal(da, (1024 * seed.sum()).expand(1, 2).to(dtype))
+    assert torch.equal(dbias, seed)
+    assert dscales.item() == 2**21 * seed.sum().item()
 
 
 def test_no_tokens_give_zero_gradients(device):
@@ -200,5 +267,15 @@ def test_errors(device):
         cw.moe_gemm(a, weight, cw.moe_sorting(ids, ids, EXPERTS, id_format="flat"))
     with pytest.raises(crosswave.InvalidArgumentError, match="routes 7 tokens, but x has 6"):
         cw.moe_experts(a[:6], ids, ids, weight, weight)
+    with pytest.raises(crosswave.InvalidArgumentError, match="up_weight has 4 experts, but down_weight has 2"):
+        cw.moe_experts(a, ids, ids, weight, weight[:2])
+    with pytest.raises(crosswave.InvalidArgumentError, match="their tokens differ"):
+        cw.moe_experts(a[:6].view(2, 3, 8), ids[:6], ids[:6].view(3, 2, TOP_K), weight, weight)
+    with pytest.raises(crosswave.InvalidArgumentError, match="sorted for 3 experts, but weight has 4"):
+        cw.moe_gemm(a, weight, cw.moe_sorting(ids, ids, 3))
+    with pytest.raises(crosswave.InvalidArgumentError, match="sorted for 6 tokens, but a has 7"):
+        cw.moe_gemm(a, weight, cw.moe_sorting(ids[:6], ids[:6], EXPERTS))
+    with pytest.raises(crosswave.InvalidArgumentError, match=r"topk_weights is torch\.float64"):
+        cw.moe_sorting(ids.double(), ids, EXPERTS)
     with pytest.raises(crosswave.Error, match="top_k"):
         cw.moe_gating(a, 9)

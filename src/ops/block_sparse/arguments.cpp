@@ -76,13 +76,6 @@ MatrixArgument output_matrix(const cw_bsr_matrix& b, const Checks& checks) {
     return matrix;
 }
 
-Argument counter_of(const cw_tensor& bad_count, const Checks& checks) {
-    return checks.optional_output("bad_count", bad_count)
-        .type(CW_I64)
-        .rank(0, 1)
-        .axis_size(0, 1, "as it is one counter");
-}
-
 Indices indices_of(const Argument& array, int axis) {
     return {array.data(), array.stride(axis), array.dtype() == CW_I64};
 }

@@ -27,13 +27,15 @@ FromDense describe_from_dense(const cw_bsr_from_dense_args& args, const Checks& 
     const Argument count =
         checks.optional_output("count", args.count).type(CW_I64).rank(0, CW_MAX_RANK - 1).apart_from(dense);
     for (const Argument& output : {b.values, b.rows, b.columns}) output.apart_from(dense).apart_from(count);
-    return {conversion_of(b, dense, count, true), static_cast<int64_t*>(count.data())};
+    const Argument counter = checks.counter(args.bad_count);
+    return {conversion_of(b, dense, count, true), static_cast<int64_t*>(count.data()),
+            static_cast<int64_t*>(counter.data())};
 }
 
 ToDense describe_to_dense(const cw_bsr_to_dense_args& args, const Checks& checks) {
     const MatrixArgument a = input_matrix(args.a, checks);
     const Argument dense = checks.output("dense", args.dense);
-    const Argument counter = counter_of(args.bad_count, checks).apart_from(dense);
+    const Argument counter = checks.counter(args.bad_count).apart_from(dense);
     for (const Argument& input : {a.values, a.rows, a.columns}) {
         dense.apart_from(input);
         counter.apart_from(input);

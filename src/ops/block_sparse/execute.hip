@@ -95,7 +95,6 @@ void execute(const Queue& queue, const Product& product, const Plan& plan, Multi
     if (balance.counts != nullptr) launch<ListPieces>(queue, {1}, {product.pattern, balance});
     multiply(queue, product, plan);
     launch<AddPieces>(queue, ItemKernel::grid_for(ColumnRun::count(product, balance.most_slots)), {product, balance});
-    count_bad(queue, product.pattern, product.batches, product.bad_count);
 }
 
 } // namespace cw::block_sparse

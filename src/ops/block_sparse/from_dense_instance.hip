@@ -134,7 +134,11 @@ struct FinishMatrices : ItemKernel {
         const int64_t own = item_of(block % params.per_matrix);
         if (own == 0) {
             (pattern.offsets + batch.offsets).set(pattern.rows, smaller(found, pattern.terms));
-            if (problem.count != nullptr) problem.count[batch.c] = found;
+            if (problem.count != nullptr) {
+                problem.count[batch.c] = found;
+            } else if (found > pattern.terms && problem.bad_count != nullptr) {
+                atomic_add(problem.bad_count, found - pattern.terms);
+            }
         }
 
         const int64_t units = problem.height * problem.width;

@@ -1,4 +1,4 @@
-// The product that takes any block size, type and strides, on plain FMA; and the count of bad indices.
+// The product that takes any block size, type and strides, on plain FMA.
 #include "dispatch/rates.hpp"
 #include "ops/block_sparse/item_kernel.hpp"
 #include "ops/block_sparse/output.hpp"
@@ -16,6 +16,9 @@ struct GeneralKernel : ItemKernel {
         if (own.batch >= product.batches.count) return;
         const Shifts batch = product.batches.at(own.batch);
         const Range range = product.pattern.range(batch, own.block);
+        if (product.bad_count != nullptr && own.first_row == 0 && product.batches.opens_pattern(own.batch)) {
+            product.pattern.count_bad(product.bad_count, batch, own.block, own.column, product.n);
+        }
         const int rows = within_tile(product.height - own.first_row, Run::length);
 
         Run::Values sums{};
@@ -58,45 +61,10 @@ struct General {
     static void launch(const Queue& queue, const Product& product, void* /*workspace*/) {
         const Grid grid = ItemKernel::grid_for(ColumnRun::count(product, product.pattern.rows));
         dispatch_float_type(product.dtype(), [&]<class T>(T) { cw::launch<GeneralKernel<T>>(queue, grid, product); });
-        count_bad(queue, product.pattern, product.batches, product.bad_count);
-    }
-};
-
-struct CountBad : ItemKernel {
-    static constexpr int threads_a_row = 32;
-
-    struct Params {
-        Pattern pattern;
-        Batches patterns;
-        int64_t* bad_count;
-    };
-
-    static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
-        const Pattern& pattern = params.pattern;
-        const int64_t line = item_of(block) / threads_a_row;
-        if (line >= params.patterns.count * pattern.rows) return;
-        const int member = thread_index() % threads_a_row;
-        const int64_t row = line % pattern.rows;
-        const Shifts batch = params.patterns.at(line / pattern.rows);
-        const Range range = pattern.range(batch, row);
-        const Indices offsets = pattern.offsets + batch.offsets;
-
-        int64_t bad = member == 0 && (offsets.at(row) != range.begin || offsets.at(row + 1) != range.end) ? 1 : 0;
-        for (int64_t index = range.begin + member; index < range.end; index += threads_a_row) {
-            bad += pattern.term(batch, index).valid ? 0 : 1;
-        }
-        if (bad != 0) atomic_add(params.bad_count, bad);
     }
 };
 
 } // namespace
-
-void count_bad(const Queue& queue, const Pattern& pattern, const Batches& batches, int64_t* bad_count) {
-    if (bad_count == nullptr || pattern.terms == 0) return;
-    const Batches patterns = batches.of_patterns();
-    launch<CountBad>(queue, ItemKernel::grid_for(patterns.count * pattern.rows * CountBad::threads_a_row),
-                     {pattern, patterns, bad_count});
-}
 
 void add_general_instance(Table<Product>& table) { table.add<General>("general"); }
 

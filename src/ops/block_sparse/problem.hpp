@@ -49,6 +49,7 @@ struct Conversion {
 
 struct FromDense : Conversion {
     int64_t* count; // moves by the shift `c`
+    int64_t* bad_count;
 
     [[nodiscard]] bool empty() const { return batches.count == 0; }
 };
@@ -58,9 +59,6 @@ struct ToDense : Conversion {
 
     [[nodiscard]] bool empty() const { return batches.count == 0 || pattern.rows == 0 || pattern.b_blocks == 0; }
 };
-
-// Does nothing if there is no counter.
-void count_bad(const Queue& queue, const Pattern& pattern, const Batches& batches, int64_t* bad_count);
 
 // One source file each, so that they compile side by side.
 void add_general_instance(Table<Product>& table);

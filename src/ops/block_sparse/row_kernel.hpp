@@ -43,6 +43,7 @@ struct RowKernel {
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         Task task = params.walk.task(params.product, static_cast<unsigned>(block));
         if (!task.exists()) return;
+        count_bad(params.product, task);
         if constexpr (parks_task) {
             if (thread_index() == 0) shared.task = task;
         }
@@ -55,6 +56,15 @@ struct RowKernel {
     }
 
   private:
+    // The first tile of a block row counts for all of them.
+    static CW_DEVICE void count_bad(const Product& product, const Task& task) {
+        if (product.bad_count == nullptr || (task.row_tile | task.column_tile) != 0) return;
+        if (!product.batches.opens_pattern(task.batch)) return;
+        const Shifts batch = product.batches.at(task.batch);
+        if (task.piece.slot >= 0 && task.piece.begin != product.pattern.range(batch, task.piece.row).begin) return;
+        product.pattern.count_bad(product.bad_count, batch, task.piece.row, opaque(thread_index()), threads);
+    }
+
     static CW_DEVICE void multiply(const Params& params, SharedStorage& shared, const Task& task,
                                    typename Shape::WaveSums& sums) {
         const Shifts batch = params.product.batches.at(task.batch);

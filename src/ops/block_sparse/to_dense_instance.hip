@@ -38,13 +38,16 @@ struct ClearDense : ItemKernel {
 // right of all before it is no duplicate, and is copied without a read.
 template <class Unit>
 struct PlaceBlocks : ItemKernel {
-    using Params = Conversion;
+    using Params = ToDense;
 
-    static CW_DEVICE void run(const Conversion& problem, SharedStorage& /*shared*/, int64_t block) {
+    static CW_DEVICE void run(const ToDense& problem, SharedStorage& /*shared*/, int64_t block) {
         const Place own = Place::at(problem, problem.width, item_of(block));
         if (own.batch >= problem.batches.count) return;
         const Shifts batch = problem.batches.at(own.batch);
         const Range range = problem.pattern.range(batch, own.block_row);
+        if (problem.bad_count != nullptr && own.row == 0 && problem.batches.opens_pattern(own.batch)) {
+            problem.pattern.count_bad(problem.bad_count, batch, own.block_row, own.column, problem.width);
+        }
         int64_t rightmost = -1;
         for (int64_t index = range.begin; index < range.end; ++index) {
             const auto unit = load_constant<Unit>(value_at(problem, batch, index, own.row, own.column));
@@ -79,13 +82,12 @@ struct General {
     }
 
     static void launch(const Queue& queue, const ToDense& problem, void* /*workspace*/) {
-        dispatch_unit(problem, [&]<class Unit>(Unit, const Conversion& units) {
+        dispatch_unit(problem, [&]<class Unit>(Unit, const ToDense& units) {
             const int64_t in_a_block_column = Place::count(units, units.width);
             cw::launch<ClearDense<Unit>>(queue, ItemKernel::grid_for(in_a_block_column * units.pattern.b_blocks),
                                          units);
             cw::launch<PlaceBlocks<Unit>>(queue, ItemKernel::grid_for(in_a_block_column), units);
         });
-        count_bad(queue, problem.pattern, problem.batches, problem.bad_count);
     }
 };
 

@@ -24,7 +24,7 @@ void Batches::append(const Axis& axis) {
 Batches Batches::of_patterns() const {
     Batches patterns;
     for (const Axis& axis : std::span(axes, rank)) {
-        if (axis.strides.offsets != 0 || axis.strides.indices != 0) patterns.append(axis);
+        if (axis.changes_pattern()) patterns.append(axis);
     }
     return patterns;
 }

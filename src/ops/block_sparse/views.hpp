@@ -63,6 +63,8 @@ struct Batches {
     struct Axis {
         int64_t size = 1;
         Shifts strides;
+
+        [[nodiscard]] CW_HOST_DEVICE bool changes_pattern() const { return (strides.offsets | strides.indices) != 0; }
     };
 
     int64_t count = 1;
@@ -87,6 +89,18 @@ struct Batches {
             batch /= size;
         }
         return shifts.plus(axes[axis].strides, batch);
+    }
+
+    // Whether this is the first of the batches that share its pattern.
+    template <class Index>
+    [[nodiscard]] CW_DEVICE bool opens_pattern(Index batch) const {
+        CW_NO_UNROLL
+        for (int axis = 0; batch != 0; ++axis) {
+            const auto size = static_cast<Index>(axes[axis].size);
+            if (batch % size != 0 && !axes[axis].changes_pattern()) return false;
+            batch /= size;
+        }
+        return true;
     }
 };
 
@@ -123,6 +137,20 @@ struct Pattern {
         const int64_t a = a_indices.data != nullptr ? (a_indices + batch.indices).at(index) : index;
         const int64_t b = (b_indices + batch.indices).at(index);
         return {a, b, a >= 0 && a < a_blocks && b >= 0 && b < b_blocks};
+    }
+
+    // Counts a block row's skipped terms, and the row if it is clamped. `members` threads share that.
+    CW_DEVICE void count_bad(int64_t* counter, const Shifts& batch, int64_t row, int64_t member,
+                             int64_t members) const {
+        if (terms == 0) return;
+        const Range own = range(batch, row);
+        const Indices given = offsets + batch.offsets;
+        int64_t bad = member == 0 && (given.at(row) != own.begin || given.at(row + 1) != own.end) ? 1 : 0;
+        CW_NO_UNROLL
+        for (int64_t index = own.begin + member; index < own.end; index += members) {
+            bad += term(batch, index).valid ? 0 : 1;
+        }
+        if (bad != 0) atomic_add(counter, bad);
     }
 };
 

@@ -60,6 +60,7 @@ struct WgmmaKernel : KernelDefaults {
             wave_sync();
         } else {
             if constexpr (trades_registers) grow_registers<232>();
+            count_bad(params, static_cast<int>(block) * consumer_waves + wave);
             consume(params, shared, wave);
         }
     }
@@ -70,6 +71,17 @@ struct WgmmaKernel : KernelDefaults {
     }
     // An empty row takes one that is skipped, and so stores zeros by the same path as the others.
     static CW_DEVICE int terms_of(const Task& task) { return larger(task.piece.end - task.piece.begin, 1); }
+
+    // A wave to a block row, while the consumers wait for their first stage. All batches have one pattern.
+    static CW_DEVICE void count_bad(const Params& params, int first_row) {
+        const Product& product = params.product;
+        if (product.bad_count == nullptr) return;
+        CW_NO_UNROLL
+        for (int row = first_row; row < product.pattern.rows; row += params.grid * consumer_waves) {
+            product.pattern.count_bad(product.bad_count, {}, row, lane_index<32>(), 32);
+        }
+        wave_sync();
+    }
 
     static CW_DEVICE void produce(const Params& params, SharedStorage& shared, int tile) {
         const Pattern& pattern = params.product.pattern;

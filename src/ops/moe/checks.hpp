@@ -15,10 +15,6 @@ inline TokenRows rows_of(const Argument& argument) {
     return {argument.data(), argument.dtype(), argument.stride(0), argument.stride(1)};
 }
 
-inline Argument counter_of(const Checks& checks, const cw_tensor& view) {
-    return checks.optional_output("bad_count", view).type(CW_I64).rank(0, 1).axis_size(0, 1, "as it is one counter");
-}
-
 inline void check_apart(std::initializer_list<Argument> outputs, std::initializer_list<Argument> inputs) {
     for (const Argument& output : outputs) {
         for (const Argument& input : inputs) output.apart_from(input);
@@ -43,7 +39,7 @@ inline void check_sorted_list(const Argument& ids, const Argument& weights, cons
              ", the tiles of sorted_token_ids",
              expert_ids.size(0), ids.size(0) / tile_size);
     }
-    check_range("sorted_count.sizes[0]", count.type(CW_I32).rank(0, 1).size(0), 1, 2);
+    check_range("sorted_count.sizes[0]", count.type(CW_I32).rank(0, 1).size(0), 1, 3);
 }
 
 } // namespace cw::moe

@@ -24,9 +24,6 @@ void execute(const Queue& queue, const Product& product, Plan plan, void* worksp
         params.index.entries = workspace_part<int>(workspace, plan.index_offset);
     }
 
-    if (product.bad.counter != nullptr) {
-        launch<CountBadEntries>(queue, {list.capacity / CountBadEntries::threads + 1}, {list, product.bad});
-    }
     if (plan.strips_offset != Plan::absent) {
         strips.joined_count = workspace_part<int>(workspace, plan.strips_offset);
         strips.joined_starts = workspace_part<StripStart>(workspace, plan.strips_offset) + 1;
@@ -39,8 +36,11 @@ void execute(const Queue& queue, const Product& product, Plan plan, void* worksp
             plan.addresses = workspace_part<RowAddress>(workspace, plan.addresses_offset);
         }
         const int64_t blocks = int64_t{plan.likely_strips} * strips.rows / CopyRows::rows_a_block;
-        launch<CopyRows>(queue, {blocks},
-                         {strips, product.a, params.a, plan.addresses, params.epilogue.terms, params.index, blocks});
+        launch<CopyRows>(
+            queue, {blocks},
+            {strips, product.a, params.a, plan.addresses, params.epilogue.terms, params.index, blocks, product.bad});
+    } else {
+        params.bad = product.bad;
     }
 
     multiply(queue, plan);

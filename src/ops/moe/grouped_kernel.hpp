@@ -26,6 +26,7 @@ struct GroupedKernel {
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         const SortedList& list = params.strips.list;
+        list.count_bad(params.bad, block, params.blocks, threads);
         bool has_more = true;
         CW_NO_UNROLL
         for (auto item = static_cast<unsigned>(block); has_more; item += params.blocks) {

@@ -9,27 +9,6 @@
 
 namespace cw::moe {
 
-struct CountBadEntries : KernelDefaults {
-    using Arch = AnyChip;
-    static constexpr int threads = 256;
-
-    struct Params {
-        SortedList list;
-        BadCount bad;
-    };
-
-    static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
-        const auto& [list, bad] = params;
-        const int entry = static_cast<int>(block) * threads + thread_index();
-        if (entry == 0 && list.count.read(0) != list.length()) bad.add_one();
-        if (entry == 0 && list.has_live_tokens && list.count.read(1) != list.live_tokens()) bad.add_one();
-        if (entry >= list.length()) return;
-        const Pair pair{list.ids.read(entry)};
-        const bool in_range = pair.slot() < list.top_k && list.has_expert(list.expert_of(entry));
-        if (pair.token() < list.live_tokens() && !in_range) bad.add_one();
-    }
-};
-
 // One block, with a thread to a tile: joins each run of one expert's tiles, and cuts it into strips.
 template <int WaveSize>
 struct JoinTiles : KernelDefaults {
@@ -95,10 +74,12 @@ struct CopyRows : KernelDefaults {
         PairMatrix terms;
         EntryIndex index;
         int64_t blocks;
+        BadCount bad;
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
         const Strips& strips = params.strips;
+        strips.list.count_bad(params.bad, block, params.blocks, threads);
         const int length = strips.list.length();
         const int64_t rows = int64_t{strips.count(length)} * strips.rows;
         const int lane = lane_index<row_threads>();

@@ -35,6 +35,7 @@ struct ProductParams {
     TermEpilogue epilogue;
     EntryIndex index;
     int blocks;
+    BadCount bad; // none if the launch that copies the rows has counted
 };
 
 struct Plan {

@@ -53,7 +53,7 @@ Product describe(const cw_moe_gemm_args& args, const Checks& checks) {
     const Argument d = checks.output("d", args.d).types(floating_types).rank(2, 3);
     d.axis_size(0, a.size(0), "a's tokens").axis_size(-1, weight.size(1), "weight's rows (n)");
     if (d.axes() == 3) check_range("accumulate, as d has a row for each pair,", args.accumulate, 0, 0);
-    const Argument counter = counter_of(checks, args.bad_count);
+    const Argument counter = checks.counter(args.bad_count);
     check_apart({d, counter}, {a, weight, gate, bias, gate_bias, ids, weights, expert_ids, count});
 
     check_limit("the number of tokens", a.size(0), most_tokens);
@@ -75,7 +75,7 @@ Product describe(const cw_moe_gemm_args& args, const Checks& checks) {
                      .top_k = args.top_k,
                      .experts = static_cast<int>(weight.size(0)),
                      .has_weights = weights.present(),
-                     .has_live_tokens = count.size(0) == 2},
+                     .counts = static_cast<int>(count.size(0))},
             .a = {{a.data(), a.dtype()},
                   a.stride(0),
                   slot_stride_of(a, args.top_k),

@@ -44,8 +44,8 @@ struct TokenRows {
 struct BadCount {
     int64_t* counter;
 
-    CW_DEVICE void add_one() const {
-        if (counter != nullptr) atomic_add(counter, int64_t{1});
+    CW_DEVICE void add(int count) const {
+        if (count != 0 && counter != nullptr) atomic_add(counter, int64_t{count});
     }
 };
 

@@ -28,11 +28,11 @@ struct SortedList {
     int top_k;
     int experts;
     bool has_weights;
-    bool has_live_tokens;
+    int counts; // the length of `count`
 
     [[nodiscard]] CW_DEVICE int length() const { return larger(0, smaller(count.read(0), capacity)); }
     [[nodiscard]] CW_DEVICE int live_tokens() const {
-        return has_live_tokens ? larger(0, smaller(count.read(1), tokens)) : tokens;
+        return counts > 1 ? larger(0, smaller(count.read(1), tokens)) : tokens;
     }
 
     [[nodiscard]] CW_DEVICE bool has_expert(int expert) const {
@@ -47,6 +47,30 @@ struct SortedList {
     }
     [[nodiscard]] CW_DEVICE float weight_at(int entry, int end) const {
         return has_weights ? weights.read(smaller(entry, end - 1)) : 1;
+    }
+
+    // All the threads of a launch share this. Its last blocks go first, as they are the likeliest to have no other
+    // work.
+    CW_DEVICE void count_bad(BadCount bad, int64_t block, int64_t blocks, int threads) const {
+        const int64_t first = (blocks - 1 - block) * threads + thread_index();
+        if (bad.counter == nullptr || first > capacity) return;
+        const int end = length();
+        const int live = live_tokens();
+        int found = 0;
+        if (first == 0) {
+            found += count.read(0) != end ? 1 : 0;
+            found += counts > 1 && count.read(1) != live ? 1 : 0;
+            found += counts > 2 && count.read(2) != experts ? 1 : 0;
+        }
+        CW_NO_UNROLL
+        for (int64_t entry = first; entry < end; entry += blocks * threads) {
+            const Pair pair{ids.read(entry)};
+            const bool in_range = has_expert(expert_of(static_cast<int>(entry))) && pair.slot() < top_k;
+            // With no live count, only this shows that the list was sorted for more tokens.
+            const bool is_foreign = counts == 1 && pair.token() > tokens;
+            found += (pair.token() < live && !in_range) || is_foreign ? 1 : 0;
+        }
+        bad.add(found);
     }
 };
 

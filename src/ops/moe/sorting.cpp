@@ -55,7 +55,7 @@ Sorting describe(const cw_moe_sorting_args& args, const Checks& checks) {
     }
     const Argument zeroed = checks.optional_output("zeroed", args.zeroed).rank(2);
     zeroed.axis_size(0, ids.size(0), "the tokens of topk_ids");
-    const Argument counter = counter_of(checks, args.bad_count);
+    const Argument counter = checks.counter(args.bad_count);
     check_apart({sorted_ids, sorted_weights, sorted_experts, count, zeroed, counter}, {ids, weights, mask, live});
 
     const auto tokens = static_cast<int>(ids.size(0));
@@ -81,7 +81,7 @@ Sorting describe(const cw_moe_sorting_args& args, const Checks& checks) {
             .experts = args.experts,
             .tile_size = Divisor::of(args.tile_size),
             .keeps_empty_experts = args.keep_empty_experts != 0,
-            .reports_live_tokens = count.size(0) == 2};
+            .counts = static_cast<int>(count.size(0))};
 }
 
 } // namespace

@@ -36,7 +36,7 @@ struct Sorting {
     int experts;
     Divisor tile_size;
     bool keeps_empty_experts;
-    bool reports_live_tokens;
+    int counts; // the length of `count`
 
     [[nodiscard]] static bool empty() { return false; } // the count is always written
     [[nodiscard]] std::string summary() const;

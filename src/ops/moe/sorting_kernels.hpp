@@ -167,10 +167,10 @@ struct PlacePairs : KernelDefaults {
         shared_sync();
 
         const int first_padded = (span - params.spans) * runs_a_block;
-        const int tiles = lay_out_runs(sorting, shared, kept, first_padded);
+        const Progress total = lay_out_runs(sorting, shared, kept, first_padded);
         shared_sync();
         if (first_padded >= 0) return pad_runs(sorting, shared);
-        if (span == 0 && thread_index() == 0) report(params, tiles * sorting.tile_size.value, live_tokens);
+        if (span == 0) report(params, total, kept, live_tokens);
         place_span(sorting, shared, first_placed, begin, end, live_tokens);
     }
 
@@ -250,9 +250,9 @@ struct PlacePairs : KernelDefaults {
         }
     }
 
-    // Sets the cursors, and the runs from `first_padded` on if that is an expert. Gives the tiles of all the runs.
-    static CW_DEVICE int lay_out_runs(const Sorting& sorting, SharedStorage& shared, const Counts& kept,
-                                      int first_padded) {
+    // Sets the cursors, and the runs from `first_padded` on if that is an expert. Gives the totals of all the runs.
+    static CW_DEVICE Progress lay_out_runs(const Sorting& sorting, SharedStorage& shared, const Counts& kept,
+                                           int first_padded) {
         const int first_expert = thread_index() * experts_a_thread;
         const int tile_size = sorting.tile_size.value;
         const auto before = load<Counts>(shared.before + first_expert);
@@ -282,14 +282,22 @@ struct PlacePairs : KernelDefaults {
             next = {next.tiles + tiles[index], next.kept_experts + (kept[index] != 0 ? 1 : 0)};
         }
         store(shared.before + first_expert, cursors);
-        return total.tiles;
+        return total;
     }
 
-    static CW_DEVICE void report(const Params& params, int entries, int live_tokens) {
+    static CW_DEVICE void report(const Params& params, Progress total, const Counts& kept, int live_tokens) {
         const Sorting& sorting = params.sorting;
-        sorting.count.write(0, entries);
-        if (sorting.reports_live_tokens) sorting.count.write(1, params.clamped(live_tokens));
-        if (live_tokens != params.clamped(live_tokens)) sorting.bad.add_one();
+        int bad = 0;
+        if (thread_index() == 0) {
+            sorting.count.write(0, total.tiles * sorting.tile_size.value);
+            if (sorting.counts > 1) sorting.count.write(1, params.clamped(live_tokens));
+            if (sorting.counts > 2) sorting.count.write(2, total.kept_experts);
+            bad = live_tokens != params.clamped(live_tokens) ? 1 : 0;
+        }
+        // Other values suggest a map from global to local experts, in which 0 is kept and -1 dropped.
+        CW_UNROLL
+        for (const int flag : kept.values) bad += flag != 0 && flag != 1 ? 1 : 0;
+        sorting.bad.add(bad);
     }
 
     // All the runs at once, each by a few lanes.
@@ -313,12 +321,13 @@ struct PlacePairs : KernelDefaults {
                                      int live_tokens) {
         const int own_word = wave_index<32>();
         const uint32_t own_bit = 1U << lane_index<32>();
+        int bad = 0;
         CW_NO_UNROLL
         for (int first = begin; first < end; first += threads) {
             const auto [choice, weight] = next;
             const bool is_last = first + threads >= end;
             if (!is_last) next = Pair::read(sorting, first + threads + thread_index(), end);
-            if (choice.is_bad(sorting, live_tokens)) sorting.bad.add_one();
+            bad += choice.is_bad(sorting, live_tokens) ? 1 : 0;
             const int cursor = choice.has_expert(sorting, live_tokens) ? shared.before[choice.low] : -1;
             if (cursor >= 0) atomic_or(&shared.voters[choice.low][own_word], own_bit);
             shared_sync();
@@ -337,7 +346,7 @@ struct PlacePairs : KernelDefaults {
                                          choice.token * format.token_factor + choice.slot * format.slot_factor);
                 sorting.sorted_weights.write(cursor + ahead, weight);
             }
-            if (is_last) return;
+            if (is_last) return sorting.bad.add(bad);
             shared_sync();
             if (cursor >= 0 && ahead == 0) {
                 shared.before[choice.low] = cursor + all;

@@ -40,7 +40,7 @@ struct WeightHalf {
         constexpr int half = Layout::outer / 2;
         static_assert(!Layout::transposes || half % (8 * per_chunk<typename Layout::Element>) == 0);
         const int which = wave_uniform(Layout::first().outer / half);
-        const auto& [strips, schedule, a, weight, gate, epilogue, index, blocks] = params;
+        const auto& [strips, schedule, a, weight, gate, epilogue, index, blocks, bad] = params;
         const auto pick = [&](auto first, auto second) CW_INLINE_LAMBDA { return which == 0 ? first : second; };
         return {{pick(gate.data, weight.data), weight.outer, weight.depth, pick(gate.batch_stride, weight.batch_stride),
                  pick(gate.outer_stride, weight.outer_stride), pick(gate.k_stride, weight.k_stride)},

@@ -20,7 +20,7 @@ struct WgmmaTiling {
     }
 
     static void multiply(const Queue& queue, const Plan& plan) {
-        const auto& [strips, schedule, a, weight, gate, epilogue, index, blocks] = plan.params;
+        const auto& [strips, schedule, a, weight, gate, epilogue, index, blocks, bad] = plan.params;
         const SortedList& list = strips.list;
         const MatrixView rows{a.first.data, list.capacity, a.depth, 0, a.entry_stride, 1};
         using HalfTile = BoxSource<wgmma_columns / 2>;

@@ -66,7 +66,7 @@ void scatter_mm(Draw& draw) {
 void from_dense(Draw& draw) {
     blocks(draw);
     contents(draw);
-    draw.flag("count");
+    draw.flags("count bad_count");
     if (draw.chance(0.5)) draw.size("capacity", 20);
 }
 
@@ -87,7 +87,7 @@ const bool registered = add_rows({
      .accepts = "longest_sum=most a.size0=less b.size0=less pairs.size0=less"},
     {.operation = "bsr_from_dense",
      .draw = from_dense,
-     .specimens = {"block=3,7 m=12 k=28 batch=2"},
+     .specimens = {"block=3,7 m=12 k=28 batch=2 bad_count=1"},
      .accepts = "b.longest_row=most"},
     {.operation = "bsr_to_dense",
      .draw = to_dense,

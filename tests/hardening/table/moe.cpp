@@ -23,7 +23,7 @@ void routing(Draw& draw, int64_t most_tokens) {
     draw.one_of("routing", "uniform|skewed|last");
     draw.sometimes("unrouted", "0.1|0.1|1");
     draw.sometimes("bad", "0.05");
-    draw.one_of("counts", "1|2");
+    draw.one_of("counts", "1|2|3");
     draw.flags("keep_empty bad_count");
 }
 

@@ -105,7 +105,10 @@ TEST_CASE("bad indices are skipped and counted", "[medium]") {
     const std::string bad = "bad_count=1 bad_indices=3 ";
     check_each("bsr_mm", bad + "m=48 k=96 n=8",
                {"", "index_dtype=i64 seed=2 bad_offsets=2", "bad_offsets=1 padding=2 scrambled=1 dtype=f32",
-                "batch=2,1 pattern.batch=2 bad_offsets=1 m=16"});
+                "batch=2,1 pattern.batch=2 bad_offsets=1 m=16",
+                // Several tiles, batches or pieces read the same indices.
+                "block=160,16 m=160 n=264 batch=2 b.pad=8", "batch=2,2 pattern.batch=2,1 m=16",
+                "m=64 k=768 density=0.3 full_every=4 bad_indices=20"});
     check_each("scatter_mm", bad + "n=8 d_blocks=2", {"", "index_dtype=i64 bad_offsets=1 seed=3"});
     check_each("bsr_to_dense", bad + "block=2,8 m=12 k=64", {"", "index_dtype=i64 bad_offsets=2 pattern.batch=2"});
 }
@@ -141,8 +144,8 @@ TEST_CASE("long rows among short ones", "[medium]") {
     if (!testing::on_emulator()) {
         for (const char* block : {"16", "32", "64", "128"}) {
             sweep.check_repeatable(std::string("m=2048 k=4096 n=64 density=0.1 full_every=16 block=") + block);
-            sweep.check(std::string("m=1024 k=512 n=264 dtype=f16 b.order=1,0 bad_indices=3 density=0.2 block=") +
-                        block);
+            sweep.check(std::string("m=1024 k=512 n=264 dtype=f16 b.order=1,0 density=0.2 block=") + block +
+                        " bad_indices=3 bad_offsets=1 bad_count=1");
             sweep.check(std::string("m=2048 k=512 n=520 batch=3 values.batch=3 density=0.3 block=") + block);
         }
     }
@@ -215,8 +218,8 @@ TEST_CASE("conversions", "[medium]") {
                     "block=8 dense.order=1,0", "block=8 values.order=0,2,1 rows.step=2 columns.step=3",
                     "block=8 dense.pad=8 values.offset=1", "block=2,8 batch=2,2 dense.order=1,0,2,3"});
     }
-    check_each("bsr_from_dense", "block=8 batch=2",
-               {"capacity=3", "capacity=40 count=0", "capacity=20 block=3 density=1"});
+    check_each("bsr_from_dense", "block=8 batch=2 bad_count=1",
+               {"capacity=3", "capacity=3 count=0", "capacity=40 count=0", "capacity=20 block=3 density=1"});
     check_each("bsr_to_dense", "scrambled=1 density=1 padding=2",
                {"block=8", "block=3 dtype=f16", "block=4 dtype=f32 batch=2 values.batch=none"});
 }

@@ -66,6 +66,19 @@ TEST_CASE("gating breaks ties downwards, and keeps NaN in its token", "[medium]"
     }
 }
 
+TEST_CASE("gating at the ends of each type's range", "[medium]") {
+    for (const auto& [type, size] : {std::pair{"f32", 3.4e38}, {"bf16", 3.38e38}, {"f16", 65504.0}, {"f32", 1e-44}}) {
+        const Array logits = problems::reals(
+            CW_F32, {size, size, size, size, -size, -size, -size, -size, -size, size, 0, size, -size, 0, -size, -size},
+            {4, 4});
+        const auto problem =
+            testing::make("moe_gating", std::string("top_k=2 renormalize=1 dtype=") + type, {{"logits", logits}});
+        Sweep("moe_gating").check(*problem);
+        CHECK(first_values(*problem, "topk_ids", 8) == std::vector<double>{0, 1, 0, 1, 1, 3, 1, 0});
+        CHECK(first_values(*problem, "topk_weights", 6) == std::vector<double>(6, 0.5));
+    }
+}
+
 TEST_CASE("sorting writes composable_kernel's format", "[small]") {
     const auto sorted = [](const problems::Sizes& sizes, const std::vector<double>& ids, const std::string& keys) {
         auto problem = testing::make("moe_sorting", "experts=4 tile_size=4 zeroed=8 " + keys,
@@ -108,7 +121,9 @@ TEST_CASE("sorting's sizes and options", "[medium]") {
              "live=0 zeroed=8",
              "live=-1 zeroed=8",
              "live=2147483647 zeroed=8",
-             "dropped=1",
+             "dropped=1 counts=3",
+             "dropped=0.4 counts=3 experts=300 kept=256", // bad, but kept, though its low byte is 0
+             "dropped=0.4 kept=-1",
              "topk_ids.order=1,0 topk_weights.strides=0,1 dropped=0.3 expert_mask.step=3",
              "sorted_token_ids.step=2 sorted_weights.step=3 sorted_expert_ids.step=2 sorted_count.step=5",
              "zeroed=2100 zeroed.pad=4 dtype=f32 live=9",
@@ -187,13 +202,27 @@ TEST_CASE("a damaged list is skipped and counted", "[medium]") {
         const auto problem = testing::make("moe_gemm", "tokens=3 experts=2 n=8 k=8 tile_size=4 combine=1 bad_count=1",
                                            {{"sorted_token_ids", ids},
                                             {"sorted_expert_ids", problems::reals(CW_I32, experts, {4})},
-                                            {"sorted_count", problems::reals(CW_I32, counts, {2})}});
+                                            {"sorted_count", problems::reals(CW_I32, counts, {std::ssize(counts)})}});
         Sweep("moe_gemm").check(*problem);
         CHECK(first_values(*problem, "bad_count", 1)[0] - problem->operand("bad_count").values().at(0) == bad);
     };
     check({1, 2, 0, 1}, {INT32_MAX, 4}, 6);
     check({0, 1, INT32_MIN, -1}, {6, 2}, 1);
     check({0, 0, 0, 0}, {-1, 3}, 1);
+    check({0, 0, 0, 0}, {2, 3, 2}, 0);
+    check({0, 0, 0, 0}, {2, 3, 1}, 1); // sorted for fewer experts
+    check({0, 0, 0, 0}, {8}, 2);       // a slot, and a token that a lacks
+}
+
+TEST_CASE("bad entries are counted once, however many there are to a thread", "[medium]") {
+    const problems::Files files = {{"sorted_token_ids", problems::reals(CW_I32, std::vector<double>(1500, 0), {1500})},
+                                   {"sorted_expert_ids", problems::reals(CW_I32, {7, 7, 7}, {3})},
+                                   {"sorted_count", problems::reals(CW_I32, {1500}, {1})}};
+    for (const std::string rows : {"", " a.offset=1"}) {
+        const auto problem = testing::make("moe_gemm", "tokens=1 n=8 k=8 tile_size=500 bad_count=1" + rows, files);
+        Sweep("moe_gemm").check(*problem);
+        CHECK(first_values(*problem, "bad_count", 1)[0] - problem->operand("bad_count").values().at(0) == 1500);
+    }
 }
 
 // Poison names no entry of the list, but zeros name one that belongs to another pair.

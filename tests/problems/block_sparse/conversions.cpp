@@ -41,11 +41,13 @@ class FromDense : public Problem {
         rows_ = &output(setup, "rows", index_dtype, joined(batch, {shape_.rows + 1}));
         columns_ = &output(setup, "columns", index_dtype, joined(batch, {capacity_}));
         if (options.flag("count", true)) count_ = &output(setup, "count", CW_I64, batch);
+        if (options.flag("bad_count")) bad_count_ = &add(setup, "bad_count", Role::updated, starting_count());
 
         auto args = crosswave::make_args<cw_bsr_from_dense_args>();
         args.dense = dense_->tensor();
         args.b = shape_.matrix(*values_, *rows_, *columns_);
         args.count = tensor_of(count_);
+        args.bad_count = tensor_of(bad_count_);
         bind(args);
     }
 
@@ -94,6 +96,7 @@ class FromDense : public Problem {
     }
 
     void reference() override {
+        int64_t unseen = 0;
         for (int64_t batch = 0; batch < batches_; ++batch) {
             int64_t found = 0;
             for (int64_t row = 0; row <= shape_.rows; ++row) {
@@ -106,7 +109,9 @@ class FromDense : public Problem {
             }
             for (int64_t place = found; place < capacity_; ++place) expect_block(batch * capacity_ + place, {}, 0);
             if (count_ != nullptr) count_->expect(batch, static_cast<double>(found));
+            if (count_ == nullptr) unseen += std::max<int64_t>(found - capacity_, 0);
         }
+        if (bad_count_ != nullptr) bad_count_->expect(0, bad_count_->values().at(0) + static_cast<double>(unseen));
     }
 
     Geometry shape_;
@@ -117,6 +122,7 @@ class FromDense : public Problem {
     Operand* rows_;
     Operand* columns_;
     Operand* count_ = nullptr;
+    Operand* bad_count_ = nullptr;
 };
 
 class ToDense : public Problem {

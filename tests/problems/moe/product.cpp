@@ -114,7 +114,7 @@ class Product : public BulkProblem {
         expert_ids_ =
             list_input("sorted_expert_ids", CW_I32, (capacity + args_.tile_size - 1) / args_.tile_size, list.experts);
         count_ = list_input("sorted_count", CW_I32, setup.size("counts", 2),
-                            std::vector<int32_t>{static_cast<int32_t>(list.ids.size()), static_cast<int32_t>(live)});
+                            std::vector{static_cast<int32_t>(list.ids.size()), static_cast<int32_t>(live), experts_});
     }
 
     [[nodiscard]] int64_t expert_of(int64_t entry) const {
@@ -132,11 +132,14 @@ class Product : public BulkProblem {
         const int64_t length =
             clamped_count(0, std::min(ids_->values().count(), expert_ids_->values().count() * args_.tile_size));
         live_ = clamped_count(1, tokens_);
+        const Array& counts = count_->values();
+        if (counts.count() > 2 && counts.integer_at(2) != experts_) ++bad_;
         entries_.assign(tokens_ * args_.top_k, -1);
         for (int64_t entry = 0; entry < length; ++entry) {
             const auto id = static_cast<uint32_t>(ids_->values().integer_at(entry));
             const int64_t token = id % (1 << 24);
             const int64_t slot = id >> 24;
+            if (token > tokens_ && counts.count() == 1) ++bad_;
             if (token >= live_) continue;
             if (slot < args_.top_k && expert_of(entry) >= 0 && expert_of(entry) < experts_) {
                 entries_[token * args_.top_k + slot] = entry;

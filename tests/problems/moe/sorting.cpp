@@ -60,7 +60,7 @@ class Sorting : public Problem {
         if (!setup.options.has("dropped") && setup.file("expert_mask") == nullptr) return;
         const double dropped = setup.options.number("dropped", 0);
         Array mask = values(setup, "expert_mask", setup.options.dtype("mask_dtype", CW_I32), {args_.experts});
-        const int64_t kept = mask.dtype() == CW_BOOL ? 1 : 256; // an i32 whose low byte is 0 still keeps its expert
+        const int64_t kept = setup.options.integer("kept", 1);
         for (int32_t expert = 0; expert < args_.experts && setup.file("expert_mask") == nullptr; ++expert) {
             mask.set_integer(expert, random().chance(dropped) ? 0 : kept);
         }
@@ -83,11 +83,18 @@ class Sorting : public Problem {
         expect_list(*sorted_ids_, list.ids, -1);
         expect_list(*sorted_weights_, list.weights, NAN);
         expect_list(*sorted_experts_, list.experts, -1);
-        count_->expect(0, static_cast<double>(list.ids.size()));
-        if (count_->values().count() == 2) count_->expect(1, static_cast<double>(live));
-        if (bad_count_ != nullptr) {
-            bad_count_->expect(0, static_cast<double>(counted_before + list.bad_ids + (live != given ? 1 : 0)));
+        int64_t kept = args_.experts;
+        int64_t bad = list.bad_ids + (live != given ? 1 : 0);
+        for (int32_t expert = 0; expert < args_.experts && mask_ != nullptr; ++expert) {
+            const int64_t flag = mask_->values().integer_at(expert);
+            kept -= flag == 0 ? 1 : 0;
+            bad += flag != 0 && flag != 1 ? 1 : 0;
         }
+        std::vector<double> counts = {static_cast<double>(list.ids.size()), static_cast<double>(live),
+                                      static_cast<double>(kept)};
+        counts.resize(count_->values().count());
+        expect_list(*count_, counts, -1);
+        if (bad_count_ != nullptr) bad_count_->expect(0, static_cast<double>(counted_before + bad));
         if (zeroed_ == nullptr) return;
 
         Array poisoned(zeroed_->values().dtype(), {1});

@@ -34,8 +34,28 @@ def unflatten(result: Tensor, batch: Sequence[int]) -> Tensor:
     return result if len(batch) <= 1 else result.view(*batch, *result.shape[1:])
 
 
-def gradient_of(operand: Tensor, gradient: Tensor) -> Tensor:
-    """Undoes the broadcasting and the promotion of an operand."""
+def gradient_of(operand: Tensor, gradient: Tensor, factor: float = 1) -> Tensor:
+    """Undoes the broadcasting, the promotion and the scaling of an operand."""
     if gradient.is_complex() and not operand.is_complex():
         gradient = gradient.real
-    return gradient.sum_to_size(operand.shape).to(operand.dtype)
+    own = operand.shape
+    axes = [i for i in range(-gradient.dim(), 0) if i < -len(own) or own[i] != gradient.shape[i]]
+    if axes:
+        gradient = gradient.sum(axes, dtype=torch.promote_types(gradient.dtype, torch.float32))
+    if factor != 1:
+        gradient = gradient.to(torch.promote_types(gradient.dtype, operand.dtype)) * factor
+    return gradient.reshape(own).to(operand.dtype)
+
+
+def of_one_type(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """Factors of the same matrix product, where one is a gradient that may be of the wider type and is not narrowed."""
+    if {left.dtype, right.dtype} != {torch.float32, torch.bfloat16}:
+        common = torch.promote_types(left.dtype, right.dtype)
+        return left.to(common), right.to(common)
+
+    def parts(factor: Tensor) -> list[Tensor]:
+        """Two bf16 parts, one after the other along the depth, keep to the matrix cores."""
+        high = factor.bfloat16()
+        return [high, high if factor.dtype == high.dtype else torch.where(high.isfinite(), factor - high, 0).bfloat16()]
+
+    return torch.cat(parts(left), -1), torch.cat(parts(right), -2)

@@ -3,6 +3,8 @@
 A pair is a token and one of its top_k slots. Nothing here waits for the device, backward passes included.
 """
 
+import math
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -10,9 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._errors import InvalidArgumentError, UnsupportedError
-from ._batches import require_axes
-from ._operator import autocast, call, operator
-from .block_sparse import scatter_mm
+from ._batches import of_one_type, require_axes
+from ._block_sums import BlockSums
+from ._operator import autocast, call, counter_for, operator
+from .block_sparse import blocks_gradient
 from .gemm import Activation
 
 IdFormat = Literal["packed", "token", "flat"]
@@ -26,10 +29,12 @@ class MoeRouting(NamedTuple):
     weights: Tensor
     token_ids: Tensor
     expert_ids: Tensor
-    counts: Tensor  # the entries in use, padding included; then the live tokens
+    counts: Tensor  # the entries in use, padding included; the live tokens; with a mask, the kept experts
     top_k: int
     tile_size: int
     id_format: IdFormat = "packed"
+    tokens: int | None = None  # that were sorted
+    experts: int | None = None  # None if only the device knows, as with a mask
 
 
 def _require_rank(name: str, tensor: Tensor, *ranks: int) -> None:
@@ -76,6 +81,7 @@ def _sorting(
     tile_size: int,
     keep_empty_experts: bool,
     id_format: str,
+    bad_index: str = "error",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     # cw_moe_sorting_capacity's bound, or a tile more, in a form that takes symbolic sizes.
     tokens, top_k = ids.shape
@@ -85,7 +91,7 @@ def _sorting(
     padding = {"token": tokens, "flat": tokens * top_k}.get(id_format, top_k * 2**_SLOT_SHIFT + tokens)
     token_ids = ids.new_full((tiles * tile_size,), _signed(padding), dtype=torch.int32)
     sorted_weights = torch.zeros_like(token_ids, dtype=torch.float32)
-    expert_ids, counts = token_ids.new_full((tiles,), -1), token_ids.new_empty(2)
+    expert_ids, counts = token_ids.new_full((tiles,), -1), token_ids.new_empty(2 if expert_mask is None else 3)
     call(
         "moe_sorting",
         topk_ids=ids,
@@ -100,6 +106,7 @@ def _sorting(
         tile_size=tile_size,
         keep_empty_experts=keep_empty_experts,
         id_format=id_format,
+        bad_count=counter_for(bad_index),
     )
     return sorted_weights, token_ids, expert_ids, counts
 
@@ -112,7 +119,7 @@ class _Pairs:
         divisor = 2**_SLOT_SHIFT if id_format == "packed" else max(top_k, 1)
         high, low = ids // divisor, ids % divisor
         token, slot = (low, high) if id_format == "packed" else (high, low)
-        live = counts[1].clamp(max=tokens) if counts.shape[0] == 2 else tokens
+        live = counts[1].clamp(max=tokens) if counts.shape[0] > 1 else tokens
         in_use = torch.arange(ids.shape[0], device=ids.device) < counts[0]
         self.listed = in_use & (token < live) & (slot < top_k)
         self.token, self.slot = token * self.listed, slot * self.listed
@@ -142,7 +149,7 @@ def _sorting_backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | 
     if ctx.id_format == "token":
         raise UnsupportedError("a list whose id_format is 'token' names no slots, so its weights have no gradient")
     token_ids, counts = ctx.saved_tensors
-    return None, _Pairs(token_ids, counts, ctx.tokens, ctx.top_k, ctx.id_format).by_pair(gradient), *[None] * 6
+    return None, _Pairs(token_ids, counts, ctx.tokens, ctx.top_k, ctx.id_format).by_pair(gradient), *[None] * 7
 
 
 _sorting.register_autograd(_sorting_backward, setup_context=_save_sorting)
@@ -165,6 +172,7 @@ def _gemm(
     sum_slots: bool,
     dtype: torch.dtype,
     allow_atomics: bool,
+    bad_index: str = "error",
 ) -> Tensor:
     # The library writes only the rows of listed pairs and live tokens.
     d = a.new_zeros((a.shape[0], *(() if sum_slots else (top_k,)), weight.shape[1]), dtype=dtype)
@@ -185,6 +193,7 @@ def _gemm(
         activation=activation,
         accumulate=sum_slots and allow_atomics,
         allow_atomics=sum_slots and allow_atomics,
+        bad_count=counter_for(bad_index),
     )
     return d
 
@@ -195,34 +204,31 @@ class _Linear:
     def __init__(self, a: Tensor, weight: Tensor, bias: Tensor | None, routing: MoeRouting, pairs: _Pairs) -> None:
         self.a, self.weight, self.bias, self.routing, self.pairs = a, weight, bias, routing, pairs
 
-    def _multiply(self, a: Tensor, weight: Tensor, bias: Tensor | None, sum_slots: bool) -> Tensor:
-        _, token_ids, expert_ids, counts, top_k, tile_size, _ = self.routing
-        lists = token_ids, expert_ids, counts, top_k, tile_size
-        return _gemm(a, weight, bias, None, None, None, *lists, None, sum_slots, a.dtype, False)
+    def _multiply(self, a: Tensor, weight: Tensor, bias: Tensor | None, sum_slots: bool, dtype: torch.dtype) -> Tensor:
+        return _gemm(a, weight, bias, None, None, None, *self.routing[1:6], None, sum_slots, dtype, False, "skip")
 
-    def result(self) -> Tensor:
-        return self._multiply(self.a, self.weight, self.bias, False)
+    def result(self, dtype: torch.dtype) -> Tensor:
+        return self._multiply(self.a, self.weight, self.bias, False, dtype)
 
     def gradients(self, gradient: Tensor, of_a: bool, of_weight: bool, of_bias: bool) -> list[Tensor | None]:
-        da = self._multiply(gradient, self.weight.mT, None, self.a.dim() == 2) if of_a else None
+        da = dweight = dbias = None
+        if of_a:
+            left, right = of_one_type(gradient, self.weight)
+            da = self._multiply(left, right.mT, None, self.a.dim() == 2, self.a.dtype)
         if not of_weight and not of_bias:
             return [da, None, None]
         # A tile belongs to one expert, so an expert's gradient is a sum of products of tiles.
         size = self.routing.tile_size
-        tiles, experts = self.routing.token_ids.shape[0] // size, self.weight.shape[0]
+        tiles = self.routing.token_ids.shape[0] // size
         positions = torch.arange(tiles, device=gradient.device)
-        owners = torch.where(positions * size < self.routing.counts[0], self.routing.expert_ids[:tiles], experts)
-        offsets = torch.searchsorted(owners, torch.arange(experts + 1, device=owners.device, dtype=owners.dtype))
+        owners = torch.where(positions * size < self.routing.counts[0], self.routing.expert_ids[:tiles], -1)
         left = self.pairs.by_entry(gradient).view(tiles, size, gradient.shape[-1]).mT.contiguous()
-
-        def sum_by_expert(right: Tensor, dtype: torch.dtype) -> Tensor:
-            return scatter_mm(left, right, offsets, positions[:, None].expand(tiles, 2), out_dtype=dtype)
-
-        dweight = dbias = None
         if of_weight:
-            dweight = sum_by_expert(self.pairs.by_entry(self.a).view(tiles, size, self.a.shape[-1]), self.weight.dtype)
+            rows = self.pairs.by_entry(self.a).view(tiles, size, self.a.shape[-1])
+            dweight = blocks_gradient(self.weight, BlockSums(left, rows, owners, positions, positions))
         if of_bias and self.bias is not None:
-            dbias = sum_by_expert(left.new_ones(tiles, size, 1), self.bias.dtype)[..., 0]
+            sums = BlockSums(left, left.new_ones(tiles, size, 1), owners, positions, positions)
+            dbias = blocks_gradient(self.bias[..., None], sums)[..., 0]
         return [da, dweight, dbias]
 
 
@@ -255,16 +261,17 @@ def _gemm_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 
     if gradient.dim() == 2:
         gradient = gradient[:, None].expand(-1, ctx.top_k, -1)
-    dlinear = (gradient if scales is None else gradient * pairs.by_pair(scales)[..., None]).to(a.dtype)
+    dtype = torch.promote_types(a.dtype, gradient.dtype)
+    dlinear = (gradient if scales is None else gradient * pairs.by_pair(scales)[..., None]).to(dtype)
     of_gate: list[Tensor | None] = [None] * 3
     dscales = None
     if gate is not None or activation is not None or wanted[5]:
-        u = linear.result()  # computed again, as the forward pass keeps nothing
-        before = u if gate is None else gate.result()
+        u = linear.result(dtype)  # computed again, as the forward pass keeps nothing
+        before = u if gate is None else gate.result(dtype)
         activated = _activate(activation, before)
         if wanted[5]:
-            terms = activated if gate is None else activated * u
-            dscales = pairs.by_entry((gradient * terms).sum(-1, keepdim=True, dtype=torch.float32))[:, 0]
+            terms = activated.float() if gate is None else activated.float() * u
+            dscales = pairs.by_entry((gradient * terms).sum(-1, keepdim=True))[:, 0]
         if gate is None:
             dlinear = _activation_backward(activation, dlinear, u)
         else:
@@ -274,7 +281,7 @@ def _gemm_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     da, dweight, dbias = linear.gradients(dlinear, *wanted[:3])
     if da is not None and of_gate[0] is not None:
         da = da + of_gate[0]
-    return da, dweight, dbias, *of_gate[1:], dscales, *[None] * 9
+    return da, dweight, dbias, *of_gate[1:], dscales, *[None] * 10
 
 
 _gemm.register_autograd(_gemm_backward, setup_context=_save_gemm)
@@ -303,14 +310,21 @@ def moe_sorting(
     live_tokens: Tensor | None = None,
     keep_empty_experts: bool = False,
     id_format: IdFormat = "packed",
+    bad_index: str = "error",
 ) -> MoeRouting:
-    """Lists the pairs by expert, and pads each expert's run to whole tiles. An id out of range is left out."""
+    """Lists the pairs by expert, and pads each expert's run to whole tiles. An id of -1 is left out.
+
+    `expert_mask` holds 1 for each expert to keep, and 0 for the others.
+    """
     _require_rank("topk_ids", topk_ids, 2)
+    if topk_weights.dtype == torch.float64 or topk_weights.is_complex():
+        raise InvalidArgumentError(f"topk_weights is {topk_weights.dtype}: it must be float32 or narrower")
     if experts < 0 or tile_size < 1:
         raise InvalidArgumentError(f"experts is {experts} and tile_size {tile_size}: they must be at least 0 and 1")
-    options = experts, tile_size, keep_empty_experts, id_format
+    options = experts, tile_size, keep_empty_experts, id_format, bad_index
     lists = _sorting(topk_ids, topk_weights.float(), expert_mask, live_tokens, *options)
-    return MoeRouting(*lists, topk_ids.shape[1], tile_size, id_format)
+    tokens, top_k = topk_ids.shape
+    return MoeRouting(*lists, top_k, tile_size, id_format, tokens, experts if expert_mask is None else None)
 
 
 def moe_gemm(
@@ -326,6 +340,7 @@ def moe_gemm(
     sum_slots: bool = False,
     out_dtype: torch.dtype | None = None,
     allow_atomics: bool = False,
+    bad_index: str = "error",
 ) -> Tensor:
     """Each pair's activation(u), where u = weight[expert] @ x + bias[expert]; with a gate, activation(gate) u.
 
@@ -334,13 +349,27 @@ def moe_gemm(
     """
     _require_rank("a", a, 2, 3)
     _require_rank("weight", weight, 3)
-    weights, token_ids, expert_ids, counts, top_k, tile_size, id_format = routing
+    weights, token_ids, expert_ids, counts, top_k, tile_size, id_format, tokens, experts = routing
     if id_format != "packed":
         raise UnsupportedError(f"routing.id_format is '{id_format}': the grouped product takes 'packed'")
+    if tokens is not None and a.shape[0] != tokens:
+        raise InvalidArgumentError(f"routing was sorted for {tokens} tokens, but a has {a.shape[0]}")
+    if experts is not None and weight.shape[0] != experts:
+        raise InvalidArgumentError(f"routing was sorted for {experts} experts, but weight has {weight.shape[0]}")
     a = autocast(a)
     operands = a, autocast(weight), bias, autocast(gate_weight), gate_bias, weights if weighted else None
     lists = token_ids, expert_ids, counts, top_k, tile_size
-    return _gemm(*operands, *lists, activation, sum_slots, out_dtype or a.dtype, allow_atomics)
+    return _gemm(*operands, *lists, activation, sum_slots, out_dtype or a.dtype, allow_atomics, bad_index)
+
+
+def _by_token(name: str, routes: Tensor, x: Tensor) -> Tensor:
+    require_axes(name, routes, 1)
+    rows, tokens = routes.unsqueeze(0).flatten(0, -2), math.prod(x.shape[:-1])
+    if rows.shape[0] != tokens:
+        raise InvalidArgumentError(f"{name} routes {rows.shape[0]} tokens, but x has {tokens}")
+    if min(routes.dim(), x.dim()) > 2 and routes.shape[:-1] != x.shape[:-1]:
+        raise InvalidArgumentError(f"{name} has sizes {list(routes.shape)}, and x {list(x.shape)}: their tokens differ")
+    return rows
 
 
 def moe_experts(
@@ -358,6 +387,7 @@ def moe_experts(
     expert_mask: Tensor | None = None,
     tile_size: int = 32,
     allow_atomics: bool = False,
+    bad_index: str = "error",
 ) -> Tensor:
     """A whole layer of experts: each token's weighted sum of down(activation(gate(x)) * up(x)).
 
@@ -365,17 +395,21 @@ def moe_experts(
     [tokens, top_k], and each weight [experts, outputs, inputs]. With `expert_mask` they hold only the kept experts.
     """
     _require_rank("up_weight", up_weight, 3)
-    for name, tensor in (("x", x), ("topk_weights", topk_weights), ("topk_ids", topk_ids)):
-        require_axes(name, tensor, 1)
-    rows, topk_weights, topk_ids = (t.unsqueeze(0).flatten(0, -2) for t in (x, topk_weights, topk_ids))
-    if topk_ids.shape[0] != rows.shape[0]:
-        raise InvalidArgumentError(f"topk_ids routes {topk_ids.shape[0]} tokens, but x has {rows.shape[0]}")
-    experts = up_weight.shape[0] if expert_mask is None else expert_mask.numel()
-    routing = moe_sorting(topk_weights, topk_ids, experts, tile_size=tile_size, expert_mask=expert_mask)
-    inner = moe_gemm(
-        rows, up_weight, routing, bias=up_bias, gate_weight=gate_weight, gate_bias=gate_bias, activation=activation
+    _require_rank("down_weight", down_weight, 3)
+    require_axes("x", x, 1)
+    rows = x.unsqueeze(0).flatten(0, -2)
+    topk_ids, topk_weights = _by_token("topk_ids", topk_ids, x), _by_token("topk_weights", topk_weights, x)
+    experts = up_weight.shape[0]
+    if down_weight.shape[0] != experts:
+        raise InvalidArgumentError(f"up_weight has {experts} experts, but down_weight has {down_weight.shape[0]}")
+    if expert_mask is not None:
+        if expert_mask.numel() < experts:
+            raise InvalidArgumentError(f"up_weight has {experts} experts, but expert_mask only {expert_mask.numel()}")
+        experts = expert_mask.numel()
+    routing = moe_sorting(
+        topk_weights, topk_ids, experts, tile_size=tile_size, expert_mask=expert_mask, bad_index=bad_index
     )
-    y = moe_gemm(
-        inner, down_weight, routing, bias=down_bias, weighted=True, sum_slots=True, allow_atomics=allow_atomics
-    )
+    multiply = partial(moe_gemm, routing=routing, bad_index=bad_index)
+    inner = multiply(rows, up_weight, bias=up_bias, gate_weight=gate_weight, gate_bias=gate_bias, activation=activation)
+    y = multiply(inner, down_weight, bias=down_bias, weighted=True, sum_slots=True, allow_atomics=allow_atomics)
     return y.view(*x.shape[:-1], y.shape[-1])
