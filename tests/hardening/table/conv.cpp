@@ -47,7 +47,8 @@ const bool registered = add_rows({
     {.operation = "conv2d",
      .draw = conv2d,
      .specimens = {"batch=2 height=7 width=11 channels=16 filters=8 taps=3,4 bias=1",
-                   "batch=2 height=7 width=11 channels=8 filters=8 groups=8 dtype=f16"}},
+                   "batch=2 height=7 width=11 channels=8 filters=8 groups=8 dtype=f16"},
+     .extremes = {{"x filter", -160, 112}, {"bias", -160, 125}, {"scale", -160, 100}}},
 });
 
 } // namespace

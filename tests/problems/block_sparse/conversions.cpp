@@ -34,9 +34,13 @@ class FromDense : public Problem {
 
         Array dense =
             values(setup, "dense", dtype, joined(batch, {shape_.rows * shape_.height, shape_.columns * shape_.width}));
-        if (setup.file("dense") == nullptr) thin_out(dense, options.number("density", 0.5));
+        const bool is_drawn = setup.file("dense") == nullptr;
+        const double density = is_drawn ? options.number("density", 0.5) : 1;
+        if (is_drawn && !setup.shapes_only) thin_out(dense, density);
         dense_ = &add(setup, "dense", Role::input, std::move(dense));
-        capacity_ = setup.size("capacity", most_kept());
+        const auto blocks = static_cast<double>(shape_.rows * shape_.columns);
+        capacity_ =
+            setup.size("capacity", is_drawn && setup.shapes_only ? std::llround(density * blocks) : most_kept());
         values_ = &output(setup, "values", dtype, joined(batch, {capacity_, shape_.height, shape_.width}));
         rows_ = &output(setup, "rows", index_dtype, joined(batch, {shape_.rows + 1}));
         columns_ = &output(setup, "columns", index_dtype, joined(batch, {capacity_}));
@@ -134,7 +138,7 @@ class ToDense : public Problem {
         PatternArrays arrays = make_pattern(setup, random(), "rows", "columns", shape_.rows, shape_.columns);
         const Operand& rows = add(setup, "rows", Role::input, std::move(arrays.offsets));
         const Operand& columns = add(setup, "columns", Role::input, std::move(arrays.indices));
-        pattern_.emplace(rows, columns, shape_.columns);
+        pattern_.emplace(setup, rows, columns, shape_.columns);
 
         const Sizes batch = setup.options.integers("batch");
         values_batch_ = batch_of(setup, "values", 3, batch);

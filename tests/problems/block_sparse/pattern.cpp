@@ -135,7 +135,7 @@ PatternArrays make_pattern(Setup& setup, Random& random, const std::string& offs
 
     PatternArrays arrays{{dtype, joined(batch, {rows + 1})},
                          {dtype, joined(batch, a_blocks ? Sizes{terms, 2} : Sizes{terms})}};
-    for (int64_t pattern = 0; pattern < element_count(batch); ++pattern) {
+    for (int64_t pattern = 0; pattern < element_count(batch) && !setup.shapes_only; ++pattern) {
         const int64_t first_offset = pattern * (rows + 1);
         const int64_t first_index = pattern * terms * per_term;
         int64_t row = 0;
@@ -160,12 +160,14 @@ PatternArrays make_pattern(Setup& setup, Random& random, const std::string& offs
     return arrays;
 }
 
-Pattern::Pattern(const Operand& offsets, const Operand& indices, int64_t b_blocks, std::optional<int64_t> a_blocks) {
+Pattern::Pattern(const Setup& setup, const Operand& offsets, const Operand& indices, int64_t b_blocks,
+                 std::optional<int64_t> a_blocks) {
     const Sizes offsets_batch = batch_axes(offsets.values().sizes(), 1);
     const Sizes indices_batch = batch_axes(indices.values().sizes(), a_blocks ? 2 : 1);
     batch_ = broadcast({offsets_batch, indices_batch});
     row_count_ = offsets.values().sizes().back() - 1;
     terms_ = indices.values().sizes()[indices_batch.size()];
+    if (setup.shapes_only) return;
     rows_.resize(element_count(batch_) * row_count_);
     for (int64_t line = 0; line < std::ssize(rows_) && terms_ != 0; ++line) {
         const int64_t place = serving(offsets_batch, batch_, line / row_count_) * (row_count_ + 1) + line % row_count_;

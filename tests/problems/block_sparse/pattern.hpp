@@ -42,7 +42,8 @@ class Pattern {
         int64_t bad = 0;
     };
 
-    Pattern(const Operand& offsets, const Operand& indices, int64_t b_blocks, std::optional<int64_t> a_blocks = {});
+    Pattern(const Setup& setup, const Operand& offsets, const Operand& indices, int64_t b_blocks,
+            std::optional<int64_t> a_blocks = {});
 
     [[nodiscard]] const Sizes& batch() const { return batch_; }
     [[nodiscard]] int64_t terms() const { return terms_; }

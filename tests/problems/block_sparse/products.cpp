@@ -39,7 +39,7 @@ class BlockProduct : public Problem {
         } else {
             const Sizes c_sizes =
                 setup.file("c") != nullptr ? setup.file("c")->sizes() : options.integers("c.sizes", sizes);
-            if (beta_ != 0) c_ = &input(setup, "c", options.dtype("c_dtype", out), c_sizes);
+            if (beta_ != 0) c_ = &optional_input(setup, "c", options.dtype("c_dtype", out), c_sizes, 0);
             d_ = &output(setup, "d", out, sizes);
         }
         if (options.flag("bad_count")) bad_count_ = &add(setup, "bad_count", Role::updated, starting_count());
@@ -123,7 +123,7 @@ class BsrMm : public BlockProduct {
         PatternArrays arrays = make_pattern(setup, random(), "rows", "columns", rows_, b_blocks_);
         const Operand& rows = add(setup, "rows", Role::input, std::move(arrays.offsets));
         const Operand& columns = add(setup, "columns", Role::input, std::move(arrays.indices));
-        a_blocks_ = pattern_.emplace(rows, columns, b_blocks_).terms();
+        a_blocks_ = pattern_.emplace(setup, rows, columns, b_blocks_).terms();
         add_matrices(setup, "values", {b_blocks_ * depth_, n_}, {rows_ * height_, n_});
 
         auto args = crosswave::make_args<cw_bsr_mm_args>();
@@ -145,7 +145,7 @@ class ScatterMm : public BlockProduct {
         PatternArrays arrays = make_pattern(setup, random(), "offsets", "pairs", rows_, b_blocks_, a_blocks_);
         const Operand& offsets = add(setup, "offsets", Role::input, std::move(arrays.offsets));
         const Operand& pairs = add(setup, "pairs", Role::input, std::move(arrays.indices));
-        pattern_.emplace(offsets, pairs, b_blocks_, a_blocks_);
+        pattern_.emplace(setup, offsets, pairs, b_blocks_, a_blocks_);
         add_matrices(setup, "a", {b_blocks_, depth_, n_}, {rows_, height_, n_});
 
         auto args = crosswave::make_args<cw_scatter_mm_args>();

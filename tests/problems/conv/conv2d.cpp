@@ -45,12 +45,13 @@ class Conv2d : public Problem {
         filter_ = &input(setup, "filter", dtype, filter, is_int8 ? -128.49 : -1, is_int8 ? 127.49 : 1);
         if (options.flag("bias", setup.file("bias") != nullptr)) {
             const double most = is_int8 ? 20000 : 1;
-            bias_ = &input(setup, "bias", options.dtype("bias_dtype", is_int8 ? CW_I32 : out), {filters}, -most, most);
+            bias_ = &optional_input(setup, "bias", options.dtype("bias_dtype", is_int8 ? CW_I32 : out), {filters}, 0,
+                                    -most, most);
         }
         if (scale != "none") {
             const double typical = 0.01 / std::sqrt(std::max<double>(1, terms_)); // so that a few results saturate
-            scale_ = &input(setup, "scale", CW_F32, scale == "filters" ? Sizes{filters} : Sizes{}, typical / 2,
-                            1.5 * typical);
+            scale_ = &optional_input(setup, "scale", CW_F32, scale == "filters" ? Sizes{filters} : Sizes{}, 1,
+                                     typical / 2, 1.5 * typical);
         }
         y_ = &output(setup, "y", out, y);
 

@@ -1,4 +1,5 @@
 // The grouped product over a sorted list, which is random or comes from files. docs/moe.md lists the keys.
+#include <optional>
 #include <unordered_map>
 
 #include "problems/activation.hpp"
@@ -32,17 +33,16 @@ class Product : public BulkProblem {
         const auto bulk_input = [&](const std::string& name, const Sizes& sizes, const Sizes& order) {
             return &add(setup, name, Role::input, bulk_values(setup, name, dtype, sizes), order);
         };
-        const auto wanted = [&](const std::string& key, const std::string& name) {
-            return options.flag(key, setup.file(name) != nullptr);
-        };
         const Sizes order = options.choice("layout", {"nk", "kn"}) == "nk" ? Sizes{0, 1, 2} : Sizes{0, 2, 1};
         a_ = bulk_input("a", pair_rows ? Sizes{tokens_, args_.top_k, k_} : Sizes{tokens_, k_}, {});
         weight_ = bulk_input("weight", {experts_, n_, k_}, order);
-        if (wanted("gated", "gate_weight")) gate_ = bulk_input("gate_weight", {experts_, n_, k_}, order);
-        if (wanted("bias", "bias")) {
+        if (options.flag("gated", setup.file("gate_weight") != nullptr)) {
+            gate_ = bulk_input("gate_weight", {experts_, n_, k_}, order);
+        }
+        if (options.flag("bias", setup.file("bias") != nullptr || setup.file("gate_bias") != nullptr)) {
             const cw_dtype bias_type = options.dtype("bias_dtype", out);
-            bias_ = &input(setup, "bias", bias_type, {experts_, n_});
-            if (gate_ != nullptr) gate_bias_ = &input(setup, "gate_bias", bias_type, {experts_, n_});
+            bias_ = &optional_input(setup, "bias", bias_type, {experts_, n_}, 0);
+            if (gate_ != nullptr) gate_bias_ = &optional_input(setup, "gate_bias", bias_type, {experts_, n_}, 0);
         }
         add_list(setup);
 
@@ -65,7 +65,7 @@ class Product : public BulkProblem {
         args_.d = d_->tensor();
         args_.bad_count = tensor_of(bad_count_);
         bind(args_);
-        find_pairs();
+        if (!setup.shapes_only) find_pairs();
     }
 
     // Only the experts that have a pair are read.
@@ -93,9 +93,10 @@ class Product : public BulkProblem {
         const int64_t live = std::min(setup.size("live", tokens_), tokens_);
         const int64_t capacity =
             setup.size("capacity", capacity_of(sorting, tokens_, args_.top_k), {{"sorted_token_ids", 0}});
-        const Array choices = random_choices(options, random(), CW_I32, tokens_, args_.top_k, experts_);
-        const SortedList list = sort_by_expert(
-            sorting, choices, values(setup, "topk_weights", CW_F32, choices.sizes(), 0, 1), nullptr, live);
+        const Array choices = random_choices(setup, random(), CW_I32, tokens_, args_.top_k, experts_);
+        const Array weights = values(setup, "topk_weights", CW_F32, choices.sizes(), 0, 1);
+        const SortedList list =
+            setup.shapes_only ? SortedList{} : sort_by_expert(sorting, choices, weights, nullptr, live);
 
         // Past its end the list holds entries that would be valid, and must not be used.
         const auto list_input = [&]<class T>(const std::string& name, cw_dtype dtype, int64_t size,
@@ -108,8 +109,10 @@ class Product : public BulkProblem {
             return &add(setup, name, Role::input, std::move(array));
         };
         ids_ = list_input("sorted_token_ids", CW_I32, capacity, list.ids);
-        if (options.flag("scaled", combines_ || setup.file("sorted_weights") != nullptr)) {
-            scales_ = list_input("sorted_weights", CW_F32, capacity, list.weights);
+        const bool has_weights = setup.file("sorted_weights") != nullptr || setup.file("topk_weights") != nullptr;
+        if (options.flag("scaled", combines_ || has_weights)) {
+            scales_ = has_files() && !has_weights ? &optional_input(setup, "sorted_weights", CW_F32, {capacity}, 1)
+                                                  : list_input("sorted_weights", CW_F32, capacity, list.weights);
         }
         expert_ids_ =
             list_input("sorted_expert_ids", CW_I32, (capacity + args_.tile_size - 1) / args_.tile_size, list.experts);
@@ -175,8 +178,9 @@ class Product : public BulkProblem {
         return times(result, scale, rounding * std::abs(scale));
     }
 
-    // Each term may be rounded to d's type, and with atomics so may each partial sum.
-    [[nodiscard]] Bounded combined(int64_t token, int64_t column) const {
+    // Each term may be rounded to d's type, and with atomics so may each partial sum. Nothing is known of a sum
+    // whose parts leave that type's range.
+    [[nodiscard]] std::optional<Bounded> combined(int64_t token, int64_t column) const {
         const cw_dtype dtype = args_.d.dtype;
         const double unit = dtype == CW_F32 ? 0x1p-24 : (dtype == CW_F16 ? 0x1p-11 : 0x1p-8);
         Bounded sum{args_.accumulate != 0 ? d_->values().at(token * n_ + column) : 0};
@@ -185,8 +189,10 @@ class Product : public BulkProblem {
             if (entries_[pair] < 0) continue;
             const Bounded next = term(pair, column);
             sum.add(next, unit);
-            sum.error += dtype == CW_F16 ? 0x1p-25 : 0;
+            sum.error += range_of(dtype).least / 2;
             magnitude += std::abs(next.value);
+            const double part = args_.allow_atomics != 0 ? magnitude : std::abs(next.value);
+            if (part + sum.error > range_of(dtype).largest) return {};
         }
         sum.error += magnitude * (sum_error(args_.top_k) + (args_.allow_atomics != 0 ? args_.top_k * unit : 0));
         return sum;
@@ -199,8 +205,10 @@ class Product : public BulkProblem {
             const int64_t row = index / n_;
             if (combines_ ? row >= live_ : entries_[row] < 0) {
                 d_->expect(index, args_.accumulate != 0 ? d_->values().at(index) : NAN); // as it was
+            } else if (const auto value = combines_ ? combined(row, index % n_) : term(row, index % n_)) {
+                expect(d_, index, *value);
             } else {
-                expect(d_, index, combines_ ? combined(row, index % n_) : term(row, index % n_));
+                d_->allow_unwritten();
             }
         }
         decoded_.clear();

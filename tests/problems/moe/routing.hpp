@@ -16,14 +16,15 @@ inline int32_t small_size(Setup& setup, const std::string& key, int64_t fallback
 }
 
 // By the keys `routing`, `unrouted` and `bad`.
-inline Array random_choices(Options& options, Random& random, cw_dtype dtype, int64_t tokens, int64_t top_k,
+inline Array random_choices(Setup& setup, Random& random, cw_dtype dtype, int64_t tokens, int64_t top_k,
                             int64_t experts) {
+    Options& options = setup.options;
     const std::string routing = options.choice("routing", {"uniform", "skewed", "last"});
     const double unrouted = options.number("unrouted", 0);
     const double bad = options.number("bad", 0);
     const int64_t far = dtype == CW_I64 ? int64_t{1} << 32 : INT32_MAX;
     Array ids(dtype, {tokens, top_k});
-    for (int64_t pair = 0; pair < ids.count(); ++pair) {
+    for (int64_t pair = 0; pair < ids.count() && !setup.shapes_only; ++pair) {
         const auto is_taken = [&](int64_t expert) {
             for (int64_t earlier = pair - pair % top_k; earlier < pair; ++earlier) {
                 if (ids.integer_at(earlier) == expert) return true;

@@ -23,8 +23,8 @@ class Sorting : public Problem {
             options.dtype("index_dtype", id_file != nullptr && id_file->dtype() == CW_I64 ? CW_I64 : CW_I32);
         ids_ = &add(setup, "topk_ids", Role::input,
                     id_file != nullptr ? values(setup, "topk_ids", index, {tokens_, top_k})
-                                       : random_choices(options, random(), index, tokens_, top_k, args_.experts));
-        weights_ = &input(setup, "topk_weights", CW_F32, {tokens_, top_k}, 0, 1);
+                                       : random_choices(setup, random(), index, tokens_, top_k, args_.experts));
+        weights_ = &optional_input(setup, "topk_weights", CW_F32, {tokens_, top_k}, 1, 0, 1);
         add_mask(setup);
         if (options.has("live")) {
             live_ = &add(setup, "live_tokens", Role::input, one_integer(CW_I32, options.integer("live", 0)));
@@ -57,11 +57,14 @@ class Sorting : public Problem {
 
   private:
     void add_mask(Setup& setup) {
-        if (!setup.options.has("dropped") && setup.file("expert_mask") == nullptr) return;
+        const Array* file = setup.file("expert_mask");
+        if (!setup.options.has("dropped") && file == nullptr) return;
+        const cw_dtype dtype =
+            setup.options.dtype("mask_dtype", file != nullptr && file->dtype() == CW_BOOL ? CW_BOOL : CW_I32);
         const double dropped = setup.options.number("dropped", 0);
-        Array mask = values(setup, "expert_mask", setup.options.dtype("mask_dtype", CW_I32), {args_.experts});
+        Array mask = values(setup, "expert_mask", dtype, {args_.experts});
         const int64_t kept = setup.options.integer("kept", 1);
-        for (int32_t expert = 0; expert < args_.experts && setup.file("expert_mask") == nullptr; ++expert) {
+        for (int32_t expert = 0; expert < args_.experts && file == nullptr; ++expert) {
             mask.set_integer(expert, random().chance(dropped) ? 0 : kept);
         }
         mask_ = &add(setup, "expert_mask", Role::input, std::move(mask));

@@ -8,6 +8,7 @@
 #include <array>
 #include <sstream>
 
+#include "problems/extremes.hpp"
 #include "problems/problem.hpp"
 
 namespace problems {
@@ -118,6 +119,7 @@ class Tridiagonal : public Problem {
             throw BadInput("dtype must be f32, f64, c64 or c128");
         }
 
+        exponent_ = static_cast<int>(std::clamp<int64_t>(options.integer("exponent", 0), -4096, 4096));
         add_diagonals(setup, batched && broadcast != "matrix" ? Sizes{batch_, m_} : Sizes{m_}, layout == "interleaved");
         const auto order = [&](const Sizes& sizes) -> Sizes {
             if (sizes.size() == 1 || layout == "rows") return {};
@@ -127,10 +129,10 @@ class Tridiagonal : public Problem {
         const Sizes single = is_vector ? Sizes{m_} : Sizes{m_, n_};
         const Sizes sizes = batched ? Sizes{batch_, m_, n_} : single;
         if (in_place) {
-            b_ = x_ = &add(setup, "x", Role::updated, values(setup, "x", dtype_, sizes), order(sizes));
+            b_ = x_ = &add(setup, "x", Role::updated, scaled(setup, values(setup, "x", dtype_, sizes)), order(sizes));
         } else {
             const Sizes b_sizes = broadcast == "b" || given.size() == 2 ? single : sizes;
-            b_ = &add(setup, "b", Role::input, values(setup, "b", dtype_, b_sizes), order(b_sizes));
+            b_ = &add(setup, "b", Role::input, scaled(setup, values(setup, "b", dtype_, b_sizes)), order(b_sizes));
             x_ = &add(setup, "x", Role::output, Array(dtype_, sizes), order(sizes));
         }
         if (options.flag("flags"))
@@ -166,6 +168,11 @@ class Tridiagonal : public Problem {
         }
         if (complex) return wide ? CW_C128 : CW_C64;
         return wide ? CW_F64 : CW_F32;
+    }
+
+    [[nodiscard]] Array scaled(const Setup& setup, Array array) const {
+        if (!setup.shapes_only) Extremes{exponent_, Extremes::Fill::none, 0}.apply(array);
+        return array;
     }
 
     Number uniform(double size) {
@@ -214,7 +221,7 @@ class Tridiagonal : public Problem {
         const Sizes spoiled = setup.options.integers("singular");
         const double corner = setup.options.choice("corners", {"zero", "nan"}) == "nan" ? NAN : 0;
         Array arrays[3] = {{dtype_, sizes}, {dtype_, sizes}, {dtype_, sizes}};
-        for (int64_t system = 0, index = 0; index < arrays[0].count(); ++system) {
+        for (int64_t system = 0, index = 0; index < arrays[0].count() && !setup.shapes_only; ++system) {
             const Kind own_kind = std::ranges::count(spoiled, system) != 0 ? Kind::neumann : kind;
             Number weight;
             for (int64_t row = 0; row < m_; ++row, ++index) {
@@ -232,7 +239,7 @@ class Tridiagonal : public Problem {
                     values(setup, names[which], dtype_, file->sizes().size() == 2 ? Sizes{batch_, m_} : Sizes{m_});
             }
             const Sizes order = interleaved && arrays[which].sizes().size() == 2 ? Sizes{1, 0} : Sizes{};
-            diagonals_[which] = &add(setup, names[which], Role::input, std::move(arrays[which]), order);
+            diagonals_[which] = &add(setup, names[which], Role::input, scaled(setup, std::move(arrays[which])), order);
         }
     }
 
@@ -337,6 +344,7 @@ class Tridiagonal : public Problem {
 
     cw_tridiagonal_args args_;
     cw_dtype dtype_;
+    int exponent_;
     int64_t batch_;
     int64_t m_;
     int64_t n_;

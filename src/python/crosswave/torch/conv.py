@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from .._errors import InvalidArgumentError
-from ._inference import inference_only
 from ._operator import autocast, call, operator
 from .gemm import Activation
 from .quant import integer_or_scaled_type
@@ -20,7 +19,6 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return tensor.stride(1) == 1 and tensor.stride(3) > 1
 
 
-@inference_only
 @operator("conv2d")
 def _conv2d(
     x: Tensor,
