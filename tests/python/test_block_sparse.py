@@ -110,7 +110,7 @@ def test_scatter_mm(device):
         return 2 * torch.stack(sums, 1) + c
 
     assert_matches(
-        lambda a, b, c: cw.scatter_mm(a, b, *lists, c, alpha=2.0),
+        lambda a, b, c: cw.scatter_mm(a, b, *lists, c, alpha=2.0, bad_index="skip"),
         reference,
         a=leaf(3, 4, 5, device=device),
         b=leaf(2, 2, 5, 6, device=device),

@@ -2,8 +2,7 @@
 
 import pytest
 import torch
-from support import assert_compiles, assert_matches, assert_near, leaf
-from torch.nn import functional
+from support import activated, assert_compiles, assert_matches, assert_near, leaf
 from transformers.models.mixtral import modeling_mixtral as mixtral
 
 import crosswave
@@ -80,7 +79,6 @@ def grouped(ids, a, weight, bias=None):
 def test_grouped_product_and_gradients(device, dtype, activation, extras, per_pair, sum_slots):
     ids, live = routes(device), torch.tensor([TOKENS - 1], device=device, dtype=torch.int32)
     listed = (ids >= 0) & (torch.arange(TOKENS, device=device) < live)[:, None]
-    activate = getattr(functional, activation) if activation else lambda x: x
 
     def ours(a, weight, scales=None, **others):
         weights = torch.ones_like(ids) if scales is None else scales
@@ -90,7 +88,8 @@ def test_grouped_product_and_gradients(device, dtype, activation, extras, per_pa
 
     def reference(a, weight, bias=None, gate_weight=None, gate_bias=None, scales=1):
         u = grouped(ids, a, weight, bias)
-        terms = activate(u) if gate_weight is None else activate(grouped(ids, a, gate_weight, gate_bias)) * u
+        before = u if gate_weight is None else grouped(ids, a, gate_weight, gate_bias)
+        terms = activated(before, activation) * (1 if gate_weight is None else u)
         terms = terms * (listed * scales)[..., None]
         return terms.sum(1) if sum_slots else terms
 
@@ -147,7 +146,7 @@ def test_masked_experts_split_the_layer(device):
         return sum(cw.moe_experts(x, scales, ids, **part, activation="gelu", expert_mask=mask) for mask, part in kept)
 
     def whole(x, scales, up_weight, up_bias, down_weight, down_bias):
-        inner = functional.gelu(grouped(ids, x, up_weight, up_bias))
+        inner = activated(grouped(ids, x, up_weight, up_bias), "gelu")
         return (grouped(ids, inner, down_weight, down_bias) * (scales * (ids >= 0))[..., None]).sum(1)
 
     assert_matches(halves, whole, x=x, scales=scales, **weights)

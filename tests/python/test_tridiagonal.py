@@ -71,7 +71,7 @@ def test_singular_systems_are_those_of_lapack(device, dtype, m):
     d[3:, -1] -= 1
     b = torch.ones(m, dtype=dtype)
     gtsv = scipy.linalg.get_lapack_funcs("gtsv", [d.numpy()])
-    expected = [gtsv(du[i, :-1], d[i], dl[i, 1:], b)[-1] > 0 for i in range(6)]
+    expected = [gtsv(*(x.numpy() for x in (du[i, :-1], d[i], dl[i, 1:], b)))[-1] > 0 for i in range(6)]
     x, singular = cw.tridiagonal_solve_ex(*(operand.to(device) for operand in (dl, d, du, b)), transpose=True)
     assert singular.tolist() == x.isnan().all(1).tolist() == expected == [True] * 3 + [False] * 3
 
