@@ -95,7 +95,7 @@ double largest(const std::vector<Wide>& values) {
 
 template <class Wide>
 bool all_finite(const std::vector<Wide>& values) {
-    return std::ranges::all_of(values, [](const Wide& value) { return std::isfinite(size_of(value)); });
+    return std::ranges::all_of(values, [](const Wide& value) { return std::isfinite(std::abs(value)); });
 }
 
 class Tridiagonal : public Problem {
