@@ -46,7 +46,8 @@ def _backward(
     **outputs: Tensor | None,
 ) -> None:
     inputs = {"x": x, "weight": weight, "bias": bias, "sequence_ids": seq_idx, "initial_state": initial_states}
-    call("causal_conv_backward", **inputs, dy=dout, dlast_state=dfinal_states, **outputs, activation=_activation(silu))
+    seeds = {"dy": dout, "dlast_state": dfinal_states}
+    call("causal_conv_backward", **inputs, **seeds, **outputs, activation=_activation(silu), bad_count=False)
 
 
 def causal_conv1d_bwd_function(
