@@ -27,7 +27,7 @@ typedef struct cw_attention_args {
     cw_tensor q;            /* [batch, heads, queries, size]; f16 or bf16 */
     cw_tensor k;            /* [batch, key_heads, keys, size]; the type of q; key_heads divides heads */
     cw_tensor v;            /* [batch, key_heads, keys, value_size]; the type of q */
-    cw_tensor bias;         /* optional; the type of q; broadcasts to [batch, heads, queries, keys] */
+    cw_tensor bias;         /* optional; the type of q, f32 or bool; broadcasts to [batch, heads, queries, keys] */
     cw_tensor alibi_slopes; /* optional; f32; [heads] or [batch, heads] */
     cw_tensor o;            /* output, [batch, heads, queries, value_size]; the type of q */
     cw_tensor lse;          /* optional output, [batch, heads, queries]; f32; -inf where no key is visible */
@@ -52,6 +52,10 @@ typedef struct cw_attention_args {
     uint64_t offset;
     cw_tensor device_seed;   /* optional; one i64; replaces seed */
     cw_tensor device_offset; /* optional; one i64; is added to offset */
+
+    /* Optional; one i64. Gains 1 for each sequence's queries, and for its keys, whose starts or length had to be
+     * clamped: to the tensor, to max_queries or max_keys, or to the sequence's rows. */
+    cw_tensor bad_count;
 } cw_attention_args;
 
 typedef struct cw_attention_backward_args {
@@ -86,9 +90,12 @@ typedef struct cw_attention_backward_args {
     cw_tensor dq;    /* output; the sizes and type of q */
     cw_tensor dk;    /* output; those of k */
     cw_tensor dv;    /* output; those of v */
-    cw_tensor dbias; /* optional output; the sizes of bias, which must end in [queries, keys]; its type or f32 */
+    cw_tensor dbias; /* optional output; the sizes of bias, which must not be bool; its type or f32 */
 
     int32_t allow_atomics; /* default 0; 1 allows instances whose dq does not repeat bit for bit */
+
+    cw_tensor d_lse;     /* optional; the gradient of lse; its sizes and type */
+    cw_tensor bad_count; /* optional; as in the forward call */
 } cw_attention_backward_args;
 
 static inline void cw_attention_args_init(cw_attention_args* args) {

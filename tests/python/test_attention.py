@@ -1,4 +1,3 @@
-import functools
 import inspect
 import itertools
 import math
@@ -6,9 +5,12 @@ import math
 import pytest
 import support
 import torch
-from support import assert_compiles, assert_near, leaf
+from sensitivity import with_sensitivity
+from support import assert_compiles, assert_near, assert_within, leaf, tensors, widened
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import crosswave
@@ -19,13 +21,52 @@ pytestmark = pytest.mark.family("attention")
 BATCH, HEADS, QUERIES, KEYS, SIZE = 2, 2, 7, 11, 16
 HALF = torch.float16
 
-# A gradient is made from O, through dS, and each of the three is rounded to the input type.
-assert_matches = functools.partial(support.assert_matches, gradient_stages=3)
+
+def weights_of(scores):
+    return (scores - scores.detach().amax(-1, keepdim=True).nan_to_num(neginf=0)).exp()
 
 
-def pytorch(*operands, **options):
-    with sdpa_kernel(SDPBackend.MATH):
-        return torch.nn.functional.scaled_dot_product_attention(*operands, **options)
+def pytorch(query, key, value, attn_mask=None, is_causal=False, scale=None, enable_gqa=False):
+    """PyTorch's result. Its gradient comes from the formula, whose division makes rowsum(dO O) a step of its own.
+
+    The kernels take that sum from the rounded O, so each element's bound must know the size of its terms.
+    """
+    with sdpa_kernel(SDPBackend.MATH), torch.no_grad():
+        result = torch.nn.functional.scaled_dot_product_attention(
+            query, key, value, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = query @ key.mT * (scale or query.shape[-1] ** -0.5)
+    if is_causal:
+        attn_mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if attn_mask is not None:
+        scores = scores + attn_mask if attn_mask.is_floating_point() else scores.where(attn_mask, -math.inf)
+    weights = weights_of(scores)
+    formula = weights @ value / weights.sum(-1, keepdim=True).clamp(min=1e-30)
+    return result + (formula - formula.detach())
+
+
+def assert_matches(function, reference, dtype=None, **arguments):
+    """Each element of the results and gradients, within two roundings of its own terms.
+
+    Where a row is nearly one key, the terms of a gradient far exceed all its elements, so those set no limit here.
+    """
+
+    def differentiated(results, given, seeds):
+        leaves = [x for x in given.values() if getattr(x, "requires_grad", False)]
+        return [*results, *torch.autograd.grad(results, leaves, seeds)]
+
+    def formula():
+        wide = {name: widened(x) for name, x in arguments.items()}
+        return differentiated(tensors(reference(**wide)), wide, [widened(seed) for seed in seeds])
+
+    results = tensors(function(**arguments))
+    seeds = [torch.randn_like(result) for result in results]
+    ours = differentiated(results, arguments, seeds)
+    for place, (found, value, terms) in enumerate(zip(ours, *with_sensitivity(formula), strict=True)):
+        limits, size = torch.finfo(dtype or found.dtype), value.abs() + terms
+        assert_within(found, value, limits.eps * (size + limits.tiny * (size != 0)), f"result or gradient {place}")
 
 
 def operands(device, query=(BATCH, HEADS), key=None, value=None, dtype=HALF):
@@ -82,18 +123,65 @@ def test_leading_axes_broadcast(device, query, key, value, mask, enable_gqa):
 def test_a_bias_of_every_shape_has_its_gradient(device, sizes):
     inputs, bias = operands(device).values(), leaf(*sizes, device=device, dtype=HALF)
     query, key, value = (x.double() for x in inputs)
-    whole = bias.double().expand(BATCH, HEADS, QUERIES, KEYS)
+    scores = query @ key.mT / math.sqrt(SIZE) + bias.double()
     # Softmax ignores a bias that is the same for all keys, and the log-sum-exp does not.
-    theirs = pytorch(query, key, value, whole), (query @ key.mT / math.sqrt(SIZE) + whole).logsumexp(-1)
+    theirs = scores.softmax(-1) @ value, scores.logsumexp(-1)
     ours = cw.attention_with_lse(*inputs, bias)
-    for result, expected in zip(ours, theirs, strict=True):
-        assert_near(result, expected, HALF)
+    assert_near(ours, lambda: (scores.softmax(-1) @ value, scores.logsumexp(-1)), HALF)
 
     seeds = torch.randn_like(ours[0]), 1 + torch.rand_like(ours[1])
     (gradient,) = torch.autograd.grad(ours, bias, seeds)
-    (terms,) = torch.autograd.grad(theirs, whole, [seed.double() for seed in seeds])
-    bound = support.TOLERANCES[HALF] * terms.abs().sum_to_size(sizes).max().item()  # the terms may cancel
-    torch.testing.assert_close(gradient.double(), terms.sum_to_size(sizes), rtol=0, atol=bound)
+    (terms,) = torch.autograd.grad(theirs, scores, [seed.double() for seed in seeds])
+    # O's roundings reach each term through rowsum(dO O), and then the sum is rounded.
+    rowsum = (seeds[0].abs() * (scores.softmax(-1) @ value.abs())).sum(-1, keepdim=True)
+    bound = torch.finfo(HALF).eps * (terms.abs() + scores.softmax(-1) * rowsum) + 2**-24
+    assert_within(gradient, terms.sum_to_size(sizes), bound.sum_to_size(sizes))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64])
+def test_a_bias_keeps_its_digits(device, dtype):
+    query, key, value = (leaf(1, 1, rows, SIZE, device=device, dtype=torch.bfloat16) for rows in (2, 2048, 2048))
+    bias = (0.5 * torch.arange(2048, device=device, dtype=torch.float64))[None].to(dtype).requires_grad_()
+    inputs = {"query": query, "key": key, "value": value, "attn_mask": bias}
+    error = cw.scaled_dot_product_attention(**inputs).double() - pytorch(*(x.double() for x in inputs.values()))
+    assert error.abs().max() < 0.01
+    inputs = {name: x[..., -40:, :] if name in ("key", "value") else x for name, x in inputs.items()}
+    inputs["attn_mask"] = bias[:, -40:]
+    # The bias is a huge term, but is not rounded: so the bound must be one that the largest element limits.
+    support.assert_matches(cw.scaled_dot_product_attention, pytorch, torch.bfloat16, **inputs)
+
+
+class LargestBuffer(TorchDispatchMode):
+    elements = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        for tensor in tree_leaves(result):
+            if isinstance(tensor, torch.Tensor):
+                self.elements = max(self.elements, tensor.untyped_storage().nbytes() // tensor.element_size())
+        return result
+
+
+@pytest.mark.parametrize("batch", [(1,), (2, 2)])
+@pytest.mark.parametrize("kind", ["learned", torch.bool, torch.float32, torch.float16])
+def test_a_shared_bias_takes_no_buffer_of_queries_by_keys(batch, kind):
+    tokens, leading = 131072, (batch[0], 1)[: len(batch)]
+    query = leaf(*batch, 8, tokens, 64, device="meta", dtype=torch.bfloat16)
+    if kind == "learned":
+        mask = leaf(*leading, 8, 1, tokens, device="meta")
+    else:
+        mask = torch.ones(*leading, 1, 1, tokens, device="meta", dtype=kind).expand(*leading, 8, tokens, tokens)
+    with LargestBuffer() as largest:
+        out = cw.scaled_dot_product_attention(query, query, query, mask)
+        torch.autograd.grad(out, (query, mask) if mask.requires_grad else query, torch.ones_like(out))
+    assert largest.elements == query.numel()
+
+
+def test_huge_scores(device):
+    inputs = [torch.full((1, 1, 128, 128), 133120.0, device=device, dtype=torch.bfloat16) for _ in range(3)]
+    out = cw.scaled_dot_product_attention(*(x.requires_grad_() for x in inputs))
+    results = out, *torch.autograd.grad(out.sum(), inputs)
+    assert [x.unique().tolist() for x in results] == [[133120], [0], [0], [1]]
 
 
 def test_the_log_sum_exp_alone_has_a_gradient(device):
@@ -118,11 +206,18 @@ def test_a_bool_mask_with_a_row_that_sees_nothing(device):
 def test_a_mask_of_the_lowest_number(device, dtype, mask_dtype):
     mask = torch.zeros(BATCH, 1, QUERIES, KEYS, device=device, dtype=mask_dtype or dtype)
     mask[0, ..., :4] = torch.finfo(mask.dtype).min
-    inputs = operands(device, dtype=dtype)
-    assert_matches(cw.scaled_dot_product_attention, pytorch, **inputs, attn_mask=mask)
-    mask[0, :, 0] = torch.finfo(mask.dtype).min  # a query of left padding
-    out = cw.scaled_dot_product_attention(**inputs, attn_mask=mask)
-    assert all(x.isfinite().all() for x in (out, *torch.autograd.grad(out.sum(), list(inputs.values()))))
+    assert_matches(cw.scaled_dot_product_attention, pytorch, **operands(device, dtype=dtype), attn_mask=mask)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("hidden", [None, -1e9])
+def test_queries_of_left_padding_have_the_gradient_of_their_result(device, dtype, hidden):
+    query, key, value = (leaf(1, 1, 48, SIZE, device=device, dtype=torch.bfloat16) for _ in range(3))
+    visible = torch.ones(48, 48, dtype=torch.bool, device=device).tril() & (torch.arange(48, device=device) >= 8)
+    mask = torch.zeros(48, 48, dtype=dtype, device=device).masked_fill(~visible, hidden or torch.finfo(dtype).min)
+    (gradient,) = torch.autograd.grad(cw.scaled_dot_product_attention(query, key, value, mask).sum(), value)
+    # An f32 score is all mask, so the first 8 queries weigh the 48 keys alike.
+    assert_near(gradient[0, 0, :8], torch.full((8, SIZE), 8 / 48, device=device))
 
 
 @pytest.mark.parametrize(("make", "shift"), [(causal_upper_left, 0), (causal_lower_right, KEYS - QUERIES)])
@@ -187,6 +282,30 @@ def test_packed_sequences(device, bias_rows):
     assert lse.isfinite().tolist() == [[False] + [True] * 8 + [False]] * HEADS
 
 
+@pytest.mark.parametrize(
+    ("starts", "longest", "lengths"),
+    [([0, 30], 20, None), ([0, 31], 40, None), ([-1, 30], 40, None), ([0, 30], 30, [31])],
+)
+def test_a_sequence_that_does_not_fit_is_an_error(device, starts, longest, lengths):
+    query = leaf(30, 1, SIZE, device=device, dtype=HALF)
+    key = leaf(1, 1, KEYS, SIZE, device=device, dtype=HALF)
+    options = {"query_starts": integers(starts, device), "max_queries": longest}
+    options["query_lengths"] = lengths and integers(lengths, device)
+
+    def attend(**more):
+        out = cw.attention(query, key, key, **options, **more)
+        out.sum().backward()
+        crosswave.check_indices()
+        return out
+
+    with pytest.raises(crosswave.BadIndexError, match="attention"):
+        attend()
+    whole = cw.attention(query.transpose(0, 1)[None], key, key)[0].transpose(0, 1)
+    clamped = attend(bad_index="skip")
+    assert_near(clamped[:longest], whole[:longest])
+    assert not clamped[longest:].any()
+
+
 def kept(device, attend=cw.scaled_dot_product_attention):
     """Which probabilities a dropout of 0.25 keeps: with V = I, they are the result."""
     zeros = torch.zeros(BATCH, HEADS, KEYS, SIZE, device=device, dtype=HALF)
@@ -205,7 +324,8 @@ def test_dropout_follows_pytorchs_generator(device):
         return cw.scaled_dot_product_attention(**inputs, dropout_p=0.25)
 
     def reference(query, key, value):
-        return ((query @ key.mT / math.sqrt(SIZE)).softmax(-1) * first / 0.75) @ value
+        weights = weights_of(query @ key.mT / math.sqrt(SIZE))
+        return (weights * first / 0.75) @ value / weights.sum(-1, keepdim=True)
 
     assert_matches(ours, reference, **operands(device))
 
@@ -259,14 +379,13 @@ def test_a_training_step_replays_in_a_graph(device):
 
 def test_opcheck(device):
     bias, seed = leaf(1, KEYS, device=device, dtype=HALF), torch.tensor([3], device=device)
-    tensors = (*operands(device).values(), bias, None, None, None, None, integers([3, 9], device), seed)
+    given = (*operands(device).values(), bias, None, None, None, None, integers([3, 9], device), seed)
     options = (0, 0, 4, -1, "bottom_right", None, 0.25, False)
-    torch.library.opcheck(torch.ops.crosswave.attention, (*tensors, *options))
+    torch.library.opcheck(torch.ops.crosswave.attention, (*given, *options))
 
-    q, k, v, bias, *others = (x if x is None else x.detach() for x in tensors)
-    shared = (q, k, v, bias.expand(QUERIES, KEYS), *others, *options)
+    shared = (*(x if x is None else x.detach() for x in given), *options)
     o, lse = torch.ops.crosswave.attention(*shared)
-    torch.library.opcheck(torch.ops.crosswave.attention_backward, (*shared, o, lse, o.clone(), torch.float32))
+    torch.library.opcheck(torch.ops.crosswave.attention_backward, (*shared, o, lse, o.clone(), lse.clone(), True))
 
 
 def test_compiles_under_autocast(device):
@@ -288,7 +407,8 @@ def test_compiles_once_for_all_lengths(device):
     for stance, length in ("default", 5), ("fail_on_recompile", 9):
         inputs = [leaf(2, 3, length, SIZE, device=device, dtype=HALF) for _ in range(3)]
         with torch.compiler.set_stance(stance):
-            assert_near(compiled(*inputs, is_causal=True), pytorch(*(x.double() for x in inputs), is_causal=True))
+            out = compiled(*inputs, is_causal=True)
+        assert_near(out, lambda inputs=inputs: pytorch(*(x.double() for x in inputs), is_causal=True))
 
 
 def test_errors(device):
@@ -308,5 +428,10 @@ def test_errors(device):
         cw.attention(query[0], key, value, query_starts=integers([0, 1, 2], device))
     with pytest.raises(crosswave.UnsupportedError, match="alibi_slopes requires a gradient"):
         cw.attention(query, key, value, alibi_slopes=leaf(4, device=device))
+    mapped = torch.vmap(lambda slopes: cw.attention(query, key, value, alibi_slopes=slopes))
+    with pytest.raises(crosswave.UnsupportedError, match="alibi_slopes requires a gradient"):
+        mapped(leaf(2, 4, device=device))
+    with pytest.raises(crosswave.UnsupportedError, match="scale"):
+        cw.scaled_dot_product_attention(query, key, value, scale=leaf(device=device), enable_gqa=True)
     with pytest.raises(crosswave.UnsupportedError, match="nested"):
         cw.scaled_dot_product_attention(torch.nested.as_nested_tensor(query, layout=torch.jagged), key, value)

@@ -12,6 +12,7 @@ namespace {
 constexpr std::array<cw_dtype, 2> input_types = {CW_F16, CW_BF16};
 // Keeps the count of a launch's tiles within 31 bits.
 constexpr int64_t most_rows_of_all_heads = int64_t{1} << 35;
+constexpr int64_t most_bias_terms = int64_t{1} << 30;
 
 // `row_axis` counts from the end; the axes after it that the tensor lacks have size 1.
 View view_of(const Argument& tensor, int row_axis = -2) {
@@ -24,8 +25,9 @@ View view_of(const Argument& tensor, int row_axis = -2) {
               stride(row_axis - 2),
               stride(row_axis - 1)};
     Matrix& first = view.first;
-    first.has_chunks = first.column_bytes == bytes && first.columns % 8 == 0 && is_aligned(first.data, 16) &&
-                       (first.row_bytes | view.head_bytes | view.batch_bytes) % 16 == 0 &&
+    const int alignment = bytes == 1 ? 8 : 16;
+    first.has_chunks = first.column_bytes == bytes && first.columns % 8 == 0 && is_aligned(first.data, alignment) &&
+                       (first.row_bytes | view.head_bytes | view.batch_bytes) % alignment == 0 &&
                        first.row_bytes < INT32_MAX / most_tile_lines;
     return view;
 }
@@ -38,7 +40,10 @@ class SharedArguments {
         : q(checks.input("q", args.q).types(input_types).rank(4)),
           k(checks.input("k", args.k).type_of(q).rank(4).axis_size(3, q.size(3), "q's head size")),
           v(checks.input("v", args.v).type_of(q).rank(4).sizes({k.size(0), k.size(1), k.size(2), args.v.sizes[3]})),
-          bias(checks.optional_input("bias", args.bias).type_of(q).rank(0, 4)),
+          bias(checks.optional_input("bias", args.bias)
+                   .types(std::array<cw_dtype, 3>{q.dtype(), CW_F32, CW_BOOL})
+                   .rank(0, 4)),
+
           slopes_(checks.optional_input("alibi_slopes", args.alibi_slopes).type(CW_F32).rank(1, 2)),
           query_starts_(integers(checks, "query_starts", args.query_starts)),
           key_starts_(integers(checks, "key_starts", args.key_starts)),
@@ -54,6 +59,9 @@ class SharedArguments {
         in.q = view_of(q);
         in.k = view_of(k);
         in.v = view_of(v);
+        const Argument bad_count = checks.counter(args.bad_count);
+        if (in.queries.packed || in.queries.padded || in.keys.packed || in.keys.padded)
+            in.bad_count = static_cast<int64_t*>(bad_count.data());
     }
 
     [[nodiscard]] Argument like_o(const Argument& tensor) const {
@@ -61,12 +69,6 @@ class SharedArguments {
     }
     [[nodiscard]] Argument like_lse(const Argument& tensor) const {
         return tensor.type(CW_F32).sizes({q.size(0), q.size(1), q.size(2)});
-    }
-    void keep_apart(const Argument& output) const {
-        for (const Argument& input :
-             {q, k, v, bias, slopes_, query_starts_, key_starts_, query_lengths_, key_lengths_, seed_, offset_}) {
-            output.apart_from(input);
-        }
     }
 
     Argument q, k, v, bias;
@@ -137,6 +139,7 @@ class SharedArguments {
             if (bias.size(axis) != 1) bias.axis_size(axis, sizes[axis + 4], rules[axis + 4]);
         }
         in.bias = view_of(bias);
+        in.bias_in_tiles = bias.dtype() == q.dtype();
         in.bias.first.rows = in.queries.longest;
         in.bias.first.columns = in.keys.longest;
 
@@ -191,13 +194,27 @@ void fold_group_into_rows(Forward& problem) {
 Forward describe_forward(const cw_attention_args& args, const Checks& checks) {
     const SharedArguments shared(args, checks);
     const Argument o = shared.like_o(checks.output("o", args.o));
-    const Argument lse = shared.like_lse(checks.optional_output("lse", args.lse)).apart_from(o);
-    shared.keep_apart(o);
-    shared.keep_apart(lse);
+    const Argument lse = shared.like_lse(checks.optional_output("lse", args.lse));
 
     Forward problem{shared.in, view_of(o), view_of(lse, -1)};
     fold_group_into_rows(problem);
     return problem;
+}
+
+void check_bias_gradient(const Argument& dbias, const Argument& bias, const Inputs& in) {
+    if (!dbias.present()) return;
+    if (!bias.present()) fail(CW_INVALID_ARGUMENT, "bias is absent: dbias requires it");
+    if (bias.dtype() == CW_BOOL) fail(CW_INVALID_ARGUMENT, "bias.dtype is bool: a mask has no dbias");
+    if (dbias.dtype() != CW_F32) dbias.type_of(bias);
+    dbias.sizes_of(bias);
+
+    const int64_t pairs = int64_t{in.batches} * in.heads;
+    const int64_t score_tiles = pairs * divide_up(in.queries.longest, 64) * divide_up(in.keys.longest, 64);
+    const int64_t tiles =
+        dbias.size(-4) * dbias.size(-3) * divide_up(dbias.size(-2), 64) * divide_up(dbias.size(-1), 64);
+    check_limit("the number of 64 x 64 tiles of dbias", tiles, INT32_MAX);
+    check_limit("the number of 64 x 64 tiles of scores in one of dbias", score_tiles / std::max<int64_t>(tiles, 1),
+                most_bias_terms);
 }
 
 Backward describe_backward(const cw_attention_backward_args& args, const Checks& checks) {
@@ -205,29 +222,20 @@ Backward describe_backward(const cw_attention_backward_args& args, const Checks&
     const Argument o = shared.like_o(checks.input("o", args.o));
     const Argument lse = shared.like_lse(checks.input("lse", args.lse));
     const Argument d_o = shared.like_o(checks.input("d_o", args.d_o));
+    const Argument d_lse = shared.like_lse(checks.optional_input("d_lse", args.d_lse));
     const Argument dq = checks.output("dq", args.dq).type_of(shared.q).sizes_of(shared.q);
-    const Argument dk = checks.output("dk", args.dk).type_of(shared.q).sizes_of(shared.k).apart_from(dq);
-    const Argument dv = checks.output("dv", args.dv).type_of(shared.q).sizes_of(shared.v).apart_from(dq).apart_from(dk);
-    const Argument dbias = checks.optional_output("dbias", args.dbias).apart_from(dq).apart_from(dk).apart_from(dv);
-    if (dbias.present() && !shared.bias.present()) fail(CW_INVALID_ARGUMENT, "bias is absent: dbias requires it");
-    dbias.types(std::array<cw_dtype, 2>{shared.q.dtype(), CW_F32}).rank(2, 4).sizes_of(shared.bias);
-    dbias.axis_size(-2, shared.in.queries.longest, "the queries").axis_size(-1, shared.in.keys.longest, "the keys");
-    if (dbias.present()) {
-        const int64_t tiles =
-            dbias.size(-4) * dbias.size(-3) * divide_up(dbias.size(-2), 64) * divide_up(dbias.size(-1), 64);
-        check_limit("the number of 64 x 64 tiles of dbias", tiles, INT32_MAX);
-    }
+    const Argument dk = checks.output("dk", args.dk).type_of(shared.q).sizes_of(shared.k);
+    const Argument dv = checks.output("dv", args.dv).type_of(shared.q).sizes_of(shared.v);
+    const Argument dbias = checks.optional_output("dbias", args.dbias);
+    check_bias_gradient(dbias, shared.bias, shared.in);
     check_range("allow_atomics", args.allow_atomics, 0, 1);
 
-    bool has_outputs = false;
-    for (const Argument& output : {dq, dk, dv, dbias}) {
-        shared.keep_apart(output.apart_from(o).apart_from(lse).apart_from(d_o));
-        has_outputs = has_outputs || output.elements() != 0;
-    }
+    const bool has_outputs = dq.elements() + dk.elements() + dv.elements() + dbias.elements() != 0;
     return {shared.in,
             view_of(o),
             view_of(lse, -1),
             view_of(d_o),
+            view_of(d_lse, -1),
             view_of(dq),
             view_of(dk),
             view_of(dv),
@@ -257,7 +265,7 @@ std::string Inputs::summary() const {
     if (window_left != most_rows) text += formatted(" window_left=%d", window_left);
     if (window_right != most_rows) text += formatted(" window_right=%d", window_right);
     if (queries.packed || keys.packed) text += " packed";
-    if (bias.present()) text += " bias";
+    if (bias.present()) text += bias_in_tiles ? " bias" : formatted(" bias=%s", cw_dtype_name(bias.first.dtype));
     if (slopes.present()) text += " alibi";
     if (dropout.active()) text += " dropout";
     return text;

@@ -129,7 +129,7 @@ struct BackwardKernel : Shape<Square, Configuration> {
         CW_DEVICE void send(const Job& job, Step step, Stage& stage) {
             first_.send(stage.first, job.template operand<!OwnsKeys>(0, step));
             second_.send(stage.second, job.template operand<!OwnsKeys>(1, step));
-            if (job.params.problem.in.bias.present()) bias_.send(stage.bias, job.bias(step));
+            if (job.params.problem.in.bias_in_tiles) bias_.send(stage.bias, job.bias(step));
             const int thread = thread_index();
             if (OwnsKeys && thread < 2 * S::other_lines) {
                 const float* plane = thread < S::other_lines ? job.params.statistics.lse : job.params.statistics.delta;
@@ -147,7 +147,7 @@ struct BackwardKernel : Shape<Square, Configuration> {
                 second_.land_transposed(stage.second_transposed, second, job.first_column);
             bias_.settle();
             if constexpr (OwnsKeys) await_load(statistic_);
-            if (job.params.problem.in.bias.present()) bias_.land(stage.bias, job.bias(step));
+            if (job.params.problem.in.bias_in_tiles) bias_.land(stage.bias, job.bias(step));
             const int thread = thread_index();
             if (OwnsKeys && thread < 2 * S::other_lines) {
                 stage.statistics[thread / S::other_lines].values[thread % S::other_lines] = statistic_;
@@ -196,6 +196,7 @@ struct BackwardKernel : Shape<Square, Configuration> {
             if (next.head < heads.end) transfers.send(job, next, shared.stage[(turn + 1) % stages]);
             if (!band.shows_any(own.line, S::wave_lines, step.line, S::other_lines)) continue;
 
+            const bool walked_origins = OwnsKeys && stage.statistics[0].any_has_origin();
             typename S::Scores scores = {};
             typename S::Scores gradients = {};
             add_scores<Square>(scores, first_own, stage.first);
@@ -207,6 +208,10 @@ struct BackwardKernel : Shape<Square, Configuration> {
                 const ScoreRow<Square, OwnsKeys, true> at{params.problem.in, band, job.place.batch,
                                                           step.head,         line, step.line};
                 at.finish(scores[row], stage.bias, wave * S::wave_lines + row * square);
+                if (OwnsKeys ? walked_origins : lse[row].any_has_origin()) {
+                    const float* const origins = reread_in_loop<Arch>(params).statistics.origin;
+                    at.subtract_origins(scores[row], origins + job.statistic(OwnsKeys ? step : Step{step.head, line}));
+                }
                 if constexpr (OwnsKeys) {
                     at.to_probabilities(scores[row], stage.statistics[0]);
                     at.to_gradients(gradients[row], scores[row], stage.statistics[1]);

@@ -1,4 +1,4 @@
-// dbias: a block keeps one tile of it in f32 registers, and adds dS of every batch and head that shares the tile.
+// dbias: a block keeps one tile of it in f32 registers, and adds every tile of dS that shares it.
 // No dS ever reaches memory, the order of the sum is fixed, and a tile that nothing sees is written as zeros.
 //
 // The products go in slices of 64 columns, so one kernel serves every head size.
@@ -49,13 +49,13 @@ struct BiasKernel : Shape<Square, Configuration> {
         add_terms(Job(params, block), shared, total);
         shared_sync();
         const int wave = S::wave();
-        shared.slabs[wave].write(total[0], 1.0F, Job(reread(params), block).sums().from(wave * square));
+        Job(reread(params), block).write(shared.slabs[wave], total[0], wave);
     }
 
   private:
     static CW_DEVICE Term uniform_term(const Term& term) {
-        return {wave_uniform(term.index), wave_uniform(term.batch), wave_uniform(term.head), uniform(term.queries),
-                uniform(term.keys)};
+        return {wave_uniform(term.index), wave_uniform(term.batch), wave_uniform(term.head), wave_uniform(term.query),
+                wave_uniform(term.key),   uniform(term.queries),    uniform(term.keys)};
     }
 
     // A slice of Q and K, or of dO and V.
@@ -66,10 +66,10 @@ struct BiasKernel : Shape<Square, Configuration> {
             const Inputs& in = problem.in;
             own_ = (which == 0 ? in.q : problem.d_o)
                        .of(term.batch, term.head, term.queries.first, term.queries.length)
-                       .from(job.query, column);
+                       .from(term.query, column);
             other_ = (which == 0 ? in.k : in.v)
                          .of(term.batch, term.head / in.group, term.keys.first, term.keys.length)
-                         .from(job.key, column);
+                         .from(term.key, column);
             own_transfer_.send(operands.own, own_);
             other_transfer_.send(operands.other, other_);
         }
@@ -98,9 +98,10 @@ struct BiasKernel : Shape<Square, Configuration> {
         const Matrix bias = in.bias.of(job.batch, job.head).from(job.query, job.key);
         BiasTransfer bias_transfer;
         Transfers transfers;
-        bias_transfer.send(shared.bias, bias);
+        if (in.bias_in_tiles) bias_transfer.send(shared.bias, bias);
         transfers.send(job, next, 0, 0, shared.operands[0]);
-        bias_transfer.land(shared.bias, bias);
+        bias_transfer.settle();
+        if (in.bias_in_tiles) bias_transfer.land(shared.bias, bias);
 
         const int line = S::wave() * square;
         const int size = larger(larger(in.q.first.columns, in.v.first.columns), 1);
@@ -139,8 +140,9 @@ struct BiasKernel : Shape<Square, Configuration> {
 
             if constexpr (has_wide_operands<Square>) read_statistics(); // no registers held them through the products
             const Band band = Band::of<false>(in, term.queries, term.keys);
-            const ScoreRow<Square, false, true> at{in, band, term.batch, term.head, job.query + line, job.key};
+            const ScoreRow<Square, false, true> at{in, band, term.batch, term.head, term.query + line, term.key};
             at.finish(scores[0], shared.bias, line);
+            if (lse.any_has_origin()) at.subtract_origins(scores[0], statistics.origin + job.statistic(term) + line);
             at.to_probabilities(scores[0], lse);
             at.to_gradients(gradients[0], scores[0], delta);
             for_each_element<Square, S::other_squares>([&](int column, int element) CW_INLINE_LAMBDA {

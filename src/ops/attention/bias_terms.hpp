@@ -1,7 +1,8 @@
-// A tile of dbias, and the batches and heads whose dS it sums.
+// A tile of dbias, and the tiles of dS that it sums: those of all the batches, heads, queries and keys that share it.
 #pragma once
 
 #include "ops/attention/plan.hpp"
+#include "ops/attention/tiles.hpp"
 
 namespace cw::attention {
 
@@ -15,6 +16,8 @@ struct Term {
     int index;
     int batch;
     int head;
+    int query;
+    int key;
     Span queries;
     Span keys;
 };
@@ -47,9 +50,16 @@ struct BiasTerms {
     [[nodiscard]] CW_DEVICE bool has(const Term& term) const { return term.index < terms.end; }
 
     [[nodiscard]] CW_DEVICE int64_t statistic(const Term& term) const {
-        return params.statistics.index(params.problem.in.queries, term.queries, term.batch, term.head) + query;
+        return params.statistics.index(params.problem.in.queries, term.queries, term.batch, term.head) + term.query;
     }
-    [[nodiscard]] CW_DEVICE Matrix sums() const { return params.parts.sums.of(sum_batch, head).from(query, key); }
+
+    template <class Square, class Sums, int Count>
+    CW_DEVICE void write(OutputSlab<Square>& slab, const Sums (&total)[Count], int wave) const {
+        const Matrix sums = params.parts.sums.of(sum_batch, head).from(query, key);
+        if (params.parts.sums_keys) return slab.write_row_totals(total, sums.from(wave * square));
+        if (params.parts.sums_queries) return slab.write_column_totals(total, sums.from(wave));
+        slab.write(total, 1.0F, sums.from(wave * square));
+    }
 
   private:
     // Terms that do not see the tile are skipped.
@@ -57,13 +67,23 @@ struct BiasTerms {
         const Inputs& in = params.problem.in;
         CW_NO_UNROLL
         for (; index < terms.end; ++index) {
-            const int batches_on = params.problem.bias_heads == 1 ? index / in.heads : index;
-            const int sequence = batch + batches_on;
-            const Term term{index, sequence, params.problem.bias_heads == 1 ? index - batches_on * in.heads : head,
-                            in.queries.of(sequence), in.keys.of(sequence)};
-            if (Band::of<false>(in, term.queries, term.keys).shows_any(query, Queries, key, Keys)) return term;
+            Term term{index, batch, head, query, key, {}, {}};
+            int pair = index;
+            if (params.parts.summed_tiles != 1) {
+                pair = index / params.parts.summed_tiles;
+                const int tile = index % params.parts.summed_tiles;
+                term.query += tile / params.parts.summed_key_tiles * Queries;
+                term.key += tile % params.parts.summed_key_tiles * Keys;
+            }
+            const int batches_on = params.problem.bias_heads == 1 ? pair / in.heads : pair;
+            if (params.problem.bias_heads == 1) term.head = pair - batches_on * in.heads;
+            term.batch += batches_on;
+            term.queries = in.queries.of(term.batch);
+            term.keys = in.keys.of(term.batch);
+            if (Band::of<false>(in, term.queries, term.keys).shows_any(term.query, Queries, term.key, Keys))
+                return term;
         }
-        return {terms.end, 0, 0, {}, {}};
+        return {terms.end, 0, 0, 0, 0, {}, {}};
     }
 };
 

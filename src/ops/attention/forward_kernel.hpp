@@ -5,6 +5,7 @@
 #include "ops/attention/plan.hpp"
 #include "ops/attention/products.hpp"
 #include "ops/attention/scores.hpp"
+#include "ops/attention/softmax.hpp"
 
 namespace cw::attention {
 
@@ -25,7 +26,7 @@ struct ForwardKernel : Shape<Square, Configuration> {
     using KeyTransfer = Transfer<Square, S::other_lines, S::size, S::threads, S::extras>;
     using ValueTransfer = Transfer<Square, S::other_lines, S::size, S::threads, S::extras, true>;
     using BiasTransfer = Transfer<Square, S::own_lines, S::other_lines, S::threads, true>;
-    using Softmax = RunningSoftmax<Square, S::extras>;
+    using Softmax = RunningSoftmax<Square>;
     using Softmaxes = Vector<Softmax, S::squares>;
     // Where sums and scores fill 192 registers, the running maxima and totals wait in shared memory between tiles.
     static constexpr bool parks_softmax = S::squares * (S::size + S::other_lines) / square * Square::per_lane >= 192;
@@ -78,27 +79,36 @@ struct ForwardKernel : Shape<Square, Configuration> {
         CW_UNROLL
         for (int row = 0; row < S::squares; ++row) {
             const int line = place.tile * S::own_lines + wave * S::wave_lines + row * square;
-            const auto factors =
-                softmax[row].finish(in, params.lse.of(batch, place.head, first_row, queries.room).from(line));
+            const Matrix lse = params.lse.of(batch, place.head, first_row, queries.room).from(line);
+            const auto factors = softmax[row].finish(lse, score_unit<S::extras>(in), in.dropout.gain);
             shared.slabs[wave].write(output[row], factors,
                                      params.o.of(batch, place.head, first_row, queries.room).from(line));
         }
+        count_clamped(in, int64_t{block} * S::threads + thread_index(), in.batches);
     }
 
-    // After the first tiles, the sums hardly ever need to shrink.
-    static CW_DEVICE void weigh(typename S::Scores& scores, Output& output, Softmaxes& softmax, float scale) {
-        constexpr int slack = 3;
-        typename Softmax::PerLine shrinks[S::squares];
-        bool any = false;
+    // After the first tiles, the tops hardly ever need to rise.
+    static CW_DEVICE void weigh(typename S::Scores& scores, Output& output, Softmaxes& softmax, float factor) {
+        typename Softmax::PerLine tops[S::squares];
+        typename Softmax::PerLine offsets[S::squares];
+        bool unsettled = false;
         CW_UNROLL
         for (int row = 0; row < S::squares; ++row) {
-            shrinks[row] = softmax[row].template advance<slack>(scores[row], scale);
-            CW_UNROLL
-            for (const float shrink : shrinks[row].values) any = any || shrink != 1;
+            tops[row] = softmax[row].lane_tops(scores[row]);
+            offsets[row] = softmax[row].offsets(factor);
+            unsettled |= softmax[row].is_outgrown(tops[row], factor);
+            unsettled |= Softmax::any_is_far(offsets[row]);
         }
-        if (ballot(any) == 0) return;
+        if (ballot(unsettled) != 0) {
+            CW_UNROLL
+            for (int row = 0; row < S::squares; ++row) {
+                Softmax::rescale(output[row], softmax[row].raise(tops[row], factor));
+                offsets[row] = softmax[row].offsets(factor);
+                softmax[row].subtract_far_tops(scores[row], offsets[row]);
+            }
+        }
         CW_UNROLL
-        for (int row = 0; row < S::squares; ++row) Softmax::rescale(output[row], shrinks[row]);
+        for (int row = 0; row < S::squares; ++row) softmax[row].weigh(scores[row], offsets[row], factor);
     }
 
     struct Job {
@@ -150,7 +160,7 @@ struct ForwardKernel : Shape<Square, Configuration> {
             [[maybe_unused]] BiasTransfer bias_transfer;
             value_transfer.send(tiles.v, v);
             if constexpr (S::extras) {
-                if (in.bias.present()) bias_transfer.send(tiles.bias, bias.from(0, key));
+                if (in.bias_in_tiles) bias_transfer.send(tiles.bias, bias.from(0, key));
             }
             typename S::Scores scores = {};
             if (wave_sees) add_scores<Square>(scores, q, tiles.k);
@@ -158,7 +168,7 @@ struct ForwardKernel : Shape<Square, Configuration> {
             if constexpr (!Square::reads_transposed) value_transfer.land_transposed(tiles.v, v);
             if constexpr (S::extras) {
                 bias_transfer.settle();
-                if (in.bias.present()) bias_transfer.land(tiles.bias, bias.from(0, key));
+                if (in.bias_in_tiles) bias_transfer.land(tiles.bias, bias.from(0, key));
             }
             await_transfers<Arch>();
             shared_sync();
@@ -179,7 +189,7 @@ struct ForwardKernel : Shape<Square, Configuration> {
                 CW_UNROLL
                 for (int row = 0; row < S::squares; ++row) row_at(query + row * square).hide(scores[row], -INFINITY);
             }
-            weigh(scores, output, softmax, in.scale);
+            weigh(scores, output, softmax, score_unit<S::extras>(in) * log2_e);
             CW_UNROLL
             for (int row = 0; row < S::squares; ++row) row_at(wave_query + row * square).drop(scores[row]);
             add_weighted<Square>(output, scores, tiles.v);

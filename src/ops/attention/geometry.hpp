@@ -14,6 +14,18 @@ CW_DEVICE Span uniform(const Span& span) {
     return {wave_uniform(span.first), wave_uniform(span.length), wave_uniform(span.room)};
 }
 
+// A thread takes the sequences from `first` on, `step` apart.
+CW_DEVICE void count_clamped(const Inputs& in, int64_t first, int64_t step) {
+    if (in.bad_count == nullptr) return;
+    int64_t count = 0;
+    CW_NO_UNROLL
+    for (int64_t batch = first; batch < in.batches; batch += step) {
+        count += in.queries.is_clamped(static_cast<int>(batch)) ? 1 : 0;
+        count += in.keys.is_clamped(static_cast<int>(batch)) ? 1 : 0;
+    }
+    if (count != 0) atomic_add(in.bad_count, count);
+}
+
 struct Range {
     int begin;
     int end;
@@ -91,15 +103,21 @@ struct Order {
     }
 };
 
-// The backward pass keeps two numbers a query in the workspace. Each sequence is padded to whole tiles there, so
+// The backward pass keeps three numbers a query in the workspace. Each sequence is padded to whole tiles there, so
 // that they are read with no test.
 struct Statistics {
     static constexpr int padding = 128;
 
-    float* lse;   // times `lse_factor`; +inf where no key is visible, which makes every probability 0
-    float* delta; // the product of the rows of O and dO
+    float* origin; // the top score of a row that is far from zero, and 0 for the others
+    float* lse;    // of the scores less the origin, to base 2; +inf where no key is visible
+    float* delta;  // the product of the rows of O and dO, less the gradient of lse
     int64_t head_stride;
-    float lse_factor;
+
+    // The last bit of `lse` says whether there is an origin, so that ordinary tiles need not fetch any.
+    static CW_DEVICE float marked(float lse, bool has_origin) {
+        return bit_cast<float>((bit_cast<uint32_t>(lse) & ~1U) | (has_origin ? 1U : 0U));
+    }
+    static CW_DEVICE uint32_t mark_of(float lse) { return bit_cast<uint32_t>(lse) & 1U; }
 
     [[nodiscard]] CW_DEVICE int64_t index(const Sequences& queries, const Span& span, int batch, int head) const {
         const int64_t tile =

@@ -29,6 +29,10 @@ struct MmaBackwardGeneral : Defaults {
 
 using MmaBias = BiasTiling<2>;
 
+void find_origins_by_mma(const Queue& queue, const Backward& problem, const Statistics& statistics, bool extras) {
+    find_origins<MmaSquare>(queue, problem, statistics, extras);
+}
+
 void add_mma_instances(Table<Backward>& table) {
     table.add<BackwardRow<MmaSquare, MmaBackward64, MmaBias>>("mma_64");
     table.add<BackwardRow<MmaSquare, MmaBackward128, MmaBias>>("mma_128");

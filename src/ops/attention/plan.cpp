@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "dispatch/rates.hpp"
 #include "dispatch/workspace.hpp"
+#include "ops/attention/squares.hpp"
 
 namespace cw::attention {
 namespace {
@@ -41,6 +41,36 @@ View add_floats(WorkspaceLayout& layout, void* workspace, int64_t batches, int h
     const size_t offset = layout.add(batches * heads * head_bytes);
     char* const data = workspace != nullptr ? workspace_part<char>(workspace, offset) : nullptr;
     return {{data, row_bytes, 4, rows, columns, CW_F32, columns % 8 == 0}, heads * head_bytes, head_bytes};
+}
+
+BiasParts plan_bias_parts(const Device& device, int lines, const Backward& problem, WorkspaceLayout& layout,
+                          void* workspace) {
+    const Inputs& in = problem.in;
+    const Matrix& shape = problem.dbias.first;
+    BiasParts parts;
+    parts.query_tiles = divide_up(shape.rows, lines);
+    parts.key_tiles = divide_up(shape.columns, lines);
+    const int64_t matrices = int64_t{problem.bias_batches} * problem.bias_heads;
+    const int64_t tiles = matrices * parts.query_tiles * parts.key_tiles;
+    if (tiles == 0) return {};
+
+    parts.sums_queries = shape.rows != in.queries.longest;
+    parts.sums_keys = shape.columns != in.keys.longest;
+    parts.summed_key_tiles = parts.sums_keys ? divide_up(in.keys.longest, lines) : 1;
+    const int64_t summed_query_tiles = parts.sums_queries ? divide_up(in.queries.longest, lines) : 1;
+    const int64_t summed_tiles = summed_query_tiles * parts.summed_key_tiles;
+    parts.summed_tiles = static_cast<int>(summed_tiles);
+    parts.terms = static_cast<int>(int64_t{in.batches} * in.heads / matrices * summed_tiles);
+    const int64_t wanted = std::min<int64_t>(2 * device.compute_units / tiles, parts.terms / 4);
+    parts.count = static_cast<int>(std::max<int64_t>(wanted, 1));
+    parts.blocks = tiles * parts.count;
+
+    // A wave sums its square of lines along the keys or else along the queries, not both.
+    const int rows = !parts.sums_queries ? shape.rows : (parts.sums_keys ? lines : lines / square);
+    parts.sums = parts.are_final() ? problem.dbias
+                                   : add_floats(layout, workspace, int64_t{parts.count} * problem.bias_batches,
+                                                problem.bias_heads, rows, shape.columns);
+    return parts;
 }
 
 } // namespace
@@ -88,12 +118,11 @@ Splits plan_splits(const Device& device, const Profile& kernel, const Forward& p
     WorkspaceLayout layout;
     const int64_t batches = count * in.batches;
     const View o = add_floats(layout, workspace, batches, in.heads, in.queries.longest, problem.o.first.columns);
-    const View lse = add_floats(layout, workspace, batches, in.heads, in.queries.longest, 1);
+    const View lse = add_floats(layout, workspace, batches, in.heads, in.queries.longest, 2);
     return {static_cast<int>(count), o, lse, layout.bytes()};
 }
 
-BackwardPlan plan_backward(const Device& device, const Profile& kernel, int bias_lines, const Backward& problem,
-                           void* workspace) {
+BackwardPlan plan_backward(const Device& device, int bias_lines, const Backward& problem, void* workspace) {
     const Inputs& in = problem.in;
     WorkspaceLayout layout;
     const int64_t tiles = in.queries.packed ? int64_t{in.queries.rows} / Statistics::padding + in.batches + 1
@@ -102,25 +131,8 @@ BackwardPlan plan_backward(const Device& device, const Profile& kernel, int bias
         const View plane = add_floats(layout, workspace, tiles, in.heads, 1, Statistics::padding);
         return reinterpret_cast<float*>(plane.first.data);
     };
-    const Statistics statistics{add_plane(), add_plane(), tiles * Statistics::padding,
-                                kernel.extras ? 1 : std::numbers::log2e_v<float>};
-
-    BiasParts bias;
-    if (problem.dbias.present()) {
-        bias.query_tiles = divide_up(in.queries.longest, bias_lines);
-        bias.key_tiles = divide_up(in.keys.longest, bias_lines);
-        const int64_t matrices = int64_t{problem.bias_batches} * problem.bias_heads;
-        const int64_t bias_tiles = matrices * bias.query_tiles * bias.key_tiles;
-        if (bias_tiles != 0) {
-            bias.terms = static_cast<int>(int64_t{in.batches} * in.heads / matrices);
-            const int64_t wanted = std::min<int64_t>(2 * device.compute_units / bias_tiles, bias.terms / 4);
-            bias.count = static_cast<int>(std::max<int64_t>(wanted, 1));
-        }
-        bias.blocks = bias_tiles * bias.count;
-        bias.sums = bias.count == 1 ? problem.dbias
-                                    : add_floats(layout, workspace, int64_t{bias.count} * problem.bias_batches,
-                                                 problem.bias_heads, in.queries.longest, in.keys.longest);
-    }
+    const Statistics statistics{add_plane(), add_plane(), add_plane(), tiles * Statistics::padding};
+    const BiasParts bias = plan_bias_parts(device, bias_lines, problem, layout, workspace);
     return {statistics, bias, layout.bytes()};
 }
 

@@ -27,11 +27,11 @@ Order make_order(const Device& device, const Inputs& in, int own_lines, bool own
 // `products` is how many matrix products the instance spends on a tile of scores.
 double estimate(const Device& device, const Profile& kernel, const Inputs& in, int products, int splits = 1);
 
-// With more than one split, each writes a normalised f32 result and its log-sum-exp as if it were another batch.
+// With more than one split, each writes a normalised f32 result as if it were another batch.
 struct Splits {
     int count = 1;
     View o{};
-    View lse{};
+    View lse{}; // two columns, the top score and the total, as a far top would swallow the total's logarithm
     size_t workspace_bytes = 0;
 };
 
@@ -40,13 +40,20 @@ Splits plan_splits(const Device& device, const Profile& kernel, const Forward& p
 void combine_splits(const Queue& queue, const Forward& problem, const Splits& splits);
 
 // A dbias of too few tiles to fill the chip is summed in parts, each written as if it were more batches.
+// Where the queries share it, `sums` has some rows for each of its own, which are parts too.
 struct BiasParts {
     int count = 1;
-    int terms = 0; // of the whole sum
-    int query_tiles = 0;
+    int terms = 0;       // of the whole sum
+    int query_tiles = 0; // of dbias
     int key_tiles = 0;
+    int summed_tiles = 1; // of one head's scores, in a tile of dbias
+    int summed_key_tiles = 1;
+    bool sums_queries = false;
+    bool sums_keys = false;
     int64_t blocks = 0;
     View sums{};
+
+    [[nodiscard]] bool are_final() const { return count == 1 && !sums_queries && !sums_keys; }
 };
 
 struct BackwardPlan {
@@ -56,9 +63,10 @@ struct BackwardPlan {
 };
 
 // A tile of dbias is `bias_lines` square.
-BackwardPlan plan_backward(const Device& device, const Profile& kernel, int bias_lines, const Backward& problem,
-                           void* workspace);
+BackwardPlan plan_backward(const Device& device, int bias_lines, const Backward& problem, void* workspace);
 void gather_statistics(const Queue& queue, const Backward& problem, const Statistics& statistics);
+// For Hopper's instances too: wgmma and mma.sync give a product the same bits. See origin_kernel.hpp.
+void find_origins_by_mma(const Queue& queue, const Backward& problem, const Statistics& statistics, bool extras);
 void sum_bias_parts(const Queue& queue, const Backward& problem, const BiasParts& parts);
 
 template <class Visit>

@@ -1,6 +1,7 @@
 // The two problems, as the entry points state them and as kernels receive them.
 #pragma once
 
+#include <numbers>
 #include <string>
 
 #include "crosswave/core.h"
@@ -13,6 +14,10 @@ constexpr int most_rows = 1 << 29;
 constexpr int largest_size = 256;
 // No tile has more lines.
 constexpr int most_tile_lines = 256;
+// Past this, an f32 that holds a row's top score has too few bits left for the logarithm of the row's total.
+constexpr float far_score = 256;
+constexpr float log2_e = std::numbers::log2e_v<float>;
+constexpr float ln_2 = std::numbers::ln2_v<float>;
 
 // A matrix from some row and column onwards. Its counts may be negative, which is as good as 0.
 struct Matrix {
@@ -77,6 +82,12 @@ struct Sequences {
         if (padded) span.length = within_tile(lengths[batch], span.room);
         return span;
     }
+
+    [[nodiscard]] CW_DEVICE bool is_clamped(int batch) const {
+        const Span span = of(batch);
+        return (packed && (starts[batch] != span.first || starts[batch + 1] != span.first + span.room)) ||
+               (padded && lengths[batch] != span.length);
+    }
 };
 
 struct Dropout {
@@ -101,6 +112,7 @@ struct Inputs {
     int window_left; // `most_rows` if unbounded
     int window_right;
     bool bottom_right;
+    bool bias_in_tiles; // one of q's type passes through shared memory; one of f32 or bool is read where it lies
     float scale;
     View q;
     View k;
@@ -108,6 +120,7 @@ struct Inputs {
     View bias;
     View slopes;
     Dropout dropout;
+    int64_t* bad_count; // null if there is none, or nothing to count
 
     [[nodiscard]] cw_dtype dtype() const { return q.first.dtype; }
     [[nodiscard]] int size() const { return larger(q.first.columns, v.first.columns); }
@@ -134,6 +147,7 @@ struct Backward {
     View o;
     View lse;
     View d_o;
+    View d_lse;
     View dq;
     View dk;
     View dv;

@@ -4,6 +4,7 @@
 #include "ops/attention/backward_kernel.hpp"
 #include "ops/attention/bias_kernel.hpp"
 #include "ops/attention/forward_kernel.hpp"
+#include "ops/attention/origin_kernel.hpp"
 
 namespace cw::attention {
 
@@ -66,12 +67,13 @@ struct BackwardRow {
     static Offer assess(const Device& device, const Backward& problem) {
         if (const char* reason = refusal(profile, problem)) return Offer::refuse(reason);
         return Offer::accept(estimate(device, profile, problem.in, 7),
-                             plan_backward(device, profile, Bias::own_lines, problem, nullptr).workspace_bytes);
+                             plan_backward(device, Bias::own_lines, problem, nullptr).workspace_bytes);
     }
 
     static void launch(const Queue& queue, const Backward& problem, void* workspace) {
-        const BackwardPlan plan = plan_backward(queue.device, profile, Bias::own_lines, problem, workspace);
+        const BackwardPlan plan = plan_backward(queue.device, Bias::own_lines, problem, workspace);
         gather_statistics(queue, problem, plan.statistics);
+        find_origins<Square>(queue, problem, plan.statistics, profile.extras);
         launch_side<true>(queue, problem, plan);
         launch_side<false>(queue, problem, plan);
         dispatch_input_type(problem.in, [&]<class T>(T) {

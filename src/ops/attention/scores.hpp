@@ -1,32 +1,26 @@
 // All that happens to scores between two products, on a row of squares in any layout. Every kernel shares it.
 //
 // Plain kernels leave the products unscaled and fold the scale into the exponent's one FMA. Kernels with extras form
-// the true score. If that is far from zero they subtract before they multiply, so that a bias near the type's lowest
-// value cannot overflow.
+// the true score. Every kernel must round it alike, as a backward pass subtracts a top that another kernel found.
 #pragma once
 
 #include <cmath>
-#include <numbers>
 
+#include "ops/attention/direct_bias.hpp"
 #include "ops/attention/dropout.hpp"
 #include "ops/attention/geometry.hpp"
 #include "ops/attention/reread.hpp"
 
 namespace cw::attention {
 
-constexpr float log2_e = std::numbers::log2e_v<float>;
-
-template <class Square, int Count, class Visit>
-CW_DEVICE void for_each_element(const Visit& visit) {
-    CW_UNROLL
-    for (int column = 0; column < Count; ++column) {
-        CW_UNROLL
-        for (int element = 0; element < Square::per_lane; ++element) visit(column, element);
-    }
+// What a score of 1 in a kernel's registers stands for.
+template <bool Extras>
+CW_HOST_DEVICE float score_unit(const Inputs& in) {
+    return Extras ? 1 : in.scale;
 }
 
 // Where a row of squares lies.
-template <class Square, bool OwnsKeys, bool Extras>
+template <class Square, bool OwnsKeys, bool Extras, bool ReadsDirectBias = Extras>
 struct ScoreRow {
     const Inputs& in; // the kernel's own parameter, not a copy
     const Band& band;
@@ -76,14 +70,24 @@ struct ScoreRow {
         }
     }
 
-    // The backward pass's P from scores. `lse(column, element)` is from Statistics.
+    // For the backward pass, where any query has an origin. `origins` is from Statistics, at the first query.
+    template <class Sums, int Count>
+    static CW_DEVICE void subtract_origins(Sums (&scores)[Count], const float* origins) {
+        const int lane = fresh_lane();
+        const float* const first =
+            in_global_memory(origins) + (OwnsKeys ? Square::other(lane, 0) : Square::own(lane, 0));
+        for_each_element<Square, Count>([&](int column, int element) CW_INLINE_LAMBDA {
+            scores[column][element] -=
+                first[OwnsKeys ? column * square + Square::other(0, element) : Square::own(0, element)];
+        });
+    }
+
+    // The backward pass's P from scores less their origins. `lse(column, element)` is from Statistics.
     template <class Sums, int Count, class Statistic>
     CW_DEVICE void to_probabilities(Sums (&scores)[Count], const Statistic& lse) const {
-        const float factor = in.scale * log2_e;
+        const float factor = score_unit<Extras>(in) * log2_e;
         for_each_element<Square, Count>([&](int column, int element) CW_INLINE_LAMBDA {
-            const float score = scores[column][element];
-            const float top = lse(column, element);
-            scores[column][element] = fast_exp2(Extras ? (score - top) * log2_e : score * factor - top);
+            scores[column][element] = fast_exp2(fmaf(scores[column][element], factor, -lse(column, element)));
         });
     }
 
@@ -121,7 +125,12 @@ struct ScoreRow {
 
     template <class Sums, int Count, class BiasTile>
     CW_DEVICE void scale_and_add_bias(Sums (&scores)[Count], BiasTile& bias, int bias_line) const {
-        if (!in.bias.present()) {
+        if (!in.bias_in_tiles) {
+            if (ReadsDirectBias && in.bias.present()) {
+                const Matrix direct = reread_in_loop<typename Square::Arch>(in).bias.of(batch, head);
+                return DirectBias<Square, OwnsKeys>{direct, first_own, first_other, fresh_lane()}.scale_and_add(
+                    scores, in.scale);
+            }
             return for_each_element<Square, Count>([&](int column, int element)
                                                        CW_INLINE_LAMBDA { scores[column][element] *= in.scale; });
         }
@@ -130,7 +139,7 @@ struct ScoreRow {
             const auto values = Square::template read_sums<OwnsKeys>(bias, bias_line, column * square);
             CW_UNROLL
             for (int element = 0; element < Square::per_lane; ++element) {
-                scores[column][element] = scores[column][element] * in.scale + values[element];
+                scores[column][element] = fmaf(scores[column][element], in.scale, values[element]);
             }
         }
     }
@@ -142,109 +151,10 @@ struct ScoreRow {
         const int origin = first_other + Square::other(lane, 0);
         for_each_element<Square, Count>([&](int column, int element) CW_INLINE_LAMBDA {
             const auto distance = static_cast<float>(first_own + Square::own(lane, element) + band.diagonal - origin);
-            scores[column][element] -=
-                slope * fabsf(distance - static_cast<float>(column * square + Square::other(0, element)));
+            const auto step = static_cast<float>(column * square + Square::other(0, element));
+            scores[column][element] = fmaf(-slope, fabsf(distance - step), scores[column][element]);
         });
     }
-};
-
-// The softmax of a row of squares, a tile at a time.
-template <class Square, bool Extras>
-class RunningSoftmax {
-  public:
-    using PerLine = Vector<float, Square::lines>;
-
-    CW_DEVICE RunningSoftmax() {
-        CW_UNROLL
-        for (int line = 0; line < Square::lines; ++line) {
-            top_[line] = -INFINITY;
-            total_[line] = 0;
-        }
-    }
-
-    // Turns scores into weights. Returns what the sums of earlier tiles must be multiplied by.
-    // With `Slack`, a line keeps its top until a weight would pass 2^Slack, so that this is nearly always 1.
-    template <int Slack = 0, class Sums, int Count>
-    CW_DEVICE PerLine advance(Sums (&scores)[Count], float scale) {
-        const float factor = Extras ? log2_e : scale * log2_e;
-        PerLine top = top_;
-        for_each_element<Square, Count>([&](int column, int element) CW_INLINE_LAMBDA {
-            top[Square::slot(element)] = fmaxf(top[Square::slot(element)], scores[column][element]);
-        });
-
-        PerLine shrink;
-        PerLine origin;
-        CW_UNROLL
-        for (int line = 0; line < Square::lines; ++line) {
-            top[line] = Square::across_line(top[line], [](float first, float second) { return fmaxf(first, second); });
-            if (Slack != 0 && (top[line] - top_[line]) * factor <= Slack) top[line] = top_[line];
-            const float finite = top[line] == -INFINITY ? 0 : top[line];
-            shrink[line] = fast_exp2((top_[line] - finite) * factor);
-            origin[line] = finite;
-            total_[line] *= shrink[line];
-        }
-        top_ = top;
-        if constexpr (Extras) subtract_if_far(scores, origin);
-
-        for_each_element<Square, Count>([&](int column, int element) CW_INLINE_LAMBDA {
-            const int line = Square::slot(element);
-            const float score = scores[column][element];
-            const float weight = fast_exp2(fmaf(score, factor, -(origin[line] * factor)));
-            scores[column][element] = weight;
-            total_[line] += weight;
-        });
-        return shrink;
-    }
-
-    template <class Sums, int Count>
-    static CW_DEVICE void rescale(Sums (&sums)[Count], const PerLine& shrink) {
-        for_each_element<Square, Count>(
-            [&](int column, int element) CW_INLINE_LAMBDA { sums[column][element] *= shrink[Square::slot(element)]; });
-    }
-
-    // Writes the log-sum-exp, if there is a matrix for it. Returns what normalises the sums.
-    [[nodiscard]] CW_DEVICE PerLine finish(const Inputs& in, const Matrix& lse) const {
-        const int lane = lane_index<Square::Arch::wave_size>();
-        PerLine factors;
-        CW_UNROLL
-        for (int line = 0; line < Square::lines; ++line) {
-            const float total =
-                Square::across_line(total_[line], [](float first, float second) { return first + second; });
-            factors[line] = total == 0 ? 0 : in.dropout.gain * fast_reciprocal(total);
-            const int row = Square::own(lane, 2 * line);
-            if (lse.dtype != CW_NONE && Square::other(lane, 0) == 0 && row < lse.rows) {
-                store(lse.at(row, 0),
-                      top_[line] * (Extras ? 1 : in.scale) + fast_log2(total) * std::numbers::ln2_v<float>);
-            }
-        }
-        return factors;
-    }
-
-  private:
-    // A loop of at most one pass: the body of an `if` would be predicated, and take its issue slots every time.
-    template <class Sums, int Count>
-    static CW_DEVICE void subtract_if_far(Sums (&scores)[Count], PerLine& origin) {
-        constexpr float far = 64;
-        const auto any_is_far = [&]() CW_INLINE_LAMBDA {
-            return ballot(fmaxf(fabsf(origin[0]), fabsf(origin[Square::lines - 1])) > far) != 0;
-        };
-        static_assert(Square::lines <= 2);
-        CW_NO_UNROLL
-        while (any_is_far()) {
-            PerLine taken;
-            CW_UNROLL
-            for (int line = 0; line < Square::lines; ++line) {
-                taken[line] = fabsf(origin[line]) > far ? origin[line] : 0;
-                origin[line] -= taken[line];
-            }
-            for_each_element<Square, Count>([&](int column, int element) CW_INLINE_LAMBDA {
-                scores[column][element] -= taken[Square::slot(element)];
-            });
-        }
-    }
-
-    PerLine top_;
-    PerLine total_; // of this lane's elements alone
 };
 
 // One of Statistics for the queries that a wave owns, in registers.
@@ -259,6 +169,11 @@ struct OwnStatistic {
         }
     }
     CW_DEVICE float operator()(int /*column*/, int element) const { return values[Square::slot(element)]; }
+
+    // Of `lse`, by the whole wave.
+    [[nodiscard]] CW_DEVICE bool any_has_origin() const {
+        return ballot((Statistics::mark_of(values[0]) | Statistics::mark_of(values[Square::lines - 1])) != 0) != 0;
+    }
 };
 
 // The same for the queries that it walks along, in shared memory.
@@ -273,6 +188,15 @@ struct alignas(chunk_bytes) OtherStatistic {
         } else {
             return values[column * square + Square::other(lane, element)];
         }
+    }
+
+    [[nodiscard]] CW_DEVICE bool any_has_origin() const {
+        constexpr int wave_size = Square::Arch::wave_size;
+        const int first = opaque(thread_index()) & (smaller(Lines, wave_size) - 1);
+        uint32_t marks = 0;
+        CW_UNROLL
+        for (int line = 0; line < Lines; line += wave_size) marks |= Statistics::mark_of(values[first + line]);
+        return ballot(marks != 0) != 0;
     }
 };
 

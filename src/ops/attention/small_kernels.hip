@@ -1,6 +1,5 @@
 // The launches around every instance's own. They only move memory, so one copy serves all chips and types.
 #include <cmath>
-#include <numbers>
 
 #include "ops/attention/plan.hpp"
 #include "platform/launch.hpp"
@@ -44,7 +43,8 @@ struct CombineSplits : KernelDefaults {
         float total = 0;
         float sum = 0;
         for (int split = 0; split < params.splits.count; ++split) {
-            const float weight = fast_exp2((part(params.splits.lse, split, 0) - top) * std::numbers::log2e_v<float>);
+            const float weight =
+                fast_exp2((part(params.splits.lse, split, 0) - top) * log2_e) * part(params.splits.lse, split, 1);
             total += weight;
             sum += weight * (has_column ? part(params.splits.o, split, column) : 0);
         }
@@ -53,7 +53,7 @@ struct CombineSplits : KernelDefaults {
             result.write<1>({total == 0 ? 0 : sum * fast_reciprocal(total)});
         }
         if (column == 0 && lse.present()) {
-            store(lse.of(batch, head).at(queries.first + row, 0), top + fast_log2(total) * std::numbers::ln2_v<float>);
+            store(lse.of(batch, head).at(queries.first + row, 0), top + fast_log2(total) * ln_2);
         }
     }
 };
@@ -73,6 +73,7 @@ struct GatherStatistics : KernelDefaults {
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
         const Backward& problem = params.problem;
+        count_clamped(problem.in, block * threads + thread_index(), problem.in.batches);
         const auto pair = static_cast<int>(static_cast<uint32_t>(block) / params.tiles);
         const int batch = pair / problem.in.heads;
         const int head = pair % problem.in.heads;
@@ -97,7 +98,10 @@ struct GatherStatistics : KernelDefaults {
         delta = lane_sum<lanes>(delta);
         if (thread_index() % lanes != 0) return;
         const int64_t index = params.statistics.index(problem.in.queries, queries, batch, head) + row;
-        params.statistics.lse[index] = lse == -INFINITY ? INFINITY : lse * params.statistics.lse_factor;
+        if (problem.d_lse.present() && lse != -INFINITY)
+            delta -= load<float>(problem.d_lse.of(batch, head).at(queries.first + row, 0));
+        params.statistics.origin[index] = 0;
+        params.statistics.lse[index] = Statistics::marked(lse == -INFINITY ? INFINITY : lse * log2_e, false);
         params.statistics.delta[index] = delta;
     }
 
@@ -122,7 +126,7 @@ struct SumBiasParts : KernelDefaults {
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
         const Matrix& shape = params.dbias.first;
-        const auto element = static_cast<uint32_t>(block * threads + thread_index());
+        const int64_t element = block * threads + thread_index();
         const auto column = static_cast<int>(element % shape.columns);
         const auto row = static_cast<int>(element / shape.columns % shape.rows);
         const auto pair = static_cast<int>(element / shape.columns / shape.rows);
@@ -132,7 +136,9 @@ struct SumBiasParts : KernelDefaults {
 
         float sum = 0;
         for (int part = 0; part < params.parts.count; ++part) {
-            sum += load_constant<float>(params.parts.sums.of(part * params.batches + batch, head).at(row, column));
+            const Matrix sums = params.parts.sums.of(part * params.batches + batch, head);
+            const int rows = params.parts.sums_queries ? sums.rows : 1;
+            for (int next = 0; next < rows; ++next) sum += load_constant<float>(sums.at(row + next, column));
         }
         AnyFloats{params.dbias.of(batch, head).at(row, column), shape.dtype}.write<1>({sum});
     }
@@ -152,7 +158,7 @@ void gather_statistics(const Queue& queue, const Backward& problem, const Statis
 }
 
 void sum_bias_parts(const Queue& queue, const Backward& problem, const BiasParts& parts) {
-    if (parts.count == 1) return;
+    if (parts.are_final()) return;
     const Matrix& shape = problem.dbias.first;
     const int64_t elements = int64_t{problem.bias_batches} * problem.bias_heads * shape.rows * shape.columns;
     launch<SumBiasParts>(queue, {divide_up(elements, SumBiasParts::threads)},

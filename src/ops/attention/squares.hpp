@@ -4,6 +4,7 @@
 // square of sums the own operand of the next product, so probabilities never leave the registers. A square has:
 //   Sums, own(lane, element), other(lane, element)   a lane's part of the result, and where each element sits
 //   lines, slot(element)                             how many own lines a lane touches, and which an element is on
+//   run                                              how many of a lane's elements in turn are neighbours on a line
 //   read_own, read_other                             operands from a tile whose rows run along the sum
 //   read_across                                      the other operand from a tile whose rows are the sum's terms
 //   read_sums<Transposed>                            a square of a tile, laid out as sums are
@@ -18,6 +19,16 @@ namespace cw::attention {
 
 constexpr int square = 16;
 
+// Of a lane, in a row of `Count` squares.
+template <class Square, int Count, class Visit>
+CW_DEVICE void for_each_element(const Visit& visit) {
+    CW_UNROLL
+    for (int column = 0; column < Count; ++column) {
+        CW_UNROLL
+        for (int element = 0; element < Square::per_lane; ++element) visit(column, element);
+    }
+}
+
 template <class T>
 struct MmaSquare {
     using Atom = MmaAtom<T>;
@@ -28,6 +39,7 @@ struct MmaSquare {
     using Other = Words4;
     static constexpr int per_lane = 8;
     static constexpr int lines = 2;
+    static constexpr int run = 2;
     static constexpr int padding = 8; // elements after a tile's row, which spread its rows over the banks
     static constexpr bool reads_transposed = true;
 
@@ -152,6 +164,7 @@ struct MfmaSquare : OneLineALane<MfmaSquare<T>, T, 64> {
     using Arch = Cdna;
     using Own = Words2;
     using Other = Words2;
+    static constexpr int run = 4;
     static constexpr int padding = 4;
 
     static CW_DEVICE constexpr int other(int lane, int element) { return Atom::d_index(lane, element).row; }
@@ -178,6 +191,7 @@ struct WmmaSquare : OneLineALane<WmmaSquare<T>, T, 32> {
     using Arch = Rdna3;
     using Own = Words8;
     using Other = Words8;
+    static constexpr int run = 1;
     static constexpr int padding = 8;
 
     static CW_DEVICE constexpr int other(int lane, int element) { return Atom::d_index(lane, element).row; }
@@ -222,6 +236,7 @@ struct FmaSquare : OneLineALane<FmaSquare<T, WaveSize>, T, WaveSize> {
         const T* first;
         int pitch;
     };
+    static constexpr int run = 4;
     static constexpr int padding = 8;
 
     static CW_DEVICE constexpr int other(int lane, int element) { return lane / square * per_lane + element; }

@@ -165,13 +165,63 @@ CW_DEVICE void await_transfers() {
 // A wave's sums pass through here, to leave as whole runs of a row in any type and with any strides.
 template <class Square>
 class alignas(chunk_bytes) OutputSlab {
+    using PerLine = Vector<float, Square::lines>;
+
   public:
     template <class Sums, int Count>
-    CW_DEVICE void write(const Sums (&sums)[Count], const Vector<float, Square::lines>& factors, const Matrix& matrix) {
+    CW_DEVICE void write(const Sums (&sums)[Count], const PerLine& factors, const Matrix& matrix) {
         if (matrix.rows <= 0) return;
+        pass(sums, factors, matrix.columns,
+             [&](int first, int lane) CW_INLINE_LAMBDA { drain(matrix.from(0, first), lane); });
+    }
+
+    template <class Sums, int Count>
+    CW_DEVICE void write(const Sums (&sums)[Count], float factor, const Matrix& matrix) {
+        write(sums, all_lines(factor), matrix);
+    }
+
+    // To one column of f32.
+    template <class Sums, int Count>
+    CW_DEVICE void write_row_totals(const Sums (&sums)[Count], const Matrix& matrix) {
+        float total = 0;
+        pass(sums, all_lines(1), Count * square, [&](int /*first*/, int lane) CW_INLINE_LAMBDA {
+            CW_NO_UNROLL
+            for (int column = 0; column < columns; ++column) total += values_[lane % square][column];
+        });
+        const int row = lane_index<wave_size>();
+        if (row < smaller(matrix.rows, square)) store(matrix.at(row, 0), total);
+    }
+
+    // To one row of f32.
+    template <class Sums, int Count>
+    CW_DEVICE void write_column_totals(const Sums (&sums)[Count], const Matrix& matrix) {
+        pass(sums, all_lines(1), matrix.columns, [&](int first, int lane) CW_INLINE_LAMBDA {
+            if (lane >= smaller(matrix.columns - first, columns)) return;
+            float total = 0;
+            CW_NO_UNROLL
+            for (int row = 0; row < square; ++row) total += values_[row][lane];
+            store(matrix.at(0, first + lane), total);
+        });
+    }
+
+  private:
+    static constexpr int wave_size = Square::Arch::wave_size;
+    static constexpr int columns = 2 * square;
+    static constexpr int runs = columns / run_length;
+
+    static CW_DEVICE PerLine all_lines(float factor) {
+        PerLine factors;
+        CW_UNROLL
+        for (float& each : factors.values) each = factor;
+        return factors;
+    }
+
+    // Calls `take(first column, lane)` with each piece of the first `width` columns in the slab.
+    template <class Sums, int Count, class Take>
+    CW_DEVICE void pass(const Sums (&sums)[Count], const PerLine& factors, int width, const Take& take) {
         const int lane = opaque(thread_index()) & (wave_size - 1);
         CW_NO_UNROLL
-        for (int piece = 0; piece < Count / 2 && piece * columns < matrix.columns; ++piece) {
+        for (int piece = 0; piece < Count / 2 && piece * columns < width; ++piece) {
             with_constant<Count / 2>(piece, [&]<class Piece>(Piece) CW_INLINE_LAMBDA {
                 CW_UNROLL
                 for (int index = 0; index < 2 * Square::per_lane; ++index) {
@@ -182,23 +232,10 @@ class alignas(chunk_bytes) OutputSlab {
                 }
             });
             wave_sync();
-            drain(matrix.from(0, piece * columns), lane);
+            take(piece * columns, lane);
             wave_sync();
         }
     }
-
-    template <class Sums, int Count>
-    CW_DEVICE void write(const Sums (&sums)[Count], float factor, const Matrix& matrix) {
-        Vector<float, Square::lines> factors;
-        CW_UNROLL
-        for (float& each : factors.values) each = factor;
-        write(sums, factors, matrix);
-    }
-
-  private:
-    static constexpr int wave_size = Square::Arch::wave_size;
-    static constexpr int columns = 2 * square;
-    static constexpr int runs = columns / run_length;
 
     CW_DEVICE void drain(const Matrix& matrix, int lane) {
         const int column = lane % runs * run_length;

@@ -20,17 +20,18 @@ struct WgmmaBackwardRow {
         if (Atomic && (in.queries.packed || in.keys.packed || in.keys.padded)) {
             return Offer::refuse("it takes no packed sequences and no key lengths");
         }
-        const BackwardPlan plan = plan_backward(device, profile, profile.own_lines, problem, nullptr);
+        const BackwardPlan plan = plan_backward(device, profile.own_lines, problem, nullptr);
         return Offer::accept(estimate(device, profile, in, Atomic ? 5 : 7),
                              plan.workspace_bytes + cleared_bytes(problem, plan));
     }
 
     static void launch(const Queue& queue, const Backward& problem, void* workspace) {
-        const BackwardPlan plan = plan_backward(queue.device, profile, profile.own_lines, problem, workspace);
+        const BackwardPlan plan = plan_backward(queue.device, profile.own_lines, problem, workspace);
         auto* const counters = workspace_part<uint32_t>(workspace, plan.workspace_bytes);
         const QuerySums sums{workspace_part<float>(counters, CW_WORKSPACE_ALIGNMENT)};
         platform::fill(queue, counters, 0, cleared_bytes(problem, plan));
         gather_statistics(queue, problem, plan.statistics);
+        find_origins_by_mma(queue, problem, plan.statistics, Extras);
         if constexpr (Atomic) {
             launch_side<Gradients::all>(queue, problem, plan, counters, sums);
             const Order order = make_order(queue.device, problem.in, QuerySums::lines, false);
@@ -62,7 +63,7 @@ struct WgmmaBackwardRow {
         };
         const WgmmaBiasParams params{{boxes(in.q, in.heads), boxes(problem.d_o, in.heads)},
                                      {boxes(in.k, in.key_heads), boxes(in.v, in.key_heads)},
-                                     boxes(in.bias, in.heads),
+                                     BoxView::of_bias(in, profile.own_lines),
                                      {problem, plan.statistics, plan.bias},
                                      static_cast<int>(smaller<int64_t>(plan.bias.blocks, queue.device.compute_units))};
         dispatch_input_type(in,
@@ -83,7 +84,7 @@ struct WgmmaBackwardRow {
              BoxView::make(problem.d_o, in.batches, in.heads, query_lines)},
             {BoxView::make(in.k, in.batches, in.key_heads, key_lines),
              BoxView::make(in.v, in.batches, in.key_heads, key_lines)},
-            BoxView::make(in.bias, in.batches, in.heads, query_lines),
+            BoxView::of_bias(in, query_lines),
             problem,
             plan.statistics,
             sums,

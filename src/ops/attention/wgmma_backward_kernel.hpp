@@ -95,7 +95,7 @@ struct WgmmaBackwardKernel : WgmmaShape {
 
     static CW_DEVICE void produce(const Params& params, SharedStorage& shared, int64_t block) {
         const Inputs& in = params.problem.in;
-        const bool biased = Extras && in.bias.present();
+        const bool biased = Extras && in.bias_in_tiles;
         const int bytes =
             2 * sizeof(OtherTile) + (biased ? sizeof(BiasTile) : 0) + (owns_keys ? 2 * sizeof(Statistic) : 0);
         Cursor cursor;
@@ -161,7 +161,7 @@ struct WgmmaBackwardKernel : WgmmaShape {
         const Band band = Band::of<owns_keys>(in, job.queries, job.keys);
         const Span other = owns_keys ? job.queries : job.keys;
         const bool rows_follow = other.first + other.length < (owns_keys ? in.queries : in.keys).rows;
-        bool holds_own = true;
+        if (band.seen_by(own, own_lines).count() == 0) return shared.jobs.release();
         OwnStatistic<Square> lse;
         OwnStatistic<Square> delta;
         if constexpr (!owns_keys) {
@@ -184,16 +184,18 @@ struct WgmmaBackwardKernel : WgmmaShape {
             start_scores(scores, shared.own[0], group, tiles[0]);
             start_scores(gradients, shared.own[1], group, tiles[1]);
             const ScoreRow<Square, owns_keys, Extras> at{in, band, job.place.batch, head, own + wave * square, line};
+            const bool has_origins = either(shared.statistics[stage][0], lse).any_has_origin();
             await_product<1>(scores);
             at.finish(scores, shared.bias[stage], wave * square);
+            if (has_origins) {
+                const int query = owns_keys ? line : at.first_own;
+                at.subtract_origins(scores, params.statistics.origin + statistic_of(params, job, head, query));
+            }
             at.to_probabilities(scores, either(shared.statistics[stage][0], lse));
             pin_registers(flat(scores));
             shared.ring.await(cursor); // passes at once, but its branch keeps the next wait below the exponentials
             await_product<0>(gradients);
-            if (!adds_to_dq && is_last) { // the next job's lines can be on their way
-                shared.jobs.release();
-                holds_own = false;
-            }
+            if (!adds_to_dq && is_last) shared.jobs.release(); // the next job's lines can be on their way
             at.to_gradients(gradients, scores, either(shared.statistics[stage][1], delta));
 
             OperandRow<other_lines> weights[2];
@@ -212,7 +214,7 @@ struct WgmmaBackwardKernel : WgmmaShape {
             if constexpr (adds_to_dq)
                 add_to_dq(params.query_sums.first_chunk(statistic_of(params, job, head, line)), dq);
         });
-        if (holds_own) shared.jobs.release();
+        if (adds_to_dq) shared.jobs.release();
     }
 
     static CW_DEVICE const auto& either(const Statistic& walked, const OwnStatistic<Square>& owned) {

@@ -69,15 +69,16 @@ struct WgmmaBiasKernel : WgmmaShape {
             for (int which = 0; which < 2; ++which, cursors.operands.advance()) {
                 Stage& stage = shared.stage[cursors.operands.stage];
                 TransactionBarrier& filled = shared.ring.acquire(cursors.operands, sizeof(Stage));
-                params.own[which].fetch(stage.own, term.batch, term.head, term.queries.first + tile.query, 0, filled);
+                params.own[which].fetch(stage.own, term.batch, term.head, term.queries.first + term.query, 0, filled);
                 params.other[which].fetch(stage.other, term.batch, term.head / params.sum.problem.in.group,
-                                          term.keys.first + tile.key, 0, filled);
+                                          term.keys.first + term.key, 0, filled);
             }
             // After the first operands, which need not wait for the end of the tile before.
             if (has_bias) continue;
             has_bias = true;
-            params.bias.fetch(shared.bias, tile.batch, tile.head, tile.query, tile.key,
-                              shared.bias_ring.acquire(cursors.bias, sizeof shared.bias));
+            const bool in_tiles = params.sum.problem.in.bias_in_tiles;
+            TransactionBarrier& filled = shared.bias_ring.acquire(cursors.bias, in_tiles ? sizeof shared.bias : 0);
+            if (in_tiles) params.bias.fetch(shared.bias, tile.batch, tile.head, tile.query, tile.key, filled);
             cursors.bias.advance();
         }
     }
@@ -105,8 +106,8 @@ struct WgmmaBiasKernel : WgmmaShape {
             const int score_stage = start_next(scores);
             const int gradient_stage = start_next(gradients);
             const Band band = Band::of<false>(in, term.queries, term.keys);
-            const ScoreRow<Square, false, true> at{in,      band, term.batch, term.head, tile.query + wave * square,
-                                                   tile.key};
+            const ScoreRow<Square, false, true> at{in,      band, term.batch, term.head, term.query + wave * square,
+                                                   term.key};
 
             shared.bias_ring.await(cursors.bias);
             has_bias = true;
@@ -115,6 +116,8 @@ struct WgmmaBiasKernel : WgmmaShape {
             at.finish(scores, shared.bias, wave * square);
             await_product<0>(gradients);
             shared.ring.release(gradient_stage);
+            if (lse.any_has_origin())
+                at.subtract_origins(scores, tile.params.statistics.origin + tile.statistic(term) + wave * square);
             at.to_probabilities(scores, lse);
             at.to_gradients(gradients, scores, delta);
             for_each_element<Square, keys / square>([&](int column, int element) CW_INLINE_LAMBDA {
@@ -125,7 +128,7 @@ struct WgmmaBiasKernel : WgmmaShape {
             shared.bias_ring.release(0);
             cursors.bias.advance();
         }
-        shared.slabs[wave].write(total, 1.0F, tile.sums().from(wave * square));
+        tile.write(shared.slabs[wave], total, wave);
     }
 };
 

@@ -11,8 +11,11 @@ struct WgmmaForwardRow {
 
     static Offer assess(const Device& device, const Forward& problem) {
         if (const char* reason = refusal(profile, problem)) return Offer::refuse(reason);
-        if (problem.in.dropout.active() && !WgmmaForwardKernel<Half, Size, Keys, Stages, Extras, Groups>::drops)
-            return Offer::refuse("it has no dropout");
+        if (!WgmmaForwardKernel<Half, Size, Keys, Stages, Extras, Groups>::has_spare_registers) {
+            if (problem.in.dropout.active()) return Offer::refuse("it has no dropout");
+            if (problem.in.bias.present() && !problem.in.bias_in_tiles)
+                return Offer::refuse("it takes a bias only of q's type");
+        }
         if (const char* reason = box_refusal(problem.in, {&problem.o})) return Offer::refuse(reason);
         return Offer::accept(estimate(device, profile, problem.in, 2), CW_WORKSPACE_ALIGNMENT);
     }
@@ -22,7 +25,7 @@ struct WgmmaForwardRow {
         const WgmmaForwardParams params{BoxView::make(in.q, in.batches, in.heads, profile.own_lines),
                                         BoxView::make(in.k, in.batches, in.key_heads, Keys),
                                         BoxView::make(in.v, in.batches, in.key_heads, Keys),
-                                        BoxView::make(in.bias, in.batches, in.heads, profile.own_lines),
+                                        BoxView::of_bias(in, profile.own_lines),
                                         problem,
                                         TileQueue::make(queue.device,
                                                         make_order(queue.device, in, profile.own_lines, false),

@@ -2,6 +2,7 @@
 // runs one tile behind its scores, and the warpgroups take turns to start their products.
 #pragma once
 
+#include "ops/attention/softmax.hpp"
 #include "ops/attention/wgmma_parts.hpp"
 
 namespace cw::attention {
@@ -21,10 +22,11 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
     using Shape::consumer_waves;
     using Shape::own_lines;
     using Shape::turn_barrier;
-    static constexpr bool drops = Groups == 2; // three leave too few registers for the generator
+    // Three groups leave too few registers for dropout's generator, or for a direct bias on its way.
+    static constexpr bool has_spare_registers = Groups == 2;
     using Params = WgmmaForwardParams;
     using Square = MmaSquare<T>;
-    using Softmax = RunningSoftmax<Square, Extras>;
+    using Softmax = RunningSoftmax<Square>;
     using Cursor = RingCursor<Stages>;
     using QueryTile = PanelTile<T, own_lines, Size>;
     using KeyTile = PanelTile<T, Keys, Size>;
@@ -42,6 +44,8 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        count_clamped(params.problem.in, block * Shape::threads + thread_index(),
+                      int64_t{params.queue.blocks} * Shape::threads);
         shared.jobs.initialize();
         shared.k_ring.initialize(consumer_waves);
         shared.v_ring.initialize(consumer_waves);
@@ -52,7 +56,7 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
   private:
     static CW_DEVICE void produce(const Params& params, SharedStorage& shared, int64_t block) {
         const Inputs& in = params.problem.in;
-        const bool biased = Extras && in.bias.present();
+        const bool biased = Extras && in.bias_in_tiles;
         Cursor cursor;
         shared.jobs.template produce<false>(
             params.queue, in, block, sizeof(QueryTile),
@@ -96,7 +100,9 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
                 return view.of(job.place.batch, job.place.head, job.queries.first, job.queries.room)
                     .from(job.place.tile * own_lines + wave * square);
             };
-            shared.slabs[wave].write(output, softmax.finish(problem.in, rows_of(problem.lse)), rows_of(problem.o));
+            const auto factors =
+                softmax.finish(rows_of(problem.lse), score_unit<Extras>(problem.in), problem.in.dropout.gain);
+            shared.slabs[wave].write(output, factors, rows_of(problem.o));
         });
         if (wave / 4 == 0) await_turn(0); // the last turn that was passed
     }
@@ -116,13 +122,13 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
             start_scores(scores, shared.q, group, shared.k[cursor.stage]);
         };
         const auto weigh = [&](int tile) CW_INLINE_LAMBDA {
-            const ScoreRow<Square, false, Extras> at{
+            const ScoreRow<Square, false, Extras, has_spare_registers> at{
                 in, band, job.place.batch, job.place.head, query + wave * square, tile * Keys};
             if constexpr (!Extras) shared.k_ring.release(cursor.stage);
             at.finish(scores, shared.bias[cursor.stage], wave * square);
             if constexpr (Extras) shared.k_ring.release(cursor.stage);
-            const auto shrink = softmax.advance(scores, in.scale);
-            if constexpr (drops) at.drop(scores);
+            const auto shrink = softmax.advance(scores, score_unit<Extras>(in) * log2_e);
+            if constexpr (has_spare_registers) at.drop(scores);
             pin_registers(flat(scores));
             // Waiting here also puts a branch after the softmax. Without one the assembler moves the wait for the
             // product with V above it, and nothing overlaps.

@@ -92,7 +92,6 @@ struct BoxView {
     }
 
     static BoxView make(const View& view, int batches, int heads, int box_rows) {
-        if (!view.present()) return {};
         const auto axis = [](int size, int64_t bytes, int box) {
             return bytes == 0 ? TensorMapAxis{1, chunk_bytes, box} : TensorMapAxis{size, bytes, box};
         };
@@ -102,6 +101,10 @@ struct BoxView {
                                  axis(heads, view.head_bytes, 1),
                                  axis(batches, view.batch_bytes, 1)}),
                 view.head_bytes != 0 ? 1 : 0, view.batch_bytes != 0 ? 1 : 0};
+    }
+
+    static BoxView of_bias(const Inputs& in, int box_rows) {
+        return in.bias_in_tiles ? make(in.bias, in.batches, in.heads, box_rows) : BoxView{};
     }
 
     template <class Tile>
@@ -116,7 +119,7 @@ struct BoxView {
 
 // Null if the copy engine can fetch all the inputs.
 inline const char* box_refusal(const Inputs& in, std::initializer_list<const View*> others) {
-    bool takes = in.batches > 0 && in.heads > 0 && (!in.bias.present() || BoxView::takes(in.bias));
+    bool takes = in.batches > 0 && in.heads > 0 && (!in.bias_in_tiles || BoxView::takes(in.bias));
     for (const View* view : {&in.q, &in.k, &in.v}) takes = takes && BoxView::takes(*view);
     for (const View* view : others) takes = takes && BoxView::takes(*view);
     return takes ? nullptr : "it needs distinct rows of whole, aligned 16-byte chunks";

@@ -25,7 +25,12 @@ bool attention_settings(Draw& draw) {
     draw.sometimes("scale", "0.05|-0.1|0");
     draw.sometimes("alibi", "heads|batches");
     if (!draw.sometimes("dropout", "0.1|0.1|0.9|1").empty()) draw.flag("device_seed");
-    return draw.sometimes("bias", "bhss|1hss|b1ss|11ss|b11s").ends_with("ss");
+    draw.flag("bad_count");
+    if (draw.chance(0.5)) return false;
+    draw.one_of("bias", "bhss|1hss|b1ss|11ss|b11s|1h1s|bhs1|1h11");
+    if (draw.chance(0.5) && draw.one_of("bias_dtype", "f32|bool") == "bool") return false;
+    if (draw.chance(0.5)) draw.one_of("masked", "lowest|lowest|-1e9|-1e4|-inf");
+    return true;
 }
 
 void attention(Draw& draw) {
@@ -34,31 +39,44 @@ void attention(Draw& draw) {
 }
 
 void attention_backward(Draw& draw) {
-    if (attention_settings(draw)) {
-        if (draw.flag("dbias", 0.8)) draw.sometimes("dbias_dtype", "f32");
-    } else if (draw.keys().find("bias=") != std::string::npos) {
-        draw.add("dbias=0");
-    }
-    draw.flag("atomics");
+    if (attention_settings(draw) && draw.flag("dbias", 0.8)) draw.sometimes("dbias_dtype", "f32");
+    draw.flags("atomics d_lse");
 }
 
-const std::vector<const char*> attention_specimens = {
+constexpr const char* padded_specimen =
     "batch=2 heads=6 key_heads=3 queries=5 keys=7 size=16 value_size=8 bias=bhss alibi=batches dropout=0.5 "
-    "device_seed=1 query_lengths=5,3 key_lengths=2,7",
-    "heads=4 key_heads=2 size=16 query_starts=0,2,5,9 key_starts=0,7,7,11"};
+    "device_seed=1 query_lengths=5,3 key_lengths=2,7 bad_count=1";
+
+// Scores stay small enough to be added to f32's lowest value.
+constexpr Extreme products{"q k", -160, 90};
+constexpr Extreme slopes{"alibi_slopes", -160, 90};
+constexpr Extreme bias{"bias", -160, 127, "constant|lowest|masked"};
 
 const bool registered = add_rows({
     {.operation = "attention",
      .draw = attention,
-     .specimens = attention_specimens,
+     .specimens = {padded_specimen, "heads=4 key_heads=2 size=16 query_starts=0,2,5,9 key_starts=0,7,7,11"},
      .contiguous = "*_starts *_lengths",
-     .accepts = "max_*=least max_*=most window_*=most"},
+     .accepts = "max_*=least max_*=most window_*=most bias.dtype=wrong",
+     .extremes = {products, slopes, bias, {"v", -160, 110}}},
     {.operation = "attention_backward",
      .draw = attention_backward,
-     .specimens = attention_specimens,
+     .specimens = {padded_specimen, "heads=4 key_heads=2 size=16 query_starts=0,2,5,9 key_starts=0,7,7,11 d_lse=1"},
      .contiguous = "*_starts *_lengths",
      .distinct = "o lse",
-     .accepts = "max_*=least max_*=most window_*=most"},
+     .accepts = "max_*=least max_*=most window_*=most",
+     .extremes = {products,
+                  slopes,
+                  bias,
+                  {"v", -160, 110},
+                  {"d_o", -160, 105},
+                  {"d_lse", -160, 100},
+                  {"v d_o", -160, 100},
+                  {"v d_o q", -160, 95},
+                  {"v d_o k", -160, 95},
+                  {"d_lse q", -160, 100},
+                  {"d_lse k", -160, 100},
+                  {"o lse", 0, 0, ""}}},
 });
 
 } // namespace

@@ -26,20 +26,51 @@ Array changed(const std::string& keys, const std::string& name, const std::funct
     return values;
 }
 
+Array filled(cw_dtype dtype, const problems::Sizes& sizes, double value) {
+    return problems::reals(dtype, std::vector<double>(problems::element_count(sizes), value), sizes);
+}
+
+// Calls `inspect` after a run of each instance that takes the problem.
+void for_each_instance(Problem& problem, const std::function<void()>& inspect) {
+    for (const cw_candidate& candidate : problem.candidates()) {
+        if (candidate.refusal != nullptr) continue;
+        INFO(candidate.instance);
+        problem.run(candidate.instance);
+        inspect();
+    }
+}
+
+// For outputs whose elements all have one value, which is known exactly.
+void check_every_value(const std::string& pass, const std::string& keys, const Files& files,
+                       const std::map<std::string, double>& expected) {
+    const auto problem = testing::make(pass, keys, files);
+    for_each_instance(*problem, [&] {
+        for (const auto& [name, value] : expected) {
+            const Array found = problem->operand(name).download();
+            INFO(pass << " " << keys << ": " << name << " starts with " << found.at(0) << ", and must be " << value);
+            int64_t wrong = 0;
+            for (int64_t index = 0; index < found.count(); ++index) wrong += found.at(index) == value ? 0 : 1;
+            CHECK(wrong == 0);
+        }
+    });
+}
+
 TEST_CASE("every instance runs", "[small]") {
     for (const std::string& pass : passes) {
         Sweep sweep(pass);
         sweep.check_repeatable("heads=1 queries=19 keys=136 size=24 causal=1 diagonal=bottom_right");
         sweep.check("heads=2 key_heads=1 queries=18 keys=24 size=16 dtype=f16 bias=11ss alibi=heads dropout=0.25");
+        sweep.check("heads=1 queries=6 keys=72 size=8 bias=11ss bias_dtype=f32 masked=lowest");
+        sweep.check("heads=1 queries=6 keys=72 size=8 bias=b11s bias_dtype=bool key_lengths=73 bad_count=1");
         if (pass == "attention_backward") sweep.check("heads=1 length=24 size=128 atomics=1");
         sweep.require_every_instance_ran();
     }
 }
 
 TEST_CASE("empty and unit sizes", "[small]") {
-    for (const char* keys :
-         {"batch=0 bias=1hss", "heads=0 key_heads=1 bias=b1ss", "queries=0", "keys=0 bias=11ss", "size=0 value_size=8",
-          "value_size=0", "length=1 size=1 bias=bhss", "query_starts=0 key_starts=0"}) {
+    for (const char* keys : {"batch=0 bias=1hss", "heads=0 key_heads=1 bias=b1ss", "queries=0", "keys=0 bias=11ss",
+                             "size=0 value_size=8", "value_size=0", "length=1 size=1 bias=bhss",
+                             "query_starts=0 key_starts=0", "queries=0 bias=1h1s", "keys=0 bias=bhs1"}) {
         check(std::string("heads=1 length=3 size=8 ") + keys);
     }
 }
@@ -74,6 +105,88 @@ TEST_CASE("a bias and its gradient in every shape", "[medium]") {
     backward.check_repeatable("batch=5 heads=3 length=16 size=8 bias=11ss dbias_dtype=f32"); // summed in parts
     backward.check("batch=2 heads=9 key_heads=3 queries=5 keys=11 size=8 bias=b1ss dbias.order=3,1,0,2");
     backward.check("batch=2 heads=1 length=24 size=16 bias=b11s dbias=0");
+}
+
+TEST_CASE("the gradient of a bias that the queries or the keys share", "[medium]") {
+    Sweep backward("attention_backward");
+    for (const char* shape : {"1h1s", "b11s bias_dtype=f32", "bhs1", "1h11 bias_dtype=f32"}) {
+        // Without d_lse, a sum over the keys would be 0.
+        const std::string keys = std::string("size=8 d_lse=1 bias=") + shape;
+        backward.check(keys + " batch=2 heads=2 queries=5 keys=11");
+        backward.check_repeatable(keys + " heads=1 queries=140 keys=136 left=70 right=3 key_lengths=131");
+    }
+}
+
+TEST_CASE("a bias of f32 or bool is read as it is", "[medium]") {
+    for (const char* type : {"f32", "bool"}) {
+        for (const char* keys :
+             {"batch=2 heads=2 key_heads=1 queries=18 keys=43 bias=bhss bias.order=0,1,3,2",
+              "queries=70 keys=136 bias=11ss dtype=f16", "queries=9 keys=136 bias=b11s size=72 alibi=heads",
+              "heads=4 key_heads=2 queries=1 keys=264 bias=1hss"}) {
+            check(std::string("heads=1 size=16 bias_dtype=") + type + " " + keys);
+        }
+    }
+    Array ramp(CW_F32, {2048});
+    for (int64_t key = 0; key < ramp.count(); ++key) ramp.set(key, 0.5 * static_cast<double>(key));
+    const std::string keys = "heads=1 queries=2 keys=2048 size=8 dtype=bf16";
+    CHECK(testing::make("attention", keys, {{"bias", ramp}})->args<cw_attention_args>().bias.dtype == CW_F32);
+    check(keys, {{"bias", ramp}});
+}
+
+TEST_CASE("a bool file masks, and a file of integers must be explained", "[small]") {
+    const std::string keys = "heads=1 queries=1 keys=3 size=1 dtype=f16";
+    Files files = {{"v", problems::reals(CW_F16, {1, 2, 4}, {1, 1, 3, 1})},
+                   {"bias", problems::integers(CW_BOOL, {0, 1, 0})}};
+    check_every_value("attention", keys, files, {{"o", 2}});
+    files["bias"] = problems::integers(CW_U8, {0, 1, 0});
+    check_every_value("attention", keys + " bias_dtype=bool", files, {{"o", 2}});
+    CHECK_THROWS_AS(testing::make("attention", keys, files), problems::BadInput);
+}
+
+TEST_CASE("huge scores", "[medium]") {
+    // Equal scores make every probability 1 / 128, and equal values leave the scores no gradient.
+    for (const auto& [dtype, value] : {std::pair{CW_BF16, 133120.0}, {CW_BF16, 0x1.8p55}, {CW_F16, 49152.0}}) {
+        const std::string keys = std::string("heads=1 queries=16 keys=128 size=128 dtype=") + cw_dtype_name(dtype);
+        Files files = {{"q", filled(dtype, {1, 1, 16, 128}, value)}};
+        files["k"] = files["v"] = filled(dtype, {1, 1, 128, 128}, value);
+        check_every_value("attention", keys, files, {{"o", value}});
+        files["d_o"] = filled(dtype, {1, 1, 16, 128}, 1);
+        check_every_value("attention_backward", keys + " atomics=1", files, {{"dq", 0}, {"dk", 0}, {"dv", 0.125}});
+    }
+    for (const char* keys : {"scale=60 causal=1", "scale=1e9 size=72", "scale=1e30", "scale=-1e6 dtype=f16 bias=11ss",
+                             "scale=1e9 size=136 alibi=heads"}) {
+        check(std::string("heads=1 queries=20 keys=136 size=16 ") + keys);
+    }
+    Sweep("attention_backward").check("heads=2 key_heads=1 queries=140 keys=24 size=128 scale=1e9 atomics=1");
+}
+
+TEST_CASE("rows that a finite mask hides have the gradient of their result", "[medium]") {
+    // Left padding as Transformers masks it: the first 8 queries weigh all 48 keys alike, and no other sees key 0.
+    for (const auto& [dtype, hidden] :
+         {std::pair{CW_BF16, -0x1.FEp127}, {CW_BF16, -1e9}, {CW_F32, -0x1.FFFFFEp127}, {CW_F32, -1e9}}) {
+        Array bias(dtype, {48, 48});
+        for (int64_t index = 0; index < bias.count(); ++index)
+            bias.set(index, index % 48 < 8 || index % 48 > index / 48 ? hidden : 0);
+        const auto problem = testing::make("attention_backward", "heads=1 length=48 size=16 dtype=bf16",
+                                           {{"bias", bias}, {"d_o", filled(CW_BF16, {1, 1, 48, 16}, 1)}});
+        for_each_instance(*problem, [&] {
+            CHECK(problem->verify().empty());
+            CHECK(std::abs(problem->operand("dv").download().at(0) - 8.0 / 48) < 0x1p-9);
+        });
+    }
+    for (const char* keys : {"queries=140 keys=72 masked=lowest dtype=f16 causal=1", "queries=12 keys=328 masked=-1e9",
+                             "heads=2 key_heads=1 query_starts=0,9,30 keys=40 masked=lowest dropout=0.2"}) {
+        check(std::string("heads=1 size=16 bias=11ss ") + keys);
+    }
+}
+
+TEST_CASE("a log-sum-exp that covers more keys than the backward call has", "[medium]") {
+    for (const char* scale : {"1", "200"}) {
+        const std::string keys = std::string("heads=1 queries=8 keys=24 size=16 scale=") + scale;
+        Array lse = testing::make("attention_backward", keys)->operand("lse").values();
+        for (int64_t row = 0; row < lse.count(); ++row) lse.set(row, lse.at(row) + 1);
+        Sweep("attention_backward").check(*testing::make("attention_backward", keys, {{"lse", lse}}));
+    }
 }
 
 TEST_CASE("a bias of -inf masks, and the type's lowest value does not overflow", "[medium]") {
@@ -126,7 +239,21 @@ TEST_CASE("packed batches", "[medium]") {
           "query_starts=0,1,4 keys=200 key_lengths=200,77",
           // Wrong on the device: each is clamped.
           "query_starts=-7,20,9999 queries=40 max_queries=16 key_starts=0,30,10 keys=30 key_lengths=99,-1"}) {
-        check(std::string("heads=2 key_heads=1 size=16 ") + keys);
+        check(std::string("heads=2 key_heads=1 size=16 bad_count=1 ") + keys);
+    }
+}
+
+TEST_CASE("starts and lengths that had to be clamped are counted", "[medium]") {
+    for (const auto& [keys, count] : {std::pair{"query_starts=0,30,34 max_queries=20", 1},
+                                      {"key_starts=0,9,18 max_keys=8", 2},
+                                      {"key_starts=-1,4,9 keys=8", 2},
+                                      {"key_starts=0,8,5 keys=8", 1},
+                                      {"query_lengths=9,8,0 key_lengths=-1,8,9", 3},
+                                      {"queries=1 keys=600 key_lengths=601,600", 1},
+                                      {"query_starts=2,4,7 queries=8 query_lengths=0,3", 0}}) {
+        for (const std::string& pass : passes)
+            check_every_value(pass, std::string("heads=2 length=8 size=8 bad_count=1 ") + keys, {},
+                              {{"bad_count", 1000 + count}});
     }
 }
 
@@ -232,10 +359,8 @@ TEST_CASE("the error is at most twice a plain implementation's", "[medium]") {
         const auto plain = plain_attention(*backward, 96, 64, dtype);
         for (const auto& [name, expected] : exact) {
             Problem& problem = name == "o" ? *forward : *backward;
-            for (const cw_candidate& candidate : problem.candidates()) {
-                if (candidate.refusal != nullptr) continue;
-                INFO(keys << ", " << name << ", " << candidate.instance);
-                problem.run(candidate.instance);
+            INFO(keys << ", " << name);
+            for_each_instance(problem, [&] {
                 const Array found = problem.operand(name).download();
                 double ours = 0;
                 double theirs = 0;
@@ -244,7 +369,7 @@ TEST_CASE("the error is at most twice a plain implementation's", "[medium]") {
                     theirs = std::max(std::abs(plain.at(name)[index] - expected[index]), theirs);
                 }
                 CHECK(ours <= 2 * theirs);
-            }
+            });
         }
     }
 }
@@ -271,6 +396,7 @@ TEST_CASE("bad arguments are refused", "[small]") {
     refused([](Args& args) { args.q.sizes[3] = args.k.sizes[3] = 264; }, "the limit is 256", CW_UNSUPPORTED);
     refused([](Args& args) { args.q.sizes[2] = int64_t{1} << 30; }, "the length of a sequence", CW_UNSUPPORTED);
     refused([](Args& args) { args.bias.sizes[1] = 2; }, "bias.sizes[1] is 2: it must be 4");
+    refused([](Args& args) { args.bias.dtype = CW_F16; }, "bias.dtype is f16");
     refused([](Args& args) { args.alibi_slopes.sizes[0] = 2; }, "alibi_slopes.sizes[0] is 2");
     refused([](Args& args) { args.key_lengths.sizes[0] = 1; }, "key_lengths.sizes[0] is 1");
     refused([](Args& args) { args.query_starts = args.key_lengths; }, "as its sequences are packed");
@@ -288,8 +414,8 @@ TEST_CASE("bad arguments are refused", "[small]") {
     backward_refused([](BackwardArgs& args) { args.lse = {}; }, "lse is absent");
     backward_refused([](BackwardArgs& args) { args.bias = {}; }, "dbias requires it");
     backward_refused([](BackwardArgs& args) { args.dbias.sizes[1] = 1; }, "dbias has sizes");
-    backward_refused([](BackwardArgs& args) { args.bias.sizes[2] = args.dbias.sizes[2] = 1; },
-                     "it must be 2, the queries");
+    backward_refused([](BackwardArgs& args) { args.bias.dtype = CW_BOOL; }, "a mask has no dbias");
+    backward_refused([](BackwardArgs& args) { args.dbias.dtype = CW_F16; }, "dbias.dtype is f16");
     backward_refused([](BackwardArgs& args) { args.dv.data = args.dk.data; }, "must not share memory");
     backward_refused([](BackwardArgs& args) { args.allow_atomics = 2; }, "allow_atomics is 2");
 }
@@ -326,7 +452,13 @@ TEST_CASE("the choice of instance, and the workspace, on real devices", "[host]"
         backward.lse = shape(CW_F32, {8, 32, 4096});
         backward.bias = backward.dbias = shape(CW_BF16, {1, 32, 4096, 4096});
         CHECK(chosen(*device, backward).find("_64") != std::string::npos);
-        CHECK(crosswave::workspace_size(*device, backward) <= 8 * (8 * 32 * 4096) + 2 * CW_WORKSPACE_ALIGNMENT);
+        CHECK(crosswave::workspace_size(*device, backward) <= 12 * (8 * 32 * 4096) + 2 * CW_WORKSPACE_ALIGNMENT);
+
+        backward.q = backward.k = backward.v = backward.o = backward.d_o = backward.dq = backward.dk = backward.dv =
+            shape(CW_BF16, {1, 8, 131072, 64});
+        backward.lse = shape(CW_F32, {1, 8, 131072});
+        backward.bias = backward.dbias = shape(CW_F32, {1, 8, 1, 131072});
+        CHECK(crosswave::workspace_size(*device, backward) <= 48 << 20);
     }
     CHECK(devices > 0);
 }

@@ -19,25 +19,41 @@ std::array<uint32_t, 4> philox_7(std::array<uint32_t, 4> counter, std::array<uin
     return counter;
 }
 
+// A file's bias keeps every digit that an f32 score could use.
+cw_dtype bias_type(Setup& setup, cw_dtype of_queries) {
+    const Array* file = setup.file("bias");
+    if (file == nullptr || file->dtype() == of_queries || setup.options.has("bias_dtype"))
+        return setup.options.dtype("bias_dtype", of_queries);
+    if (file->dtype() == CW_BOOL) return CW_BOOL;
+    if (is_floating(file->dtype())) return CW_F32;
+    throw BadInput(std::string("the file for bias is of ") + cw_dtype_name(file->dtype()) +
+                   ": give bias_dtype=bool if it is a mask, or bias_dtype=f32 if it is to be added");
+}
+
 } // namespace
 
 WeightedSum::WeightedSum(int64_t size, cw_dtype dtype, double smallest)
     : columns_(size), roundoff_(dtype == CW_F16 ? 0x1p-11 : 0x1p-8),
-      smallest_weight_(std::max(smallest, dtype == CW_F16 ? 0x1p-25 : 0x1p-120)), smallest_value_(smallest) {}
+      smallest_weight_(std::max(smallest, dtype == CW_F16 ? 0x1p-25 : 0x1p-120)), smallest_value_(smallest),
+      largest_weight_(range_of(dtype).largest) {}
 
 void WeightedSum::add(double weight, double weight_error, const float* row) {
+    overflows_ = overflows_ || !(std::abs(weight) + weight_error <= largest_weight_);
     for (Column& column : columns_) {
         const double value = *row++;
         const double term = weight * value;
         column.sum += term;
         column.magnitude += std::abs(term);
         column.squares += term * term;
-        column.error += (weight_error + std::min(std::abs(weight), smallest_weight_)) * std::abs(value);
+        column.error +=
+            (weight_error * (1 + roundoff_) + std::min(std::abs(weight), smallest_weight_)) * std::abs(value);
         if (std::abs(value) < smallest_value_) column.error += std::abs(term);
+        if (std::abs(term) < 0x1p-100 && term != 0) column.error += smallest_value_ != 0 ? 0x1p-126 : 0x1p-149;
     }
 }
 
 void WeightedSum::expect(Operand& output, int64_t first_index, double factor) const {
+    if (overflows_) return output.allow_unwritten();
     for (const Column& column : columns_) {
         // The weights' roundings add up like a random walk, whose steps have a deviation under 0.58 roundoffs.
         const double rounding = roundoff_ * std::min(column.magnitude, 4 * std::sqrt(column.squares));
@@ -54,6 +70,13 @@ Attention::Span Attention::Side::of(int64_t batch) const {
     }
     if (!lengths.empty()) span.length = std::clamp<int64_t>(lengths[batch], 0, span.room);
     return span;
+}
+
+bool Attention::Side::is_bad(int64_t batch) const {
+    const int64_t first = starts.empty() ? 0 : starts[batch];
+    const int64_t end = starts.empty() ? rows : starts[batch + 1];
+    const int64_t length = lengths.empty() ? 0 : lengths[batch];
+    return first < 0 || end > rows || end - first > longest || length < 0 || length > end - first;
 }
 
 int64_t Attention::Side::row(int64_t batch, int64_t head, int64_t line) const {
@@ -118,20 +141,47 @@ void Attention::add_sequences(Setup& setup) {
     args_.key_lengths = add_integers(setup, "key_lengths", CW_I32, keys_.lengths);
     args_.max_queries = queries_.longest;
     args_.max_keys = keys_.longest;
+    if (setup.options.flag("bad_count")) bad_count_ = &add(setup, "bad_count", Role::updated, integers(CW_I64, {1000}));
+    args_.bad_count = tensor_of(bad_count_);
+}
+
+// A mask hides a third of the keys at random, and in some rows the first half or all of them.
+Array Attention::random_bias(Setup& setup, cw_dtype dtype, const Sizes& sizes) {
+    const bool is_bool = dtype == CW_BOOL;
+    Array bias = is_bool ? Array(dtype, sizes) : values(setup, "bias", dtype, sizes, -2, 2);
+    if (!is_bool && !setup.options.has("masked")) return bias;
+
+    double hidden = 0;
+    if (!is_bool)
+        hidden =
+            setup.options.text("masked", "") == "lowest" ? -range_of(dtype).largest : setup.options.number("masked", 0);
+    const int64_t keys = sizes.back();
+    for (int64_t first = 0; first < bias.count() && !setup.shapes_only; first += keys) {
+        const int64_t leading = random().chance(0.4) ? keys / random().integer(1, 2) : 0;
+        for (int64_t key = 0; key < keys; ++key) {
+            const bool hides = key < leading || random().chance(0.3);
+            if (hides || is_bool) bias.set(first + key, hides ? hidden : 1);
+        }
+    }
+    return bias;
 }
 
 void Attention::add_bias(Setup& setup) {
-    const std::string shape = setup.options.choice("bias", {"none", "bhss", "1hss", "b1ss", "11ss", "b11s"});
+    const std::string shape =
+        setup.options.choice("bias", {"none", "bhss", "1hss", "b1ss", "11ss", "b11s", "1h1s", "bhs1", "1h11"});
     if (shape != "none" || setup.file("bias") != nullptr) {
         Sizes sizes = {batches_, queries_.heads, queries_.longest, keys_.longest};
         for (size_t axis = 0; axis < sizes.size(); ++axis) sizes[axis] = shape[axis] == '1' ? 1 : sizes[axis];
-        bias_ = &input(setup, "bias", args_.q.dtype,
-                       setup.file("bias") != nullptr ? setup.file("bias")->sizes() : sizes, -2, 2);
+        if (setup.file("bias") != nullptr) sizes = setup.file("bias")->sizes();
+        const cw_dtype dtype = bias_type(setup, args_.q.dtype);
+        bias_ = has_files() ? &optional_input(setup, "bias", dtype, sizes, dtype == CW_BOOL ? 1 : 0)
+                            : &add(setup, "bias", Role::input, random_bias(setup, dtype, sizes));
     }
     const std::string alibi = setup.options.choice("alibi", {"none", "heads", "batches"});
-    if (alibi != "none") {
-        const Sizes sizes = alibi == "heads" ? Sizes{queries_.heads} : Sizes{batches_, queries_.heads};
-        slopes_ = &input(setup, "alibi_slopes", CW_F32, sizes, 0, 0.1);
+    if (const Array* file = setup.file("alibi_slopes"); file != nullptr || alibi != "none") {
+        const bool by_batch = alibi == "none" ? file->sizes().size() == 2 : alibi == "batches";
+        const Sizes sizes = by_batch ? Sizes{batches_, queries_.heads} : Sizes{queries_.heads};
+        slopes_ = &optional_input(setup, "alibi_slopes", CW_F32, sizes, 0, 0, 0.1);
     }
     args_.bias = tensor_of(bias_);
     args_.alibi_slopes = tensor_of(slopes_);
@@ -188,7 +238,7 @@ const float* Attention::v_row(const Position& at) const {
     return v_.data() + keys_.row(at.batch, at.head / group_, at.key) * value_size_;
 }
 
-Attention::Value Attention::dot(const float* first, const float* second, int64_t size) const {
+Value Attention::dot(const float* first, const float* second, int64_t size) const {
     const Dot product = Dot::of(first, second, size, smallest_kept_);
     return {product.sum, 0x1p-21 * product.magnitude + product.flushable};
 }
@@ -197,7 +247,7 @@ int64_t Attention::diagonal(int64_t batch) const {
     return args_.diagonal == CW_DIAGONAL_BOTTOM_RIGHT ? keys_.of(batch).length - queries_.of(batch).length : 0;
 }
 
-Attention::Value Attention::score(const Position& at) const {
+Value Attention::score(const Position& at) const {
     const int64_t distance = at.key - at.query - diagonal(at.batch);
     if (at.query >= queries_.of(at.batch).length || at.key >= keys_.of(at.batch).length ||
         (args_.window_left >= 0 && -distance > args_.window_left) ||
@@ -213,6 +263,7 @@ Attention::Value Attention::score(const Position& at) const {
         for (size_t axis = 0; axis < sizes.size(); ++axis)
             index = index * sizes[axis] + position[4 - sizes.size() + axis] % sizes[axis];
         bias = bias_->values().at(index);
+        if (bias_->values().dtype() == CW_BOOL) bias = bias != 0 ? 0 : -INFINITY;
         if (bias == -INFINITY) return {-INFINITY, 0};
     }
     double alibi = 0;
@@ -220,9 +271,31 @@ Attention::Value Attention::score(const Position& at) const {
         const double slope = slopes_->values().at((at.batch * queries_.heads + at.head) % slopes_->values().count());
         alibi = slope * static_cast<double>(std::abs(distance));
     }
-    return {scale_ * product.value + bias - alibi,
-            std::abs(scale_) * product.error +
-                0x1p-21 * (1 + std::abs(scale_ * product.value) + std::abs(bias) + alibi)};
+    const double scaled = scale_ * product.value;
+    const double error = std::abs(scale_) * product.error + 0x1p-21 * std::abs(scaled);
+    if (std::abs(bias) <= coarse_score) return {scaled + bias - alibi, error + 0x1p-21 * (1 + std::abs(bias) + alibi)};
+
+    // Scores are f32, so a large bias swallows the product's last digits, or all of them and their error too.
+    const auto rounded = [&](double term) { return round_to(CW_F32, round_to(CW_F32, term + bias) - alibi); };
+    const double value = rounded(scaled);
+    return {value, std::max(rounded(scaled + error) - value, value - rounded(scaled - error)) + 0x1p-21 * coarse_score};
+}
+
+std::vector<Value> Attention::scores(Position at) const {
+    std::vector<Value> row;
+    for (at.key = 0; at.key < keys_.of(at.batch).length; ++at.key) row.push_back(score(at));
+    return row;
+}
+
+void Attention::expect_bad_count() {
+    if (bad_count_ == nullptr) return;
+    const bool writes = std::ranges::any_of(
+        operands(), [](const Operand& each) { return each.role() == Role::output && each.values().count() != 0; });
+    const bool reads = queries_.heads != 0 && queries_.longest != 0 && writes;
+    double count = bad_count_->values().at(0);
+    for (int64_t batch = 0; reads && batch < batches_; ++batch)
+        count += (queries_.is_bad(batch) ? 1 : 0) + (keys_.is_bad(batch) ? 1 : 0);
+    bad_count_->expect(0, count);
 }
 
 double Attention::kept(const Position& at) const {

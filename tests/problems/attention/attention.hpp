@@ -3,9 +3,13 @@
 #pragma once
 
 #include "crosswave/attention.h"
+#include "problems/attention/softmax.hpp"
 #include "problems/problem.hpp"
 
 namespace problems::attention {
+
+// Past this size, the way in which an f32 rounds a score or a log-sum-exp shows in the results.
+constexpr double coarse_score = 256;
 
 // A row or a column of the scores of one head.
 struct Position {
@@ -15,7 +19,8 @@ struct Position {
     int64_t key;
 };
 
-// Sums products whose first factors are known within some error, and are then rounded to the input type.
+// Sums products whose first factors are known within some error, and are then rounded to the input type. If that
+// overflows, as a dS of f16 may, the sums are not defined.
 class WeightedSum {
   public:
     WeightedSum(int64_t size, cw_dtype dtype, double smallest);
@@ -33,6 +38,8 @@ class WeightedSum {
     double roundoff_;
     double smallest_weight_;
     double smallest_value_;
+    double largest_weight_;
+    bool overflows_ = false;
 };
 
 class Attention : public Problem {
@@ -54,13 +61,9 @@ class Attention : public Problem {
         int64_t heads;
 
         [[nodiscard]] Span of(int64_t batch) const;
+        [[nodiscard]] bool is_bad(int64_t batch) const;
         // Among the rows of this side's tensors.
         [[nodiscard]] int64_t row(int64_t batch, int64_t head, int64_t line) const;
-    };
-
-    struct Value {
-        double value;
-        double error;
     };
 
     // Before any of the functions below.
@@ -68,6 +71,8 @@ class Attention : public Problem {
     [[nodiscard]] Value dot(const float* first, const float* second, int64_t size) const;
     // -inf where the key is not visible.
     [[nodiscard]] Value score(const Position& at) const;
+    // Of all the keys of a query.
+    [[nodiscard]] std::vector<Value> scores(Position at) const;
     // 0 for what dropout drops, and its gain for the rest.
     [[nodiscard]] double kept(const Position& at) const;
     [[nodiscard]] const float* q_row(const Position& at) const;
@@ -78,6 +83,8 @@ class Attention : public Problem {
     void for_sampled_rows(const Side& side, int64_t Position::* line, double operations,
                           const std::function<void(Position)>& visit);
     [[nodiscard]] double visible_scores() const;
+    // A call with no query, or with nothing to write, reads no starts or lengths.
+    void expect_bad_count();
 
     Operand& output_of(Setup& setup, const std::string& name, const Side& side, cw_dtype dtype, const Sizes& sizes);
     [[nodiscard]] Sizes sizes_of(const Side& side) const;
@@ -96,11 +103,13 @@ class Attention : public Problem {
   private:
     void add_sequences(Setup& setup);
     void add_bias(Setup& setup);
+    Array random_bias(Setup& setup, cw_dtype dtype, const Sizes& sizes);
     void add_dropout(Setup& setup);
     cw_tensor add_integers(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& values);
     [[nodiscard]] int64_t diagonal(int64_t batch) const;
 
     const Operand* slopes_ = nullptr;
+    Operand* bad_count_ = nullptr;
     uint64_t seed_;
     uint64_t offset_;
     double smallest_kept_;

@@ -1,5 +1,6 @@
 // The forward and the backward problem, each with its reference.
 #include <algorithm>
+#include <array>
 
 #include "problems/attention/attention.hpp"
 
@@ -23,31 +24,22 @@ class Forward : public Attention {
   private:
     void reference() override {
         widen_inputs();
+        expect_bad_count();
         const auto operations = static_cast<double>(keys_.longest * (2 * size_ + 4 * value_size_ + 50));
         for_sampled_rows(queries_, &Position::query, operations, [&](Position at) {
-            std::vector<Value> scores;
-            double top = -INFINITY;
-            for (at.key = 0; at.key < keys_.of(at.batch).length; ++at.key)
-                top = std::max(top, scores.emplace_back(score(at)).value);
-
-            double total = 0;
-            double total_error = 0;
-            for (const Value& each : scores) {
-                if (each.value == -INFINITY) continue;
-                total += std::exp(each.value - top);
-                total_error += std::exp(each.value - top) * each.error;
-            }
-            const double lse_error = total == 0 ? 0 : total_error / total + 0x1p-23 * std::sqrt(scores.size());
-
+            const std::vector<Value> row_scores = scores(at);
+            const RowSoftmax softmax(row_scores);
             WeightedSum sum = weighted_sum(value_size_);
-            for (at.key = 0; at.key < std::ssize(scores); ++at.key) {
-                if (scores[at.key].value == -INFINITY) continue;
-                const double weight = std::exp(scores[at.key].value - top) * kept(at);
-                sum.add(weight, weight * (scores[at.key].error + lse_error), v_row(at));
+            for (at.key = 0; at.key < std::ssize(row_scores); ++at.key) {
+                if (row_scores[at.key].value == -INFINITY) continue;
+                const Value probability = softmax.probability(at.key, row_scores[at.key]);
+                const double factor = softmax.total() * kept(at);
+                sum.add(probability.value * factor, probability.error * factor, v_row(at));
             }
             const int64_t row = queries_.row(at.batch, at.head, at.query);
-            sum.expect(*o_, row * value_size_, total == 0 ? 0 : 1 / total);
-            if (lse_ != nullptr) lse_->expect(row, top + std::log(total), lse_error + 0x1p-21 * (std::abs(top) + 8));
+            sum.expect(*o_, row * value_size_, softmax.total() == 0 ? 0 : 1 / softmax.total());
+            const Value lse = softmax.log_sum_exp();
+            if (lse_ != nullptr) lse_->expect(row, lse.value, lse.error);
         });
     }
 
@@ -68,9 +60,13 @@ class Backward : public Attention {
         args.dq = output_of(setup, "dq", queries_, dtype, sizes_of(queries_, size_)).tensor();
         args.dk = output_of(setup, "dk", keys_, dtype, sizes_of(keys_, size_)).tensor();
         args.dv = output_of(setup, "dv", keys_, dtype, sizes_of(keys_, value_size_)).tensor();
-        if (bias_ != nullptr && setup.options.flag("dbias", true)) {
-            dbias_ = &output(setup, "dbias", setup.options.dtype("dbias_dtype", dtype), bias_->values().sizes());
+        if (bias_ != nullptr && setup.options.flag("dbias", args_.bias.dtype != CW_BOOL)) {
+            dbias_ =
+                &output(setup, "dbias", setup.options.dtype("dbias_dtype", args_.bias.dtype), bias_->values().sizes());
         }
+        if (setup.options.flag("d_lse", setup.file("d_lse") != nullptr))
+            d_lse_ = &optional_input(setup, "d_lse", CW_F32, sizes_of(queries_), 0);
+        args.d_lse = tensor_of(d_lse_);
         args.dbias = tensor_of(dbias_);
         args.allow_atomics = setup.options.flag("atomics") ? 1 : 0;
         bind(args);
@@ -92,20 +88,19 @@ class Backward : public Attention {
             return std::tie(of.q, of.k, of.v, of.bias, of.alibi_slopes, of.query_starts, of.key_starts,
                             of.query_lengths, of.key_lengths, of.max_queries, of.max_keys, of.window_left,
                             of.window_right, of.diagonal, of.scale, of.dropout, of.seed, of.offset, of.device_seed,
-                            of.device_offset);
+                            of.device_offset, of.bad_count);
         };
         shared(args) = shared(args_);
         return args;
     }
 
-    void add_forward_results(Setup& setup) {
-        Array o(args_.q.dtype, sizes_of(queries_, value_size_));
-        Array lse(CW_F32, sizes_of(queries_));
+    void run_forward(Array& o, Array& lse) const {
         const crosswave::Buffer o_memory(handle(), o.byte_count());
         const crosswave::Buffer lse_memory(handle(), lse.byte_count());
         crosswave::check(cw_fill(handle(), o_memory.data(), poison, o.byte_count(), nullptr));
         crosswave::check(cw_fill(handle(), lse_memory.data(), poison, lse.byte_count(), nullptr));
         cw_attention_args args = args_;
+        args.bad_count = {};
         args.o = crosswave::tensor(o_memory.data(), o.dtype(), o.sizes());
         args.lse = crosswave::tensor(lse_memory.data(), CW_F32, lse.sizes());
         const crosswave::Buffer workspace(handle(), crosswave::workspace_size(handle(), args));
@@ -113,6 +108,12 @@ class Backward : public Attention {
         crosswave::check(cw_copy(handle(), o.bytes(), o_memory.data(), o.byte_count(), nullptr));
         crosswave::check(cw_copy(handle(), lse.bytes(), lse_memory.data(), lse.byte_count(), nullptr));
         crosswave::check(cw_stream_synchronize(handle(), nullptr));
+    }
+
+    void add_forward_results(Setup& setup) {
+        Array o(args_.q.dtype, sizes_of(queries_, value_size_));
+        Array lse(CW_F32, sizes_of(queries_));
+        if (!setup.shapes_only) run_forward(o, lse);
         o_operand_ = &add(setup, "o", Role::input,
                           setup.file("o") != nullptr ? values(setup, "o", o.dtype(), o.sizes()) : std::move(o));
         lse_ = &add(setup, "lse", Role::input,
@@ -123,24 +124,40 @@ class Backward : public Attention {
         return d_o_.data() + queries_.row(at.batch, at.head, at.query) * value_size_;
     }
 
-    [[nodiscard]] std::optional<Terms> terms(const Position& at) const {
+    // A coarse lse does not determine P, so there P is the softmax itself, unless the lse covers more keys.
+    Value probability(const Position& at, const Value& score, double lse) {
+        if (std::abs(lse) > coarse_score) {
+            const std::array<int64_t, 3> row = {at.batch, at.head, at.query};
+            if (!softmaxes_.contains(row)) softmaxes_.emplace(row, scores(at));
+            const RowSoftmax& softmax = softmaxes_.at(row);
+            if (const Value own = softmax.log_sum_exp(); lse <= own.value + own.error) {
+                const Value found = softmax.probability(at.key, score);
+                return {found.value, found.error + 0x1p-19 * (found.value + found.error)};
+            }
+        }
+        const double value = std::exp(score.value - lse);
+        return {value, std::exp(score.value - lse + score.error + 0x1p-21 * (1 + std::abs(lse))) - value};
+    }
+
+    std::optional<Terms> terms(const Position& at) {
         const Value raw = score(at);
         if (raw.value == -INFINITY) return std::nullopt;
         const int64_t row = queries_.row(at.batch, at.head, at.query);
-        const double lse = lse_->values().at(row);
-        const double probability = std::exp(raw.value - lse);
-        const double relative_error = raw.error + 0x1p-21 * (1 + std::abs(lse));
+        Value p = probability(at, raw, lse_->values().at(row));
+        p.error += std::min(p.value, 0x1p-125); // the exponential gives no subnormals
         const double gain = kept(at);
         const Value product = dot(d_o_row(at), v_row(at), value_size_);
         const Value delta = dot(d_o_row(at), o_.data() + row * value_size_, value_size_);
-        const double gradient = probability * (gain * product.value - delta.value);
-        return Terms{
-            {probability * gain, probability * gain * relative_error},
-            {gradient, std::abs(gradient) * relative_error + probability * (gain * product.error + delta.error)}};
+        const double d_lse = d_lse_ != nullptr ? d_lse_->values().at(row) : 0;
+        const Value factor{gain * product.value - delta.value + d_lse,
+                           gain * product.error + delta.error + 0x1p-22 * std::abs(d_lse)};
+        return Terms{{p.value * gain, p.error * gain},
+                     {p.value * factor.value, p.error * std::abs(factor.value) + (p.value + p.error) * factor.error}};
     }
 
     void reference() override {
         widen_inputs();
+        expect_bad_count();
         o_ = o_operand_->values().floats();
         d_o_ = operand("d_o").values().floats();
         const auto operations = static_cast<double>(10 * (size_ + value_size_) + 200);
@@ -186,15 +203,21 @@ class Backward : public Attention {
     void expect_dbias(int64_t index) {
         Sizes sizes = dbias_->values().sizes();
         sizes.insert(sizes.begin(), 4 - sizes.size(), 1);
-        const int64_t matrix = index / (sizes[2] * sizes[3]);
-        Position at{0, 0, index / sizes[3] % sizes[2], index % sizes[3]};
+        const Position first{index / sizes[3] / sizes[2] / sizes[1], index / sizes[3] / sizes[2] % sizes[1],
+                             index / sizes[3] % sizes[2], index % sizes[3]};
+        Position at = first;
         Value sum{0, 0};
-        for (at.batch = matrix / sizes[1]; at.batch < batches_; at.batch += sizes[0]) {
-            for (at.head = matrix % sizes[1]; at.head < queries_.heads; at.head += sizes[1]) {
-                const auto found = terms(at);
-                if (!found) continue;
-                sum.value += found->gradient.value;
-                sum.error += found->gradient.error + 0x1p-21 * std::abs(found->gradient.value) + 0x1p-120;
+        // A step of an axis's own size leaves it at once, unless that is 1.
+        for (at.batch = first.batch; at.batch < batches_; at.batch += sizes[0]) {
+            for (at.head = first.head; at.head < queries_.heads; at.head += sizes[1]) {
+                for (at.query = first.query; at.query < queries_.longest; at.query += sizes[2]) {
+                    for (at.key = first.key; at.key < keys_.longest; at.key += sizes[3]) {
+                        const auto found = terms(at);
+                        if (!found) continue;
+                        sum.value += found->gradient.value;
+                        sum.error += found->gradient.error + 0x1p-21 * std::abs(found->gradient.value) + 0x1p-120;
+                    }
+                }
             }
         }
         dbias_->expect(index, sum.value, sum.error);
@@ -202,7 +225,9 @@ class Backward : public Attention {
 
     const Operand* o_operand_ = nullptr;
     const Operand* lse_ = nullptr;
+    const Operand* d_lse_ = nullptr;
     Operand* dbias_ = nullptr;
+    std::map<std::array<int64_t, 3>, RowSoftmax> softmaxes_;
     std::vector<float> o_;
     std::vector<float> d_o_;
 };

@@ -8,13 +8,12 @@ from torch import Tensor
 
 from .._errors import InvalidArgumentError, UnsupportedError
 from ._batches import batch_shape, flatten, require_axes
-from ._operator import autocast, call, operator, wants_gradient
+from ._operator import autocast, call, counter_for, operator, wants_gradient
 
 Diagonal = Literal["top_left", "bottom_right"]
 Window = tuple[int | None, int | None]
 
 _UNBOUNDED = -1
-_SHORTEST_ALIGNED_ROW = 8
 
 # What both operators take first, by the names of the C API. Ten are tensors.
 _SHARED = (
@@ -48,6 +47,7 @@ def _attention(
     scale: float | None,
     dropout: float,
     allow_atomics: bool,
+    bad_index: str = "error",
 ) -> tuple[Tensor, Tensor]:
     shared = _shared(locals())
     # Heads that are interleaved in q are so in o, which the output projection then reads with no copy.
@@ -57,7 +57,7 @@ def _attention(
     if query_starts is not None:  # rows of no sequence are not written
         o.zero_()
         lse.fill_(-math.inf)
-    call("attention", **shared, o=o, lse=lse)
+    call("attention", **shared, o=o, lse=lse, bad_count=counter_for(bad_index))
     return o, lse
 
 
@@ -88,59 +88,56 @@ def _gradients(
     o: Tensor,
     lse: Tensor,
     d_o: Tensor,
-    dbias_dtype: torch.dtype | None,
+    d_lse: Tensor | None,
+    wants_dbias: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     shared = _shared(locals())
     dq, dk, dv = _room_for_gradient(q, query_starts), *(_room_for_gradient(x, key_starts) for x in (k, v))
-    dbias = None if bias is None or dbias_dtype is None else bias.new_empty(bias.shape, dtype=dbias_dtype)
+    dbias = bias.new_empty(bias.shape) if bias is not None and wants_dbias else None
     atomics = allow_atomics and not torch.are_deterministic_algorithms_enabled()
-    call("attention_backward", **shared, o=o, lse=lse, d_o=d_o, dq=dq, dk=dk, dv=dv, dbias=dbias, allow_atomics=atomics)
+    gradients = {"d_o": d_o, "d_lse": d_lse, "dq": dq, "dk": dk, "dv": dv, "dbias": dbias}
+    call("attention_backward", **shared, **gradients, o=o, lse=lse, allow_atomics=atomics, bad_count=False)
     return dq, dk, dv, dbias
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.set_materialize_grads(False)
-    ctx.options = inputs[_TENSORS:]
+    ctx.options = inputs[_TENSORS:-1]  # all but bad_index
     ctx.save_for_backward(*inputs[:_TENSORS], *output)
 
 
-def _backward(ctx: Any, d_o: Tensor | None, dlse: Tensor | None) -> tuple[Tensor | None, ...]:
-    q, k, v, bias, *others, o, lse = ctx.saved_tensors
-    whole_bias, dbias_dtype = bias, None
-    if ctx.needs_input_grad[3]:  # the library sums over batches and heads, and leaves queries and keys to us
-        queries = q.shape[2] if others[1] is None else ctx.options[0]
-        keys = k.shape[2] if others[2] is None else ctx.options[1]
-        whole_bias = bias.expand(*bias.shape[:-2], queries, keys)
-        dbias_dtype = bias.dtype if whole_bias.shape == bias.shape else torch.float32
-
-    def gradients(v: Tensor, o: Tensor, d_o: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
-        arguments = (q, k, v, whole_bias, *others, *ctx.options, o, lse, d_o, dbias_dtype)
-        return _gradients(*arguments)
-
+def _backward(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
+    *tensors, o, lse = ctx.saved_tensors
     d_o = torch.zeros_like(o) if d_o is None else d_o
-    dq, dk, dv, dbias = gradients(v, o, d_o if d_o.stride(3) == 1 else d_o.contiguous())
-    if dlse is not None:
-        # Its part of dS is P dlse: the library's formula with V = 0, and rowsum(dO O) = -dlse.
-        width = _SHORTEST_ALIGNED_ROW
-        spread = dlse.to(q.dtype)[..., None].expand(-1, -1, -1, width).contiguous()
-        more = gradients(k.new_zeros(*k.shape[:3], width), torch.full_like(spread, -1 / width), spread)
-        dq, dk, dbias = dq + more[0], dk + more[1], None if dbias is None or more[3] is None else dbias + more[3]
-    if dbias is not None:
-        dbias = dbias.sum_to_size(bias.shape).to(bias.dtype)
-    return dq, dk, dv, dbias, *[None] * (_TENSORS - 4 + len(ctx.options))
+    d_o = d_o if d_o.stride(3) == 1 else d_o.contiguous()
+    arguments = (*tensors, *ctx.options, o, lse, d_o, d_lse, ctx.needs_input_grad[3])
+    return *_gradients(*arguments), *[None] * (len(ctx.needs_input_grad) - 4)
 
 
 _attention.register_autograd(_backward, setup_context=_save)
 
 
+def _without_repeats(bias: Tensor, first_axis: int = 0) -> Tensor:
+    """One element along each axis of stride 0 from `first_axis` on, so that a copy does not spell them all out."""
+    if wants_gradient(bias):  # each repeat has a gradient of its own
+        return bias
+    for axis in range(bias.dim())[first_axis:]:
+        if bias.stride(axis) == 0 and bias.shape[axis] > 1:
+            bias = bias.narrow(axis, 0, 1)
+    return bias
+
+
 def _as_bias(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
-    if mask is None:
-        return None
-    if mask.dtype == torch.bool:
-        return torch.full_like(mask, -math.inf, dtype=dtype).masked_fill_(mask, 0)
+    """The kernels read bool, f32 and the query's type. Any other float becomes f32, the type of the scores."""
+    if mask is None or mask.dtype in (dtype, torch.float32, torch.bool):
+        return mask
     if not mask.is_floating_point():
         raise InvalidArgumentError(f"the mask or bias is of {mask.dtype}: it must be bool or floating")
-    return mask.to(dtype)
+    bias = _without_repeats(mask)
+    if bias.dtype == torch.float64:  # a finite mask stays finite
+        largest = torch.finfo(torch.float32).max
+        bias = torch.where(bias.isinf(), bias, bias.clamp(-largest, largest))
+    return bias.float().expand(mask.shape)
 
 
 def _batched(name: str, tensor: Tensor, starts: Tensor | None) -> Tensor:
@@ -175,6 +172,7 @@ def attention_with_lse(
     max_queries: int | None = None,
     max_keys: int | None = None,
     allow_atomics: bool = False,
+    bad_index: str = "error",
 ) -> tuple[Tensor, Tensor]:
     """`attention`, and the log-sum-exp of each query's scores: f32 [batch, heads, queries], or [heads, tokens]."""
     q, k, v = (
@@ -207,6 +205,7 @@ def attention_with_lse(
         scale,
         dropout_p,
         allow_atomics,
+        bad_index,
     )
     return (o, lse) if query_starts is None else (o.squeeze(0).transpose(0, 1), lse.squeeze(0))
 
@@ -230,11 +229,13 @@ def attention(
     max_queries: int | None = None,
     max_keys: int | None = None,
     allow_atomics: bool = False,
+    bad_index: str = "error",
 ) -> Tensor:
     """dropout(softmax(scale query key^T + bias + ALiBi, masked)) value, for [batch, heads, length, size].
 
     The key's heads divide the query's. A bool `bias` is True where a key is visible. A query sees `window[0]` keys
     before its diagonal and `window[1]` after it. A side with i32 `starts` is packed: [tokens, heads, size].
+    Starts or lengths that do not fit are an error, or with `bad_index="skip"` are clamped.
     """
     return attention_with_lse(
         query,
@@ -254,6 +255,7 @@ def attention(
         max_queries=max_queries,
         max_keys=max_keys,
         allow_atomics=allow_atomics,
+        bad_index=bad_index,
     )[0]
 
 
@@ -311,7 +313,8 @@ def scaled_dot_product_attention(
     is_plain = query.dim() == key.dim() == value.dim() == 4 and query.shape[0] == key.shape[0] == value.shape[0]
     if not (is_plain and key.shape[1] == value.shape[1] and (enable_gqa or key.shape[1] == query.shape[1])):
         batch, (query, key, value) = _with_equal_batches(query, key, value, enable_gqa)
-        attn_mask = None if attn_mask is None else flatten(attn_mask, 3, batch)
+        if attn_mask is not None and attn_mask.dim() > 3:
+            attn_mask = flatten(_without_repeats(attn_mask, -3), 3, batch).expand(-1, *attn_mask.shape[-3:])
     o, _ = attention_with_lse(
         query, key, value, attn_mask, causal=is_causal, diagonal=diagonal, scale=scale, dropout_p=dropout_p
     )
