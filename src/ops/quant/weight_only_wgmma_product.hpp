@@ -67,7 +67,7 @@ struct WeightWgmma {
         template <class Shared, class Cursor>
         CW_DEVICE void run(const Params& params, Shared& shared, Cursor& cursor, const Segment& segment,
                            WavePlace place) {
-            float sums[M / 2];
+            float sums[M / 2] = {}; // or CUDA 12 serialises the wgmmas
             if (params.weights.is_f16) {
                 multiply<Half>(sums, shared, cursor, segment.steps.count, params.weights.group_shift, place.wave);
             } else {
