@@ -10,8 +10,19 @@ namespace platform {
 __device__ Chunk buffer_load_chunk(Chunk descriptor, uint32_t lane_offset, uint32_t wave_offset,
                                    int cache_policy) __asm("llvm.amdgcn.raw.buffer.load.v4i32");
 
+// A fence asks for this wait too. But clang 19 drops that one at the top of a loop if nothing is pending on the way in,
+// although something is on the way round.
+CW_DEVICE void await_lds() {
+#if defined(__GFX12__)
+    asm volatile("s_wait_dscnt 0" ::: "memory");
+#else
+    __builtin_amdgcn_s_waitcnt(compiling_for<target::gfx1100> ? 0xFC07 : 0xC07F); // lgkmcnt(0)
+#endif
+}
+
 CW_DEVICE void barrier_between_fences() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    await_lds();
     __builtin_amdgcn_s_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
