@@ -33,6 +33,12 @@ using Group = std::vector<Element>;
 
 constexpr double smallest_float = 0x1p-149;
 
+// A product that f32 holds on its way to a result: among the subnormals its rounding is absolute.
+inline Bounded held_product(const Bounded& first, double factor, double factor_error = 0) {
+    const Bounded product = times(first, factor, factor_error);
+    return {product.value, product.error + smallest_float};
+}
+
 // A negative z's rounding grows in the exponential, and a subnormal sigmoid becomes 0.
 inline Bounded gate_of(double z) {
     const double gate = silu_of(z);
@@ -49,8 +55,7 @@ inline Bounded sum_of(const Element& element) {
 // What is normalised.
 inline Bounded input_of(const Settings& settings, const Element& element) {
     if (!settings.gate_before) return sum_of(element);
-    const Bounded gated = times(gate_of(element.z), element.x, 0);
-    return {gated.value, gated.error + smallest_float};
+    return held_product(gate_of(element.z), element.x);
 }
 
 struct Statistics {
@@ -59,16 +64,16 @@ struct Statistics {
 
     [[nodiscard]] Bounded normalised(const Bounded& input) const {
         const double distance = input.value - mean.value;
-        const double error = (input.error + mean.error) * rstd.value + std::abs(distance) * rstd.error;
+        const double error = (input.error + mean.error) * (rstd.value + rstd.error) + std::abs(distance) * rstd.error;
         return {distance * rstd.value, error + rounding * std::abs(distance * rstd.value) + smallest_float};
     }
 
-    // As the backward pass reads them.
+    // As the backward pass reads them. It also halves x and the mean, which rounds subnormals.
     [[nodiscard]] Statistics saved() const {
         const auto rounded = [](const Bounded& exact) {
             return Bounded{exact.value, exact.error + std::abs(static_cast<float>(exact.value) - exact.value)};
         };
-        return {rounded(mean), rounded(rstd)};
+        return {rounded({mean.value, mean.error + 2 * smallest_float}), rounded(rstd)};
     }
 };
 
@@ -81,6 +86,9 @@ inline Statistics statistics_of(const Settings& settings, const Group& group) {
         double variance = 0;
         for (const Element& element : group) mean.add(input_of(settings, element), 0);
         mean = {mean.value / count, mean.error / count};
+        double rest = 0; // what float64's own sum lost
+        for (const Element& element : group) rest += input_of(settings, element).value - mean.value;
+        mean.value += rest / count;
         for (const Element& element : group) {
             const double value = input_of(settings, element).value;
             magnitude += std::abs(value) / count;
@@ -97,15 +105,17 @@ inline Statistics statistics_of(const Settings& settings, const Group& group) {
         squares.error += (input.error + mean.error) * (2 * distance + input.error + mean.error);
     }
     const double rstd = 1 / std::sqrt(squares.value / count + settings.epsilon);
-    const double error = rstd * (summed + 2 * rounding + squares.error / count * rstd * rstd / 2);
+    const double most = 1 / std::sqrt(std::max(squares.value - squares.error, 0.0) / count + settings.epsilon);
+    const double least = 1 / std::sqrt((squares.value + squares.error) / count + settings.epsilon);
+    const double error = std::max(most - rstd, rstd - least) + most * (summed + 2 * rounding);
     return {mean, {rstd, rstd == 0 ? 0 : error}};
 }
 
 // Before any gate after the norm.
 inline Bounded affine_of(const Element& element, const Bounded& normalised) {
     const double scaled = normalised.value * element.weight;
-    return {scaled + element.bias,
-            normalised.error * std::abs(element.weight) + rounding * (std::abs(scaled) + std::abs(element.bias))};
+    return {scaled + element.bias, normalised.error * std::abs(element.weight) +
+                                       rounding * (std::abs(scaled) + std::abs(element.bias)) + smallest_float};
 }
 
 inline Bounded result_of(const Settings& settings, const Element& element, const Statistics& statistics) {
@@ -121,8 +131,9 @@ struct ColumnTerms {
 };
 
 inline ColumnTerms column_terms_of(const Settings& settings, const Element& element, const Statistics& statistics) {
-    const Bounded gradient = settings.gate_after ? times(gate_of(element.z), element.dy, 0) : Bounded{element.dy, 0};
-    return {times(statistics.normalised(input_of(settings, element)), gradient.value, gradient.error), gradient};
+    const Bounded gradient =
+        settings.gate_after ? held_product(gate_of(element.z), element.dy) : Bounded{element.dy, 0};
+    return {held_product(statistics.normalised(input_of(settings, element)), gradient.value, gradient.error), gradient};
 }
 
 struct Gradients {
@@ -137,20 +148,20 @@ inline std::vector<Gradients> gradients_of(const Settings& settings, const Group
     Bounded shift; // and the mean
     for (const Element& element : group) {
         const ColumnTerms terms = column_terms_of(settings, element, statistics);
-        along.add(times(terms.dweight, element.weight / count, 0), sum_error(group.size()));
-        if (settings.centred) shift.add(times(terms.dbias, element.weight / count, 0), sum_error(group.size()));
+        along.add(held_product(terms.dweight, element.weight / count), sum_error(group.size()));
+        if (settings.centred) shift.add(held_product(terms.dbias, element.weight / count), sum_error(group.size()));
     }
 
     std::vector<Gradients> all;
     all.reserve(group.size());
     for (const Element& element : group) {
         const Bounded normalised = statistics.normalised(input_of(settings, element));
-        const Bounded direct = times(column_terms_of(settings, element, statistics).dbias, element.weight, 0);
-        const Bounded removed = times(normalised, along.value, along.error);
+        const Bounded direct = held_product(column_terms_of(settings, element, statistics).dbias, element.weight);
+        const Bounded removed = held_product(normalised, along.value, along.error);
         const double magnitude = std::abs(direct.value) + std::abs(removed.value) + std::abs(shift.value);
-        const Bounded dinput = times({direct.value - removed.value - shift.value,
-                                      direct.error + removed.error + shift.error + rounding * magnitude},
-                                     statistics.rstd.value, statistics.rstd.error);
+        const Bounded dinput = held_product({direct.value - removed.value - shift.value,
+                                             direct.error + removed.error + shift.error + rounding * magnitude},
+                                            statistics.rstd.value, statistics.rstd.error);
 
         Gradients& ours = all.emplace_back();
         ours.dresidual = {dinput.value + element.dresidual_out,
@@ -159,8 +170,8 @@ inline std::vector<Gradients> gradients_of(const Settings& settings, const Group
                                    ? gate_of(element.z)
                                    : Bounded{element.row_scale, rounding * std::abs(element.row_scale)};
         ours.dx = times(ours.dresidual, factor.value, factor.error);
-        const Bounded dgate =
-            settings.gate_before ? times(dinput, element.x, 0) : times(affine_of(element, normalised), element.dy, 0);
+        const Bounded dgate = settings.gate_before ? held_product(dinput, element.x)
+                                                   : held_product(affine_of(element, normalised), element.dy);
         ours.dz = times(dgate, silu_slope_at(element.z), gate_error * (1 + std::abs(element.z)));
     }
     return all;
