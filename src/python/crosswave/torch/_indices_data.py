@@ -71,6 +71,6 @@ def strided_product(
     sums = multiply(blocks, tiles.flatten(-4, -3), offsets, torch.stack([p, q], -1))
     sources = places if is_compressed else torch.arange(places.shape[0], device=places.device)
     sums = sums.index_select(-3, torch.where(placed, sources, -1) % sums.shape[-3])
-    grid = sums.new_zeros((*sums.shape[:-3], count + 1, height, width)).index_add(-3, places * placed, sums)
-    grid = grid[..., :count, :, :].unflatten(-3, (rows // height, across))
+    grid: Tensor = sums.new_zeros((*sums.shape[:-3], count + 1, height, width)).index_add(-3, places * placed, sums)
+    grid = torch.unflatten(grid[..., :count, :, :], -3, (rows // height, across))
     return grid.transpose(-3, -2).reshape(*sums.shape[:-3], rows, n)

@@ -284,11 +284,11 @@ def _by_indices_data(
     if accumulators is not None:
         require_axes("accumulators", accumulators, 2)
         options["out_dtype"] = accumulators.dtype
-    multiply = partial(scatter_mm, **options)
     if format_of(indices_data) == "scatter_mm":
-        sums = multiply(a, b, *indices_data[1:])
+        sums = scatter_mm(a, b, indices_data[1], indices_data[2], **options)
     else:
         require_axes("b", b, 2)
+        multiply = partial(scatter_mm, **options)
         sums = strided_product(multiply, a, b, indices_data, None if accumulators is None else accumulators.shape[-2])
     if accumulators is None:
         return sums

@@ -16,7 +16,7 @@ from ._batches import of_one_type, require_axes
 from ._block_sums import BlockSums
 from ._operator import autocast, call, counter_for, operator
 from .block_sparse import blocks_gradient
-from .gemm import Activation
+from .gemm import Activation, activation_backward
 
 IdFormat = Literal["packed", "token", "flat"]
 
@@ -238,11 +238,10 @@ def _activate(activation: str | None, x: Tensor) -> Tensor:
 
 
 def _activation_backward(activation: str | None, gradient: Tensor, x: Tensor) -> Tensor:
-    if activation == "relu":
-        gradient = torch.ops.aten.threshold_backward(gradient, x, 0)
-    elif activation is not None:
-        gradient = getattr(torch.ops.aten, f"{activation}_backward")(gradient, x)
-    return gradient
+    if activation == "silu" and torch.is_grad_enabled():  # PyTorch's fused backward pass has no derivative
+        sigmoid = x.sigmoid()
+        return gradient * sigmoid * (1 + x * (1 - sigmoid))
+    return gradient if activation is None else activation_backward(activation, gradient, x)
 
 
 def _save_gemm(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
