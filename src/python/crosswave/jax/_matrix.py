@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental import sparse
 
 import jax
@@ -30,7 +31,7 @@ def _wrapped(indices: jax.Array, size: int) -> jax.Array:
     """JAX counts a negative index from the end."""
     if not jnp.issubdtype(indices.dtype, jnp.signedinteger):
         return indices
-    if size > jnp.iinfo(indices.dtype).max:
+    if size > np.iinfo(indices.dtype).max:
         indices = indices.astype(jnp.int64)
     return jnp.where(indices < 0, indices + size, indices)
 
@@ -104,7 +105,7 @@ def with_order_checked(
     """Keeps the promise of order only if it holds. JAX sorts a negative index first, though it means a late row."""
     if not layout.sorted:
         return call(layout)
-    keys = jnp.where(_looks_like_padding(values, rows, columns), jnp.iinfo(rows.dtype).max, rows)
+    keys = jnp.where(_looks_like_padding(values, rows, columns), np.iinfo(rows.dtype).max, rows)
     branches = (functools.partial(call, dataclasses.replace(layout, sorted=holds)) for holds in (True, False))
     result: jax.Array = jax.lax.cond((keys[..., :-1] <= keys[..., 1:]).all(), *branches)
     return result
