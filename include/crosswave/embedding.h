@@ -23,8 +23,9 @@ enum { CW_PLACEMENT_DEVICE = 0, CW_PLACEMENT_HOST = 1, CW_PLACEMENT_HOST_CACHED 
 
 typedef int32_t cw_bad_index;
 enum {
-    CW_BAD_INDEX_SKIP = 0,    /* it adds nothing */
-    CW_BAD_INDEX_ROW_ZERO = 1 /* it becomes 0, and the last offset the number of indices, as in a bounds check */
+    CW_BAD_INDEX_SKIP = 0,     /* it adds nothing */
+    CW_BAD_INDEX_ROW_ZERO = 1, /* it becomes 0, and the last offset the number of indices, as in a bounds check */
+    CW_BAD_INDEX_STRICT = 2    /* as SKIP; also counts indices in no bag, but for -1, and columns of no feature */
 };
 
 typedef int32_t cw_bounds_mode;
@@ -49,7 +50,7 @@ typedef struct cw_embedding_lookup_args {
     cw_tensor table_offsets;  /* i64 [T]: where each feature's table starts in its blob, in bytes */
     cw_tensor row_types;      /* u8 [T] of cw_row_type */
     cw_tensor column_offsets; /* i32 [T + 1]: the running sum of the dimensions; optional with no pooling */
-    cw_tensor rows;           /* optional; i64 [T]: stored rows. Without it a table ends where its blob does */
+    cw_tensor rows;           /* optional; i64 [T]: stored rows. Without it a table ends at the next in its blob */
 
     cw_tensor indices;       /* index [N] */
     cw_tensor offsets;       /* index [T B + 1] */
@@ -106,6 +107,7 @@ typedef struct cw_pruned_hashmap_lookup_args {
     cw_tensor remap_offsets; /* i64 [T + 1], in slots */
     cw_tensor out;           /* output, index [N]; may be exactly indices */
     int32_t hash_bits;       /* 32 or 64, as when the table was filled; no default */
+    cw_tensor bad_count;     /* optional; one i64, to which the call adds the bad indices and features that it met */
 } cw_pruned_hashmap_lookup_args;
 
 static inline void cw_pruned_hashmap_lookup_args_init(cw_pruned_hashmap_lookup_args* args) {
@@ -151,6 +153,7 @@ typedef struct cw_pruned_array_lookup_args {
     cw_tensor remap_array;   /* index [original rows of all pruned tables] */
     cw_tensor remap_offsets; /* i64 [T + 1], in elements */
     cw_tensor out;           /* output, index [N]; may be exactly indices */
+    cw_tensor bad_count;     /* optional; one i64, to which the call adds the bad indices and features that it met */
 } cw_pruned_array_lookup_args;
 
 static inline void cw_pruned_array_lookup_args_init(cw_pruned_array_lookup_args* args) {

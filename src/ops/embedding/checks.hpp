@@ -17,13 +17,6 @@ inline Integers integers(const Argument& argument) {
     return {static_cast<char*>(argument.data()), argument.stride(0) * (wide ? 8 : 4), wide ? 4U : 0U, wide ? 0 : 31};
 }
 
-inline int64_t* counter(const Argument& argument) {
-    if (argument.type(CW_I64).present() && argument.elements() != 1) {
-        fail(CW_INVALID_ARGUMENT, "%s has %" PRId64 " elements: it must have 1", argument.name(), argument.elements());
-    }
-    return static_cast<int64_t*>(argument.data());
-}
-
 inline void check_needed(const Argument& needed, const Argument& given) {
     if (needed.present() || !given.present()) return;
     fail(CW_INVALID_ARGUMENT, "%s is absent but %s is not: it is then required", needed.name(), given.name());

@@ -72,6 +72,13 @@ void insert(const cw_pruned_hashmap_insert_args& args) {
     check_rising("remap_offsets", table.offsets, bags.features + 1, table.size);
 
     const Integers rows = integers(stored_rows);
+    for (const Range& in_no_bag : {Range{0, bags.offsets[0]}, Range{bags.offsets[bags.count], bags.index_count}}) {
+        for (int64_t position = in_no_bag.begin; position < in_no_bag.end; ++position) {
+            if (rows[position] == pruned) continue;
+            fail(CW_INVALID_ARGUMENT, "pair %" PRId64 " is in no bag: offsets must run from 0 to the number of pairs",
+                 position);
+        }
+    }
     Insertion insertion(table, bags.index_count);
     for (int64_t feature = 0; feature < bags.features; ++feature) {
         const Range slots = table.range_of(feature);

@@ -12,7 +12,7 @@ Remapping describe_remapping(const Args& args, const Checks& checks, const Argum
     const Bags bags = describe_bags(indices, offsets, count_features(map_offsets, 1));
     const Argument out = checks.output("out", args.out).types(index_types).sizes_of(indices);
     out.apart_from_or_exactly(indices).apart_from(offsets).apart_from(map).apart_from(map_offsets);
-    return {bags, remap, integers(out)};
+    return {bags, remap, integers(out), static_cast<int64_t*>(checks.counter(args.bad_count).data())};
 }
 
 Remapping describe_hashmap(const cw_pruned_hashmap_lookup_args& args, const Checks& checks) {
@@ -41,8 +41,10 @@ BoundsCheck describe_bounds(const cw_embedding_bounds_check_args& args, const Ch
 
     int64_t* warning = nullptr;
     if (args.mode != CW_BOUNDS_IGNORE) {
-        const Argument given = checks.output("warning", args.warning);
-        warning = counter(given.apart_from(indices).apart_from(offsets).apart_from(rows).apart_from(batch_offsets));
+        const Argument given = checks.output("warning", args.warning).type(CW_I64).rank(0, 1);
+        given.axis_size(-1, 1, "as it is one count");
+        given.apart_from(indices).apart_from(offsets).apart_from(rows).apart_from(batch_offsets);
+        warning = static_cast<int64_t*>(given.data());
     }
     return {bags, strided<int64_t>(rows), warning, args.mode};
 }

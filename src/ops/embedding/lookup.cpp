@@ -22,11 +22,11 @@ int value_columns(const Argument& out, int64_t features_in_a_row) {
 
 Lookup describe(const cw_embedding_lookup_args& args, const Checks& checks) {
     check_range("pooling", args.pooling, CW_POOLING_SUM, CW_POOLING_NONE);
-    check_range("bad_index", args.bad_index, CW_BAD_INDEX_SKIP, CW_BAD_INDEX_ROW_ZERO);
+    check_range("bad_index", args.bad_index, CW_BAD_INDEX_SKIP, CW_BAD_INDEX_STRICT);
     check_range("row_alignment", args.row_alignment, 1, most_row_alignment);
     const bool pools = args.pooling != CW_POOLING_NONE;
     const Argument out = checks.output("out", args.out).types(output_types).rank(2);
-    const Argument bad_count = checks.optional_output("bad_count", args.bad_count).apart_from(out);
+    const Argument bad_count = checks.counter(args.bad_count).apart_from(out);
     const auto input = [&](const char* name, const cw_tensor& view, bool required) {
         const Argument argument = required ? checks.input(name, view) : checks.optional_input(name, view);
         out.apart_from(argument);
@@ -52,6 +52,11 @@ Lookup describe(const cw_embedding_lookup_args& args, const Checks& checks) {
     Bags bags = describe_bags(indices, input("offsets", args.offsets, true), features);
     if (pools) check_limit("the number of indices", bags.index_count, most_pooled_indices);
     bags.takes_every_index = args.bad_index == CW_BAD_INDEX_ROW_ZERO && bags.count != 0;
+    const bool is_strict = args.bad_index == CW_BAD_INDEX_STRICT;
+    if (is_strict && bags.count == 0 && bags.index_count != 0) {
+        fail(CW_INVALID_ARGUMENT, "offsets has 1 element, so no bag holds the %" PRId64 " indices: add their end to it",
+             bags.index_count);
+    }
     const Argument index_weights = input("index_weights", args.index_weights, false).type(CW_F32).sizes_of(indices);
     out.axis_size(0, pools ? bags.batch : bags.index_count, pools ? "the batch size" : "the number of indices");
 
@@ -96,9 +101,9 @@ Lookup describe(const cw_embedding_lookup_args& args, const Checks& checks) {
         .row_alignment = args.row_alignment,
         .columns = value_columns(out, pools ? features : 1),
         .reads_row_zero = args.bad_index == CW_BAD_INDEX_ROW_ZERO,
-        .bad_count = counter(bad_count),
+        .bad_count = static_cast<int64_t*>(bad_count.data()),
     };
-    return {tables, bags, strided<float>(index_weights), matrix_of(out), args.pooling};
+    return {tables, bags, strided<float>(index_weights), matrix_of(out), args.pooling, is_strict};
 }
 
 } // namespace

@@ -62,7 +62,9 @@ struct Pooled {
 
     static void launch(const Queue& queue, const Lookup& lookup, void* /*workspace*/) {
         const Schedule schedule = schedule_for<Kernel>(queue.device, lookup);
-        cw::launch<Kernel>(queue, {schedule.blocks(lookup.bags.features)}, {lookup, schedule});
+        const int64_t blocks = schedule.blocks(lookup.bags.features);
+        const StrictCheck check = lookup.strict_check(blocks);
+        cw::launch<Kernel>(queue, {blocks + check.blocks}, {lookup, schedule, check});
     }
 };
 
@@ -93,7 +95,9 @@ struct PooledSplit {
         const Schedule schedule = {single, single, 0, 0, parts(queue.device, lookup)};
         Lookup partial = lookup;
         partial.out = {workspace, CW_F32, lookup.tables.columns, 1};
-        cw::launch<Kernel>(queue, {schedule.blocks(lookup.bags.features)}, {partial, schedule});
+        const int64_t blocks = schedule.blocks(lookup.bags.features);
+        const StrictCheck check = lookup.strict_check(blocks);
+        cw::launch<Kernel>(queue, {blocks + check.blocks}, {partial, schedule, check});
         cw::launch<MergeParts<WaveSize>>(queue, {lookup.bags.count},
                                          {lookup, static_cast<float*>(workspace), schedule.parts});
     }
@@ -112,8 +116,9 @@ struct Unpooled {
         const Group group = Group::for_dimension(lookup.tables.columns, WaveSize);
         const int64_t share = lookup.bags.index_count / (resident_blocks<Kernel>(queue.device) * Kernel::waves);
         const auto positions = static_cast<int>(std::clamp<int64_t>(share, group.count_in(WaveSize), WaveSize));
-        cw::launch<Kernel>(queue, {divide_up(lookup.bags.index_count, positions * Kernel::waves)},
-                           {lookup, group, positions});
+        const int64_t blocks = divide_up(lookup.bags.index_count, positions * Kernel::waves);
+        const StrictCheck check = lookup.strict_check(blocks);
+        cw::launch<Kernel>(queue, {blocks + check.blocks}, {lookup, group, positions, check});
     }
 };
 

@@ -19,9 +19,12 @@ struct PooledLookup : KernelDefaults {
     struct Params {
         Lookup lookup;
         Schedule schedule;
+        StrictCheck check;
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& tile, int64_t block) {
+        if (block >= params.check.first_block) [[unlikely]]
+            return params.check.run(block, threads);
         tile.stage(params.lookup, params.schedule, block);
         if (tile.dimension == 0) return;
         if (tile.is_plain) pool_plain_bags(params.lookup, tile);

@@ -2,6 +2,7 @@
 
 #include "dispatch/table.hpp"
 #include "ops/embedding/matrix.hpp"
+#include "ops/embedding/request_faults.hpp"
 #include "ops/embedding/tables.hpp"
 
 namespace cw::embedding {
@@ -15,6 +16,14 @@ struct Lookup {
     Strided<float> index_weights;
     Matrix out;
     cw_pooling pooling;
+    bool is_strict;
+
+    [[nodiscard]] StrictCheck strict_check(int64_t lookup_blocks) const {
+        const bool counts = is_strict && tables.bad_count != nullptr;
+        const auto blocks = counts ? static_cast<int>(clamped(bags.index_count / 4096, 1, 64)) : 0;
+        const Strided<int32_t> edges = pooling != CW_POOLING_NONE ? tables.column_offsets : Strided<int32_t>{};
+        return {bags, tables.remap, edges, tables.bad_count, tables.columns, blocks, lookup_blocks};
+    }
 
     [[nodiscard]] bool empty() const {
         return tables.columns == 0 || (pooling == CW_POOLING_NONE ? bags.index_count : bags.count) == 0;
@@ -26,6 +35,7 @@ struct Remapping {
     Bags bags;
     Remap remap;
     Integers out;
+    int64_t* bad_count;
 
     [[nodiscard]] bool empty() const { return bags.index_count == 0; }
     [[nodiscard]] std::string summary() const;

@@ -13,13 +13,23 @@ struct RemapIndices : KernelDefaults {
     static constexpr int threads = 256;
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
-        const auto& [bags, remap, out] = params;
+        const auto& [bags, remap, out, bad_count] = params;
         const int64_t position = block * threads + thread_index();
         if (position >= bags.index_count) return;
         const int64_t index = bags.indices[position];
         const int64_t feature = bags.feature_at(position);
-        const int64_t row = is_below(feature, bags.features) ? remap.row_of(remap.range_of(feature), index) : pruned;
+        int64_t row = pruned;
+        bool is_bad = true;
+        if (is_below(feature, bags.features)) {
+            const Range range = remap.range_of(feature);
+            row = remap.row_of(range, index);
+            const bool is_bounded = remap.kind == Remap::Kind::array && range.length() != 0;
+            is_bad = index < 0 || (is_bounded && index >= range.length()) || !out.holds(row);
+        }
         out.set(position, out.holds(row) ? row : pruned); // never some other row
+        if (bad_count == nullptr) return;
+        add_faults(bad_count,
+                   (is_bad && index != pruned ? 1 : 0) + count_bad_features(bags, remap, position, bags.index_count));
     }
 };
 

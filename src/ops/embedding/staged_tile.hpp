@@ -40,9 +40,12 @@ struct StagedTile {
         if (wave_start < schedule.light.bags || wave_start == threads - WaveSize) {
             const Place place = schedule.locate<WaveSize>(lookup.bags, block);
             if (thread_index() < place.bags) is_long = stage_bag(lookup, place, schedule.parts);
-            if (thread_index() == threads - 1) {
-                dimension = 0;
-                if (place.bags != 0) stage_feature(lookup, place);
+            if (wave_start == threads - WaveSize) {
+                const int64_t table_end = lookup.tables.end_of<WaveSize>(place.feature, lookup.bags.features);
+                if (thread_index() == threads - 1) {
+                    dimension = 0;
+                    if (place.bags != 0) stage_feature(lookup, place, table_end);
+                }
             }
         }
         const bool any_long = ballot(is_long) != 0;
@@ -92,10 +95,10 @@ struct StagedTile {
         return false;
     }
 
-    CW_DEVICE void stage_feature(const Lookup& lookup, Place place) {
+    CW_DEVICE void stage_feature(const Lookup& lookup, Place place, int64_t table_end) {
         const Matrix& out = lookup.out;
         const Columns columns = lookup.tables.columns_of(place.feature);
-        const Feature opened = lookup.tables.open(place.feature, columns.count);
+        const Feature opened = lookup.tables.open(place.feature, columns.count, table_end);
         feature = opened;
         out_offset = (place.part * lookup.bags.batch + place.first_sample) * out.row_stride +
                      out.feature_offset(place.feature, columns.first);

@@ -65,8 +65,26 @@ struct Tables {
         return first >= 0 && first < end && end <= columns ? Columns{first, end - first} : Columns{};
     }
 
+    // The offset at which a table ends, if `rows` does not say: that of the next in its blob. The whole wave calls
+    // this.
+    template <int WaveSize>
+    [[nodiscard]] CW_DEVICE int64_t end_of(int64_t feature, int64_t features) const {
+        int64_t end = INT64_MAX;
+        if (rows.data != nullptr) return end;
+        const auto is_on_device = [&](int64_t table) CW_INLINE_LAMBDA {
+            return placements.value_or(table, CW_PLACEMENT_DEVICE) == CW_PLACEMENT_DEVICE;
+        };
+        CW_NO_UNROLL
+        for (int64_t other = lane_index<WaveSize>(); other < features; other += WaveSize) {
+            if (offsets[other] > offsets[feature] && is_on_device(other) == is_on_device(feature)) {
+                end = smaller(end, offsets[other]);
+            }
+        }
+        return lane_reduce<WaveSize>(end, [](int64_t first, int64_t second) { return smaller(first, second); });
+    }
+
     // A table of an unknown type, or outside its blob, has no rows.
-    [[nodiscard]] CW_DEVICE Feature open(int64_t feature, int dimension) const {
+    [[nodiscard]] CW_DEVICE Feature open(int64_t feature, int dimension, int64_t end) const {
         const int placement = placements.value_or(feature, CW_PLACEMENT_DEVICE);
         const int64_t offset = offsets[feature];
         const cw_row_type type = row_types[feature];
@@ -80,7 +98,7 @@ struct Tables {
         const int bytes = row_bytes(type, dimension);
         const auto stride = round_up(static_cast<uint32_t>(larger(bytes, 1)), row_alignment);
         const bool exists = element_bits(type) != 0 && dimension != 0 && is_below(offset, blob.bytes);
-        const int64_t room = exists ? blob.bytes - offset : 0;
+        const int64_t room = exists ? smaller(blob.bytes, end) - offset : 0;
         const bool fits = claimed_rows <= UINT32_MAX && claimed_rows * stride <= room; // spares a long division
 
         const uintptr_t first_row = blob.address + offset;

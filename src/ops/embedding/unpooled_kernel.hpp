@@ -18,11 +18,14 @@ struct UnpooledLookup : KernelDefaults {
         Lookup lookup;
         Group group;
         int wave_positions; // at most a lane each
+        StrictCheck check;
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
         const Lookup& lookup = params.lookup;
         const Bags& bags = lookup.bags;
+        if (block >= params.check.first_block) [[unlikely]]
+            return params.check.run(block, threads);
         const int64_t wave = block * waves + wave_uniform(wave_index<WaveSize>());
         Range left = Range{0, bags.index_count}.piece(wave, params.wave_positions);
         CW_NO_UNROLL
@@ -38,7 +41,7 @@ struct UnpooledLookup : KernelDefaults {
   private:
     // Positions in no feature's bags get zeros.
     static CW_DEVICE void copy_rows(const Params& params, int64_t feature, Range positions) {
-        const auto& [tables, bags, index_weights, out, pooling] = params.lookup;
+        const auto& [tables, bags, index_weights, out, pooling, is_strict] = params.lookup;
         const int count = static_cast<int>(positions.length());
         const int lane = lane_index<WaveSize>();
         RowFormat format{};
@@ -47,7 +50,8 @@ struct UnpooledLookup : KernelDefaults {
             const bool agrees =
                 tables.column_offsets.data == nullptr ||
                 int64_t{tables.column_offsets[feature + 1]} - tables.column_offsets[feature] == tables.columns;
-            const Feature table = tables.open(feature, agrees ? tables.columns : 0);
+            const int64_t end = tables.template end_of<WaveSize>(feature, bags.features);
+            const Feature table = tables.open(feature, agrees ? tables.columns : 0, end);
             const int64_t position = positions.begin + lane;
             format = table.format;
             if (lane < count) lane_row = tables.row_address(table, bags.indices[position], position, true);

@@ -50,7 +50,7 @@ void lookup(Draw& draw) {
     for (int64_t& dimension : dimensions) dimension = std::max<int64_t>(draw.length(draw.chance(0.1) ? 600 : 100), 1);
     draw.list("dimension", dimensions);
     draw.one_of("out_dtype", "f16|bf16|f32|u8");
-    draw.one_of("bad_index", "skip|row_zero");
+    draw.one_of("bad_index", "skip|row_zero|strict");
     draw.flags("weighted count");
     const std::string_view remap = draw.sometimes("remap", "hashmap|array");
     if (!remap.empty()) remapping(draw, remap == "hashmap");
@@ -95,7 +95,8 @@ const bool registered = add_rows({
      .contiguous = "weights",
      .contiguous_rows = "cache",
      .accepts = "weights.size0=less host_weights.size0=less hash_table.size0=less remap_array.size0=less "
-                "cache.size?=less out.size1=less hash_bits=*"},
+                "cache.size?=less out.size1=less hash_bits=*",
+     .extremes = {{"index_weights", -160, 96}}},
     {.operation = "pruned_hashmap_lookup",
      .draw = pruned_lookup<true>,
      .specimens = {"tables=3 batch=5 length=2 index_dtype=i64"},
@@ -112,7 +113,8 @@ const bool registered = add_rows({
      .draw = quantize,
      .specimens = {"rows=3 dimension=24"},
      .contiguous_rows = "table",
-     .accepts = "values.size1=less"},
+     .accepts = "values.size1=less",
+     .extremes = {{"values", -160, 6}}}, // an integer row's scale and bias are f16
     {.operation = "embedding_dequantize",
      .draw = dequantize,
      .specimens = {"rows=3 dimension=24"},

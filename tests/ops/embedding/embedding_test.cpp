@@ -52,6 +52,42 @@ TEST_CASE("no indices, a pruned index, and one past the last row", "[small]") {
     CHECK(pooled({(int64_t{1} << 32) + 1, 2}, {0, 2}) == Outcome{{100, 200}, 1});
     CHECK(pooled({1, 2}, {0, 1}) == Outcome{{10, 20}, 0}); // indices past the last offset are padding
     CHECK(pooled({1, 2}, {0, 1}, "bad_index=row_zero") == Outcome{{110, 220}, 1});
+    CHECK(pooled({1, 2}, {0, 1}, "bad_index=strict") == Outcome{{10, 20}, 1});
+    CHECK(pooled({0, 1, -1, -1}, {1, 2}, "bad_index=strict") == Outcome{{10, 20}, 1});
+    CHECK(pooled({1, -1, -1}, {0, 1}, "bad_index=strict") == Outcome{{10, 20}, 0});
+}
+
+TEST_CASE("without row counts, a table ends where the next one starts", "[small]") {
+    const Files files = {{"weights", bytes_of(std::vector<float>{1, 2, 4, 8, 16})},
+                         {"table_offsets", integers(CW_I64, {8, 0, 0})},
+                         {"indices", integers(CW_I32, {2, 3, 1, 2, 0, 4})},
+                         {"offsets", integers(CW_I32, {0, 2, 4, 6})}};
+    const std::string keys = "tables=3 type=fp32 dimension=1 row_alignment=1 pooling=";
+    for (const auto& [pooling, expected] : {std::pair{"sum", Sizes{16, 2, 1}}, {"none", Sizes{16, 0, 2, 0, 1, 0}}}) {
+        const auto problem = checked(lookup, keys + pooling, files);
+        CHECK(result(*problem, "out") == expected);
+        CHECK(bad_count(*problem) == 3);
+    }
+    checked(lookup, "tables=70 placement=0,1,0 rows=8 dimension=28 batch=1 bad=0.3 row_counts=0");
+}
+
+TEST_CASE("a remapping counts bad indices, and not pruned ones", "[small]") {
+    const Files files = {{"remap_array", integers(CW_I64, {1, -1, int64_t{1} << 40})},
+                         {"remap_offsets", integers(CW_I64, {0, 3})},
+                         {"indices", integers(CW_I32, {0, 1, -1, 2, 3, -2, 0, -1})},
+                         {"offsets", integers(CW_I32, {0, 6})}};
+    const auto problem = checked("pruned_array_lookup", "", files);
+    CHECK(result(*problem, "out") == Sizes{1, -1, -1, -1, -1, -1, -1, -1});
+    CHECK(bad_count(*problem) == 4);
+    CHECK(bad_count(*checked(hashmap, "absent=0.5")) == 0);
+    CHECK(bad_count(*checked(hashmap, "tables=1 rows=4", {{"remap_offsets", integers(CW_I64, {9, 17})}})) == 1);
+}
+
+TEST_CASE("a strict lookup counts columns that no feature writes", "[small]") {
+    const Files files = {{"column_offsets", integers(CW_I32, {8, 16})}};
+    const auto problem = testing::make(lookup, "tables=1 batch=2 dimension=8 bad_index=strict", files);
+    problem->run(nullptr);
+    CHECK(bad_count(*problem) == 1);
 }
 
 TEST_CASE("empty and unit sizes", "[small]") {
@@ -180,7 +216,7 @@ TEST_CASE("any strides, and offsets beyond 32 bits", "[medium]") {
 }
 
 TEST_CASE("bad offsets and bad descriptions of tables", "[medium]") {
-    for (const char* mode : {"skip", "row_zero"}) {
+    for (const char* mode : {"skip", "row_zero", "strict"}) {
         const std::string keys = std::string("tables=4 dimension=16 batch=5 bad=0.1 bad_index=") + mode;
         checked(lookup, keys + " bad_offsets=0.3 pooling=mean");
         for (const Files& files : std::vector<Files>{
@@ -197,7 +233,8 @@ TEST_CASE("bad offsets and bad descriptions of tables", "[medium]") {
     // Positions before the first bag and after the last.
     const Files inner = {{"offsets", integers(CW_I32, {2, 5, 5, 7, 9})}, {"indices", integers(CW_I32, Sizes(12, 3))}};
     checked(lookup, "tables=2 dimension=8 pooling=none", inner);
-    checked(hashmap, "tables=2 pruned=0", inner);
+    CHECK(bad_count(*checked(lookup, "tables=2 dimension=8 pooling=none bad_index=strict", inner)) == 5);
+    CHECK(bad_count(*checked(hashmap, "tables=2 pruned=0", inner)) == 5);
 }
 
 TEST_CASE("NaN stays in its own bag", "[medium]") {
@@ -235,14 +272,24 @@ TEST_CASE("one launch equals the separate calls", "[medium]") {
         const crosswave::Buffer workspace(fused->handle(), crosswave::workspace_size(fused->handle(), check));
         crosswave::run(fused->handle(), check, workspace);
         if (remap == "hashmap") {
-            crosswave::run(fused->handle(),
-                           cw_pruned_hashmap_lookup_args{sizeof(cw_pruned_hashmap_lookup_args), nullptr, args.indices,
-                                                         args.offsets, args.hash_table, args.remap_offsets,
-                                                         args.indices, args.hash_bits});
+            crosswave::run(fused->handle(), cw_pruned_hashmap_lookup_args{sizeof(cw_pruned_hashmap_lookup_args),
+                                                                          nullptr,
+                                                                          args.indices,
+                                                                          args.offsets,
+                                                                          args.hash_table,
+                                                                          args.remap_offsets,
+                                                                          args.indices,
+                                                                          args.hash_bits,
+                                                                          {}});
         } else {
-            crosswave::run(fused->handle(), cw_pruned_array_lookup_args{sizeof(cw_pruned_array_lookup_args), nullptr,
-                                                                        args.indices, args.offsets, args.remap_array,
-                                                                        args.remap_offsets, args.indices});
+            crosswave::run(fused->handle(), cw_pruned_array_lookup_args{sizeof(cw_pruned_array_lookup_args),
+                                                                        nullptr,
+                                                                        args.indices,
+                                                                        args.offsets,
+                                                                        args.remap_array,
+                                                                        args.remap_offsets,
+                                                                        args.indices,
+                                                                        {}});
         }
         args.hash_table = args.remap_array = args.remap_offsets = args.original_rows = {};
         args.instance = "pooled";
@@ -314,9 +361,10 @@ TEST_CASE("bad arguments are refused", "[small]") {
     refused([](Args& args) { args.out.dtype = CW_U8; }, "16 bytes of scales and biases");
     refused([](Args& args) { args.out.sizes[1] = args.out.strides[0] = 1 << 29; }, "the limit is", CW_UNSUPPORTED);
     refused([](Args& args) { args.indices.data = args.out.data; }, "must not share memory");
-    refused([](Args& args) { args.bad_count.sizes[0] = 2; }, "bad_count has 2 elements");
+    refused([](Args& args) { args.bad_count.sizes[0] = 2; }, "bad_count.sizes[0] is 2");
     refused([](Args& args) { args.pooling = 3; }, "pooling is 3");
-    refused([](Args& args) { args.bad_index = 2; }, "bad_index is 2");
+    refused([](Args& args) { args.bad_index = 3; }, "bad_index is 3");
+    refused([](Args& args) { args.bad_index = CW_BAD_INDEX_STRICT, args.offsets.sizes[0] = 1; }, "no bag holds");
     refused([](Args& args) { args.row_alignment = 0; }, "row_alignment is 0");
     refused([](Args& args) { args.fp8_exponent_bits = 8; }, "fp8_exponent_bits is 8");
     refused([](Args& args) { args.instance = "unpooled"; }, "it does not pool", CW_UNSUPPORTED);

@@ -12,10 +12,11 @@ int64_t Blob::add_table(RowShape shape, int64_t rows, int64_t alignment, Random&
     const int64_t table_alignment = alignment < 16 ? 1 : 128; // so that small alignments reach odd addresses too
     const int64_t offset = (bytes_ + table_alignment - 1) / table_alignment * table_alignment;
     const int64_t bytes = element_count({rows, stride});
+    bytes_ = offset + bytes;
+    if (shapes_only_) return offset;
     std::vector<char> pattern(std::min(rows, period) * stride, static_cast<char>(poison));
     for (size_t row = 0; row < pattern.size(); row += stride) shape.fill(&pattern[row], random);
     tables_.push_back({offset, bytes, std::move(pattern)});
-    bytes_ = offset + bytes;
     return offset;
 }
 
@@ -37,6 +38,7 @@ Array Blob::whole() const {
 }
 
 cw_tensor Blob::place(cw_handle handle, bool mapped) {
+    if (shapes_only_) return crosswave::tensor(nullptr, CW_U8, {bytes_});
     void* memory = nullptr;
     crosswave::check((mapped ? cw_allocate_mapped : cw_allocate)(handle, bytes_, &memory));
     memory_.reset(memory, [=](void* owned) { (mapped ? cw_free_mapped : cw_free)(handle, owned); });

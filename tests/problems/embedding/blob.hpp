@@ -9,6 +9,9 @@ namespace problems::embedding {
 
 class Blob {
   public:
+    // With `shapes_only` it has a size and no bytes.
+    explicit Blob(bool shapes_only) : shapes_only_(shapes_only) {}
+
     // Returns the table's offset.
     int64_t add_table(RowShape shape, int64_t rows, int64_t alignment, Random& random);
 
@@ -27,6 +30,7 @@ class Blob {
         std::vector<char> pattern;
     };
 
+    bool shapes_only_;
     std::vector<Table> tables_;
     int64_t bytes_ = 0;
     std::shared_ptr<void> memory_;

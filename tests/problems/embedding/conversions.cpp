@@ -115,7 +115,8 @@ class Dequantize : public Conversion {
   public:
     explicit Dequantize(Setup& setup) : Conversion(setup) {
         Array table(CW_U8, {rows_, width_});
-        for (int64_t row = 0; row < rows_; ++row) shape_.fill(table.bytes() + row * width_, random());
+        for (int64_t row = 0; row < rows_ && !setup.shapes_only; ++row)
+            shape_.fill(table.bytes() + row * width_, random());
         if (setup.file("table") != nullptr) table = values(setup, "table", CW_U8, {rows_, width_});
         table_ = &add(setup, "table", Role::input, std::move(table));
         values_ = &output(setup, "values", setup.options.dtype("dtype", CW_F32), {rows_, shape_.dimension});

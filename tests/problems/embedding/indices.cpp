@@ -23,6 +23,9 @@ class Remapping : public Request {
         args.offsets = offsets_->tensor();
         args.remap_offsets = remap_offsets_->tensor();
         args.out = out_->tensor();
+        if (setup.options.flag("count", true))
+            bad_count_ = &integers(setup, "bad_count", CW_I64, {1000}, Role::updated);
+        args.bad_count = tensor_of(bad_count_);
         if constexpr (hashed) {
             args.hash_table = hash_table_->tensor();
             args.hash_bits = hash_bits_;
@@ -44,15 +47,25 @@ class Remapping : public Request {
   private:
     void reference() override {
         const Sizes features = features_of_positions();
-        for (const int64_t position : sample(index_count(), 1000)) {
+        int64_t faults = index_count() != 0 ? count_bad_features() : 0;
+        for (int64_t position = 0; position < index_count(); ++position) {
             const int64_t feature = features[position];
-            const int64_t row = feature >= 0 ? remapped(feature, indices_->values().integer_at(position)) : -1;
+            const int64_t index = indices_->values().integer_at(position);
+            const int64_t row = feature >= 0 ? remapped(feature, index) : -1;
             const bool fits = out_->values().dtype() == CW_I64 || (row >= INT32_MIN && row <= INT32_MAX);
             out_->expect(position, fits ? static_cast<double>(row) : -1);
+            if (index != -1 && (feature < 0 || index < 0 || !fits || is_past_the_array(feature, index))) ++faults;
         }
+        if (bad_count_ != nullptr) bad_count_->expect(0, bad_count_->values().at(0) + static_cast<double>(faults));
+    }
+
+    [[nodiscard]] bool is_past_the_array(int64_t feature, int64_t index) const {
+        const auto [begin, end] = remap_range(feature);
+        return !hashed && begin != end && index >= end - begin;
     }
 
     Operand* out_;
+    Operand* bad_count_ = nullptr;
 };
 
 class BoundsCheck : public Request {

@@ -19,12 +19,14 @@ class Lookup : public Request {
   public:
     explicit Lookup(Setup& setup)
         : Request(setup, remap_from(setup), {Role::input, Role::input}, "row_types"),
-          args_(crosswave::make_args<cw_embedding_lookup_args>()), fp8_(Fp8::from(setup.options)) {
+          args_(crosswave::make_args<cw_embedding_lookup_args>()), fp8_(Fp8::from(setup.options)),
+          device_blob_(setup.shapes_only), host_blob_(setup.shapes_only) {
         Options& options = setup.options;
         const std::string pooling = options.choice("pooling", {"sum", "mean", "none"});
         args_.pooling = pooling == "sum" ? CW_POOLING_SUM : pooling == "mean" ? CW_POOLING_MEAN : CW_POOLING_NONE;
+        const std::vector<std::string> modes = {"skip", "row_zero", "strict"};
         args_.bad_index =
-            options.choice("bad_index", {"skip", "row_zero"}) == "skip" ? CW_BAD_INDEX_SKIP : CW_BAD_INDEX_ROW_ZERO;
+            static_cast<int>(std::ranges::find(modes, options.choice("bad_index", modes)) - modes.begin());
         const int64_t alignment = options.integer("row_alignment", 16);
         if (alignment < 1 || alignment > 1 << 20) throw BadInput("row_alignment must be 1 to 2^20");
         args_.row_alignment = static_cast<int32_t>(alignment);
@@ -34,7 +36,7 @@ class Lookup : public Request {
         make_tables(setup);
 
         if (options.flag("weighted", setup.file("index_weights") != nullptr)) {
-            index_weights_ = &input(setup, "index_weights", CW_F32, {index_count()}, -2, 2);
+            index_weights_ = &optional_input(setup, "index_weights", CW_F32, {index_count()}, 1, -2, 2);
         }
         const cw_dtype dtype = options.dtype("out_dtype", CW_F16);
         trailer_ = dtype == CW_U8 ? 8 : 0;
@@ -164,9 +166,9 @@ class Lookup : public Request {
         const double bad = setup.options.number("bad", 0);
         const int64_t width = std::ranges::max(shapes, {}, &RowShape::bytes).stride(args_.row_alignment);
         Array rows(CW_U8, {slots_a_feature * features_, width});
-        for (int64_t slot = 0; slot < rows.sizes()[0]; ++slot)
+        for (int64_t slot = 0; slot < rows.sizes()[0] && !setup.shapes_only; ++slot)
             shapes[slot / slots_a_feature].fill(rows.bytes() + slot * width, random());
-        Sizes locations = features_of_positions();
+        Sizes locations = setup.shapes_only ? Sizes{} : features_of_positions();
         for (int64_t& location : locations) {
             location = location >= 0 && random().chance(hits)
                            ? location * slots_a_feature + random().integer(0, slots_a_feature - 1)
@@ -174,7 +176,8 @@ class Lookup : public Request {
             if (random().chance(bad)) location = random().pick<int64_t>({-2, rows.sizes()[0]});
         }
         cache_ = &add(setup, "cache", Role::input, std::move(rows));
-        locations_ = &integers(setup, "cache_locations", CW_I32, locations, Role::input, "location_dtype");
+        locations_ =
+            &integers(setup, "cache_locations", CW_I32, locations, Role::input, "location_dtype", index_count());
         args_.cache = cache_->tensor();
         args_.cache_locations = locations_->tensor();
     }
@@ -192,10 +195,18 @@ class Lookup : public Request {
                        entry(table_offsets_),
                        0,
                        INT64_MAX};
-        const int64_t blob_bytes = table.placement == CW_PLACEMENT_DEVICE ? args_.weights.sizes[0] : host_blob_.bytes();
+        const bool is_on_device = table.placement == CW_PLACEMENT_DEVICE;
+        int64_t table_end = is_on_device ? args_.weights.sizes[0] : host_blob_.bytes();
+        for (int64_t other = 0; rows_ == nullptr && other < features_; ++other) {
+            const int64_t start = table_offsets_->values().integer_at(other);
+            const int64_t placement = placements_ != nullptr ? placements_->values().integer_at(other) : 0;
+            if (start > table.offset && (placement == CW_PLACEMENT_DEVICE) == is_on_device) {
+                table_end = std::min(table_end, start);
+            }
+        }
         if (has_columns && table.shape.bits() != 0 && table.offset >= 0) {
-            table.rows = std::min(entry(rows_, INT64_MAX),
-                                  (blob_bytes - table.offset) / table.shape.stride(args_.row_alignment));
+            table.rows =
+                std::min(entry(rows_, INT64_MAX), (table_end - table.offset) / table.shape.stride(args_.row_alignment));
         }
         if (remap_array_ != nullptr && is_pruned(feature))
             table.original_rows = remap_range(feature).second - remap_range(feature).first;
@@ -249,6 +260,7 @@ class Lookup : public Request {
                 sums[column].value += weight * value;
                 // Roundings to nearest add up like a random walk. One row alone is rounded once, with its output.
                 if (pools()) sums[column].error += 0x1p-24 * (4 + 2 * std::sqrt(length)) * std::abs(weight) * magnitude;
+                sums[column].error += pools() ? 0x1p-140 : 0; // a code times a weighted scale that underflows
                 if (!pools() && args_.out.dtype != CW_F32) sums[column].error = 0x1p-24 * std::abs(value);
             }
         }
@@ -256,8 +268,18 @@ class Lookup : public Request {
         for (const Sum& sum : sums) out_->expect(first++, sum.value, sum.error);
     }
 
+    [[nodiscard]] int64_t count_request_faults() const {
+        if (args_.bad_index != CW_BAD_INDEX_STRICT || out_->values().count() == 0) return 0;
+        int64_t count = count_bad_features() + (pools() && column_offsets_->values().integer_at(0) != 0 ? 1 : 0);
+        const auto [begin, end] = positions(0, features_ * batch_);
+        for (int64_t position = 0; position < index_count(); ++position) {
+            if ((position < begin || position >= end) && indices_->values().integer_at(position) != -1) ++count;
+        }
+        return count;
+    }
+
     [[nodiscard]] int64_t count_bad(const std::vector<Table>& tables) const {
-        int64_t count = 0;
+        int64_t count = count_request_faults();
         for (int64_t feature = 0; feature < features_ && batch_ != 0; ++feature) {
             const int64_t step = pools() ? 1 : batch_;
             if (pools() && tables[feature].shape.dimension == 0) ++count;

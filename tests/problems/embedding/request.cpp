@@ -51,7 +51,12 @@ Request::Request(Setup& setup, const std::string& remap, Roles roles, const std:
     features_ = setup.size("tables", counted != nullptr ? counted->count() - extra : dlrm ? std::ssize(dlrm_rows) : 4);
     if (features_ == 0) throw BadInput("tables is 0: there must be at least one");
     const Array* offsets = setup.file("offsets");
-    batch_ = offsets != nullptr ? std::max<int64_t>(offsets->count() - 1, 0) / features_ : setup.size("batch", 16);
+    const int64_t file_batch = offsets != nullptr ? std::max<int64_t>(offsets->count() - 1, 0) / features_ : 16;
+    batch_ = setup.size("batch", file_batch);
+    if (offsets != nullptr && batch_ != file_batch) {
+        throw BadInput("batch is " + std::to_string(batch_) + ": the file for offsets has " +
+                       std::to_string(file_batch));
+    }
     element_count({features_, batch_, 64}); // refuses absurd sizes
 
     stored_rows_ =
@@ -77,10 +82,11 @@ Sizes Request::per_feature(const std::string& key, const Sizes& list, int64_t le
 }
 
 Operand& Request::integers(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& generated, Role role,
-                           const std::string& dtype_key) {
+                           const std::string& dtype_key, int64_t length) {
     const Array* file = setup.file(name);
     if (!dtype_key.empty()) dtype = setup.options.dtype(dtype_key, file != nullptr ? file->dtype() : dtype);
     if (dtype == CW_NONE || is_floating(dtype)) throw BadInput(name + " needs an integer type");
+    if (setup.shapes_only && file == nullptr && length >= 0) return add(setup, name, role, Array(dtype, {length}));
     return add(setup, name, role,
                file != nullptr ? file->converted(dtype) : problems::integers(CW_I64, generated).converted(dtype));
 }
@@ -102,10 +108,14 @@ void Request::make_bags(Setup& setup, const Sizes& lengths, Roles roles) {
     const cw_dtype dtype = setup.file("indices") == nullptr ? options.dtype("index_dtype", CW_I32) : CW_I32;
     const int64_t far = dtype == CW_I64 ? int64_t{1} << 32 : INT32_MIN; // plus a row, it narrows to that row
 
+    int64_t expected = long_bag;
+    for (const int64_t length : lengths) expected = element_count({expected + element_count({batch_, length})});
+    const bool generates = !setup.shapes_only || std::max(expected, features_ * batch_) <= 1 << 16;
+
     Sizes indices;
     Sizes offsets = {0};
     Sizes bag;
-    for (int64_t feature = 0; feature < features_; ++feature) {
+    for (int64_t feature = 0; generates && feature < features_; ++feature) {
         const RowSampler sampler(stored_rows_[feature], alpha);
         element_count({batch_, std::max(lengths[feature], long_bag / std::max<int64_t>(batch_, 1)), 64});
         for (int64_t sample = 0; sample < batch_; ++sample) {
@@ -130,8 +140,9 @@ void Request::make_bags(Setup& setup, const Sizes& lengths, Roles roles) {
             offset = random().pick<int64_t>({-3, offset - 9, offset + 9, offset + 30});
         }
     }
-    indices_ = &integers(setup, "indices", dtype, indices, roles.indices, "index_dtype");
-    offsets_ = &integers(setup, "offsets", indices_->values().dtype(), offsets, roles.offsets, "offset_dtype");
+    indices_ = &integers(setup, "indices", dtype, indices, roles.indices, "index_dtype", generates ? -1 : expected);
+    offsets_ = &integers(setup, "offsets", indices_->values().dtype(), offsets, roles.offsets, "offset_dtype",
+                         features_ * batch_ + 1);
 }
 
 void Request::make_remap(Setup& setup, bool hashed) {
@@ -153,7 +164,7 @@ void Request::make_remap(Setup& setup, bool hashed) {
     Sizes offsets = {0};
     for (int64_t feature = 0; feature < features_; ++feature) {
         const int64_t count = pruned_features_[feature] != 0 ? stored_rows_[feature] : 0;
-        for (int64_t row = 0; row < count; ++row) {
+        for (int64_t row = 0; row < count && !setup.shapes_only; ++row) {
             keys.push_back(original_index(feature, row, true));
             rows.push_back(row);
         }
@@ -163,10 +174,10 @@ void Request::make_remap(Setup& setup, bool hashed) {
     remap_offsets_ = &integers(setup, "remap_offsets", CW_I64, offsets);
 
     Array map(dtype, hashed ? Sizes{offsets.back(), 2} : Sizes{offsets.back()});
-    std::fill_n(map.bytes(), map.byte_count(), -1);
+    if (!setup.shapes_only) std::fill_n(map.bytes(), map.byte_count(), -1);
     if (file != nullptr) {
         map = file->converted(dtype);
-    } else if (hashed) {
+    } else if (hashed && !setup.shapes_only) {
         const auto vector = [](const Sizes& values) {
             return crosswave::tensor(values.data(), CW_I64, {std::ssize(values)});
         };
@@ -195,6 +206,21 @@ Sizes Request::features_of_positions() const {
         }
     }
     return features;
+}
+
+int64_t Request::count_bad_features() const {
+    const auto is_within = [](const Operand* offsets, int64_t first, int64_t step, int64_t size) {
+        const int64_t begin = offsets->values().integer_at(first), end = offsets->values().integer_at(first + step);
+        return 0 <= begin && begin <= end && end <= size;
+    };
+    const Operand* map = hash_table_ != nullptr ? hash_table_ : remap_array_;
+    int64_t count = 0;
+    for (int64_t feature = 0; feature < features_; ++feature) {
+        const bool is_sound = is_within(offsets_, feature * batch_, batch_, index_count()) &&
+                              (map == nullptr || is_within(remap_offsets_, feature, 1, map->values().sizes()[0]));
+        count += is_sound ? 0 : 1;
+    }
+    return count;
 }
 
 bool Request::is_pruned(int64_t feature) const {
