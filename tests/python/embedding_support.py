@@ -1,6 +1,11 @@
 """Requests for the embedding tests."""
 
+import contextlib
+
+import pytest
 import torch
+
+import crosswave
 
 
 def request(rows, batch=3, dtype=torch.int32, device="cpu"):
@@ -9,6 +14,13 @@ def request(rows, batch=3, dtype=torch.int32, device="cpu"):
     indices = torch.cat([torch.randint(count, (int(own.sum()),)) for count, own in zip(rows, lengths, strict=True)])
     offsets = torch.cat([lengths.new_zeros(1), lengths.flatten().cumsum(0)])
     return indices.to(device, dtype), offsets.to(device, dtype)
+
+
+@contextlib.contextmanager
+def raises_bad_index(operation):
+    with pytest.raises(crosswave.BadIndexError, match=operation):
+        yield
+        crosswave.check_indices()
 
 
 def remapping(original_rows, stored_rows):

@@ -2,10 +2,11 @@
 
 import copy
 import io
+from pathlib import Path
 
 import pytest
 import torch
-from embedding_support import remapping, request
+from embedding_support import raises_bad_index, remapping, request
 from support import assert_compiles, assert_near, assert_replays
 from torch.nn import functional
 
@@ -49,7 +50,7 @@ class Model:
         return torch.cat(parts, 0 if pooling == "none" else 1)
 
     def assert_served_by(self, bags):
-        assert_near(bags(*self.request), self.expected())
+        assert_near(bags(*self.request), self.expected)
 
 
 @pytest.mark.parametrize("hash_load_factor", [None, 1.0])
@@ -58,7 +59,7 @@ def test_pruned_and_shared_tables(device, pooling, hash_load_factor):
     dimensions = (8, 8, 8) if pooling == "none" else (8, 12, 16)
     model = Model(device, dimensions, pooling=pooling, hash_load_factor=hash_load_factor)
     weights = torch.randn(len(model.request[0]), device=device) if pooling == "sum" else None
-    assert_near(model.bags(*model.request, weights), model.expected(pooling, weights))
+    assert_near(model.bags(*model.request, weights), lambda: model.expected(pooling, weights))
     assert (model.bags.hash_table is None) == (hash_load_factor is None)
     assert model.bags.bad_count == 0
 
@@ -79,6 +80,57 @@ def test_bad_indices_are_counted(device, bad_index, factor):
     for count in 1, 2:
         assert_near(bags(indices, offsets)[0], table[2] + factor * table[0])
         assert bags.bad_count == count
+
+
+@pytest.mark.parametrize("has_rows", [True, False])
+@pytest.mark.parametrize(
+    ("indices", "offsets", "columns"),
+    [
+        ([5, 0], [0, 1, 2], 16),  # the first table has 4 rows
+        ([0, 1, 2], [0, 1, 2], 16),  # the offsets lack their end
+        ([0, 1], [0, 1, 2], 24),
+    ],
+)
+def test_a_bad_request_raises_unless_it_is_skipped(device, has_rows, indices, offsets, columns):
+    tables = torch.randn(2, 4, 8, device=device)
+    bags = cw.QuantizedEmbeddingBags.from_float(list(tables), "fp32")
+    indices, offsets = torch.tensor(indices, device=device), torch.tensor(offsets, device=device)
+    arguments = bags.weights, bags.table_offsets, bags.row_types, bags.column_offsets, indices, offsets
+    options = {"columns": columns, "rows": bags.rows if has_rows else None, "out_dtype": torch.float32}
+    with raises_bad_index("embedding_lookup"):
+        cw.embedding_lookup(*arguments, **options)
+    expected = torch.cat([tables[0, 0] * (indices[0] == 0), tables[1, indices[1]], tables.new_zeros(columns - 16)])
+    assert torch.equal(cw.embedding_lookup(*arguments, **options, bad_index="skip")[0], expected)
+    if columns == 16:
+        with raises_bad_index("embedding_lookup"):
+            bags(indices, offsets)
+
+
+def test_padding_is_silent_and_a_lone_offset_is_refused(device):
+    table = torch.randn(4, 8, device=device)
+    bags = cw.QuantizedEmbeddingBags.from_float([table], "fp32").float()
+    indices, offsets = torch.tensor([3, -1, -1], device=device), torch.tensor([0, 2], device=device)
+    assert torch.equal(bags(indices, offsets), table[3:])
+    with pytest.raises(crosswave.InvalidArgumentError, match="no bag holds the 3 indices"):
+        bags(indices, offsets[:1])
+
+
+def test_the_remappings_raise_for_bad_indices_and_not_for_pruned_ones(device):
+    array, edges = torch.tensor([1, -1, 0]), torch.tensor([0, 3])
+    table = torch.full((3, 2), -1)
+    with pytest.raises(crosswave.InvalidArgumentError, match="pair 2 is in no bag"):
+        cw.pruned_hashmap_insert(torch.arange(3), array, torch.tensor([0, 2]), table, edges, hash_bits=64)
+    cw.pruned_hashmap_insert(torch.arange(3), array, edges, table, edges, hash_bits=64)
+    edges = edges.to(device)
+    for function, remap, options, bad in [
+        (cw.pruned_array_lookup, array.to(device), {}, 3),
+        (cw.pruned_hashmap_lookup, table.to(device), {"hash_bits": 64}, -2),
+    ]:
+        good, spoiled = torch.tensor([[0, 1, -1], [0, 1, bad]], device=device)
+        assert function(good, edges, remap, edges, **options).tolist() == [1, -1, -1]
+        assert function(spoiled, edges, remap, edges, **options, bad_index="skip").tolist() == [1, -1, -1]
+        with raises_bad_index(function.__name__):
+            function(spoiled, edges, remap, edges, **options)
 
 
 def test_a_fatal_index(device):
@@ -104,6 +156,37 @@ def test_the_state_is_all_that_is_needed(device):
         other.fp8_exponent_bias = 3
         torch.nn.Sequential(other).load_state_dict({f"0.{key}": value for key, value in state.items()}, assign=assign)
         model.assert_served_by(other.to(device))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pooling": "mean", "out_dtype": torch.bfloat16, "bad_index": "row_zero"},
+        {"pooling": "none", "out_dtype": torch.uint8, "bad_index": "fatal"},
+    ],
+)
+def test_the_state_holds_the_options(device, options):
+    model = Model(device, (8, 8, 8), hash_load_factor=0.5, **options)
+    state = saved_and_loaded(model.bags.state_dict())
+    twin = cw.QuantizedEmbeddingBags.from_state_dict(state).to(device)
+    assert {name: getattr(twin, name) for name in options} == options
+    assert torch.equal(twin(*model.request), model.bags(*model.request))
+    summing = cw.QuantizedEmbeddingBags.from_state_dict(state, pooling="sum", out_dtype=torch.float32).to(device)
+    summing.load_state_dict(state)
+    model.assert_served_by(summing)
+
+
+def test_a_released_state_and_pickle_open_whole(device):
+    folder = Path(__file__).parents[1] / "data/embedding"  # written by release 0.1.0, with its results
+    saved = torch.load(folder / "state.pt", map_location=device)
+    bags = cw.QuantizedEmbeddingBags.from_state_dict(saved["state"])
+    assert_near(bags(*saved["request"]), saved["sums"])
+    bags.load_state_dict(saved["state"])
+    assert_near(bags(*saved["request"]), saved["sums"])
+
+    saved = torch.load(folder / "pickle.pt", map_location=device, weights_only=False)
+    assert_near(saved["bags"](*saved["request"]), saved["means"])  # it skips the request's bad index, as it did
+    assert saved["bags"].bad_count == 2
 
 
 def test_other_tables_are_refused_whole(device):
@@ -169,7 +252,7 @@ def test_the_steps_in_turn_compile_and_equal_one_launch(device):
 
 
 def test_compiles_and_still_counts(device):
-    model = Model(device, hash_load_factor=0.5)
+    model = Model(device, hash_load_factor=0.5, bad_index="skip")
     model.request[0][0] = 99
     assert_compiles(model.bags, *model.request, dynamic=True)
     assert model.bags.bad_count == 2

@@ -3,13 +3,14 @@
 import pytest
 import torch
 from embedding_support import remapping, request
-from support import assert_near
+from fbgemm_gpu import split_table_batched_embeddings_ops_inference as inference
+from fbgemm_gpu.tbe.utils import quantize_embs
+from support import TOLERANCES, assert_within
+from torch.nn import functional
 
 import crosswave
 import crosswave.torch as cw
 
-inference = pytest.importorskip("fbgemm_gpu.split_table_batched_embeddings_ops_inference")
-quantize_embs = pytest.importorskip("fbgemm_gpu.tbe.utils").quantize_embs
 SparseType, PoolingMode = inference.SparseType, inference.PoolingMode
 
 pytestmark = pytest.mark.family("embedding_lookup")
@@ -34,11 +35,23 @@ def fbgemm(dimensions=(4, 8, 12, 16, 20, 24), is_pruned=False, **options):
     )
 
 
+def term_magnitudes(module, indices, offsets, *weights):
+    """Of each result's terms, added up: the module serves each bag's first index alone, then its second, and so on."""
+    if module.pooling_mode == PoolingMode.NONE:
+        return module(indices, offsets).abs()
+    total = 0
+    for place in range(offsets.diff().max()):
+        has_term = offsets.diff() > place
+        picked, edges = offsets[:-1][has_term] + place, functional.pad(has_term.cumsum(0), (1, 0)).to(offsets.dtype)
+        total = total + module(indices[picked], edges, *(x[picked] for x in weights)).double().abs()
+    return total
+
+
 def assert_agree(bags, module, device, indices, offsets, *weights):
     ours = bags.to(device)(*(x.to(device) for x in (indices, offsets, *weights)))
     theirs = module(indices.clone(), offsets.clone(), *weights)
     assert ours.dtype == theirs.dtype
-    assert_near(ours.cpu(), theirs)
+    assert_within(ours.cpu(), theirs, TOLERANCES[ours.dtype] * term_magnitudes(module, indices, offsets, *weights))
 
 
 @pytest.mark.parametrize(
@@ -88,9 +101,11 @@ def test_features_that_share_a_pruned_table_share_its_map(device):
     torch.manual_seed(0)
     bags = cw.QuantizedEmbeddingBags.from_fbgemm(fbgemm(is_pruned=True, feature_table_map=[*range(6), 0])).to(device)
     indices, offsets = request(ORIGINAL_ROWS)
-    expected = plain(indices, offsets)
+    expected, sizes = (
+        torch.cat([x, x[:, :4]], 1) for x in (plain(indices, offsets), term_magnitudes(plain, indices, offsets))
+    )
     again = torch.cat([indices, indices[: offsets[3]]]), torch.cat([offsets, offsets[-1] + offsets[1:4]])
-    assert_near(bags(*(x.to(device) for x in again)).cpu(), torch.cat([expected, expected[:, :4]], 1))
+    assert_within(bags(*(x.to(device) for x in again)).cpu(), expected, TOLERANCES[expected.dtype] * sizes)
 
 
 def test_bad_indices_are_treated_alike(device):

@@ -7,13 +7,15 @@ from torch import Tensor
 
 from .. import _core
 from .._errors import InvalidArgumentError, UnsupportedError
-from ._inference import no_gradient_error
-from ._operator import call, operator, wants_gradient
+from ._derivatives import no_gradient_error, requires_gradient
+from ._operator import call, counter_for, operator
 
 RowType = Literal["fp32", "fp16", "fp8", "int8", "int4", "int2"]
 Pooling = Literal["sum", "mean", "none"]
+BadIndex = Literal["error", "skip"]
 
 _SCALE_AND_BIAS_BYTES = 8  # after each feature's codes in a u8 result
+_BAD_INDEX_MODES = {"error": "strict", "skip": "skip", "row_zero": "row_zero"}
 
 
 def embedding_row_bytes(row_type: RowType, dimension: int, row_alignment: int = 16) -> int:
@@ -22,7 +24,7 @@ def embedding_row_bytes(row_type: RowType, dimension: int, row_alignment: int = 
 
 
 @operator("embedding_lookup", mutates=["bad_count"])
-def _lookup(
+def lookup(
     weights: Tensor | None,
     table_offsets: Tensor,
     row_types: Tensor,
@@ -48,18 +50,34 @@ def _lookup(
     hash_bits: int | None,
     columns: int,
     dtype: torch.dtype,
+    trusts_columns: bool = False,
 ) -> Tensor:
-    fields = {**locals(), "bad_count": bad_count if bad_count.numel() else None}
-    del fields["columns"], fields["dtype"]
+    fields = dict(locals())
+    del fields["columns"], fields["dtype"], fields["trusts_columns"]
+    if bad_index not in _BAD_INDEX_MODES:
+        raise InvalidArgumentError(f"bad_index is '{bad_index}': it must be 'error', 'skip' or 'row_zero'")
+    raises = bad_index == "error" and not bad_count.numel()
+    fields["bad_index"] = _BAD_INDEX_MODES[bad_index]
+    fields["bad_count"] = bad_count if bad_count.numel() else None if raises else False
     features, pools = row_types.numel(), pooling != "none"
     if features == 0 or offsets.numel() == 0:
         raise InvalidArgumentError("row_types or offsets is empty: there must be a feature, and a first offset")
     trailers = _SCALE_AND_BIAS_BYTES * (features if pools else 1) if dtype == torch.uint8 else 0
-    out = indices.new_empty(
-        ((offsets.numel() - 1) // features if pools else indices.numel(), columns + trailers), dtype=dtype
-    )
+    # The kernel leaves alone the columns that no feature has.
+    allocate = indices.new_empty if raises or trusts_columns or not pools else indices.new_zeros
+    out = allocate(((offsets.numel() - 1) // features if pools else indices.numel(), columns + trailers), dtype=dtype)
     call("embedding_lookup", **fields, out=out)
     return out
+
+
+def checked_weights(index_weights: Tensor | None, pooling: Pooling) -> Tensor | None:
+    if index_weights is None:
+        return None
+    if pooling == "none":
+        raise UnsupportedError("the indices have weights, and pooling is 'none': only pooled rows are weighted")
+    if requires_gradient([index_weights]):
+        raise no_gradient_error("embedding_lookup")
+    return index_weights.float() if index_weights.dtype in (torch.float16, torch.bfloat16) else index_weights
 
 
 def embedding_lookup(
@@ -84,31 +102,24 @@ def embedding_lookup(
     original_rows: Tensor | None = None,
     cache: Tensor | None = None,
     cache_locations: Tensor | None = None,
-    bad_index: Literal["skip", "row_zero"] = "skip",
+    bad_index: Literal["error", "skip", "row_zero"] = "error",
     bad_count: Tensor | None = None,
     row_alignment: int = 16,
     fp8_exponent_bits: int = 4,
     fp8_exponent_bias: int = 7,
 ) -> Tensor:
-    """Checks, remaps and pools the bags of all the features, and adds the faults that it meets to `bad_count`.
+    """Checks, remaps and pools the bags of all the features. A `bad_count` takes the faults in place of an error.
 
     `columns` must be the last of `column_offsets`, or with no pooling the tables' one dimension.
     """
-    if index_weights is not None:
-        if pooling == "none":
-            raise UnsupportedError("the indices have weights, and pooling is 'none': only pooled rows are weighted")
-        if wants_gradient(index_weights):
-            raise no_gradient_error("embedding_lookup")
-        if index_weights.dtype in (torch.float16, torch.bfloat16):
-            index_weights = index_weights.float()
-    return _lookup(
+    return lookup(
         weights,
         table_offsets,
         row_types,
         column_offsets,
         indices,
         offsets,
-        index_weights,
+        checked_weights(index_weights, pooling),
         rows,
         host_weights,
         placements,
@@ -127,24 +138,36 @@ def embedding_lookup(
         hash_bits,
         columns,
         out_dtype,
+        False,
     )
 
 
 @operator("pruned_hashmap_lookup")
 def _hashmap_lookup(
-    indices: Tensor, offsets: Tensor, hash_table: Tensor, remap_offsets: Tensor, hash_bits: int
+    indices: Tensor,
+    offsets: Tensor,
+    hash_table: Tensor,
+    remap_offsets: Tensor,
+    hash_bits: int,
+    bad_index: str = "error",
 ) -> Tensor:
     out = indices.new_empty(indices.shape)
     table = {"hash_table": hash_table, "remap_offsets": remap_offsets, "hash_bits": hash_bits}
-    call("pruned_hashmap_lookup", indices=indices, offsets=offsets, **table, out=out)
+    call("pruned_hashmap_lookup", indices=indices, offsets=offsets, **table, out=out, bad_count=counter_for(bad_index))
     return out
 
 
 def pruned_hashmap_lookup(
-    indices: Tensor, offsets: Tensor, hash_table: Tensor, remap_offsets: Tensor, *, hash_bits: int
+    indices: Tensor,
+    offsets: Tensor,
+    hash_table: Tensor,
+    remap_offsets: Tensor,
+    *,
+    hash_bits: int,
+    bad_index: BadIndex = "error",
 ) -> Tensor:
     """The stored row of each index, or -1. `hash_bits` is 32 or 64, as when the table was filled."""
-    return _hashmap_lookup(indices, offsets, hash_table, remap_offsets, hash_bits)
+    return _hashmap_lookup(indices, offsets, hash_table, remap_offsets, hash_bits, bad_index)
 
 
 @operator("pruned_hashmap_insert", mutates=["hash_table"])
@@ -163,7 +186,9 @@ def pruned_hashmap_insert(
 
 
 @operator("pruned_array_lookup")
-def _array_lookup(indices: Tensor, offsets: Tensor, remap_array: Tensor, remap_offsets: Tensor) -> Tensor:
+def _array_lookup(
+    indices: Tensor, offsets: Tensor, remap_array: Tensor, remap_offsets: Tensor, bad_index: str = "error"
+) -> Tensor:
     out = indices.new_empty(indices.shape)
     call(
         "pruned_array_lookup",
@@ -172,13 +197,16 @@ def _array_lookup(indices: Tensor, offsets: Tensor, remap_array: Tensor, remap_o
         remap_array=remap_array,
         remap_offsets=remap_offsets,
         out=out,
+        bad_count=counter_for(bad_index),
     )
     return out
 
 
-def pruned_array_lookup(indices: Tensor, offsets: Tensor, remap_array: Tensor, remap_offsets: Tensor) -> Tensor:
+def pruned_array_lookup(
+    indices: Tensor, offsets: Tensor, remap_array: Tensor, remap_offsets: Tensor, *, bad_index: BadIndex = "error"
+) -> Tensor:
     """The stored row of each index, or -1."""
-    return _array_lookup(indices, offsets, remap_array, remap_offsets)
+    return _array_lookup(indices, offsets, remap_array, remap_offsets, bad_index)
 
 
 @operator("embedding_bounds_check", mutates=["indices", "offsets"])

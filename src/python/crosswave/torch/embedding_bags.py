@@ -9,14 +9,28 @@ import torch
 from torch import Tensor
 
 from .._errors import InvalidArgumentError
-from .embedding import Pooling, RowType, embedding_lookup, embedding_quantize
+from .embedding import Pooling, RowType, checked_weights, embedding_quantize, lookup
 from .embedding_tables import Table, gathered_tables, of_fbgemm, pruning
 
-BadIndex = Literal["skip", "row_zero", "fatal"]
+BadIndex = Literal["error", "skip", "row_zero", "fatal"]
 
 # How to read the buffers. The state holds these as one tensor, in this order.
 _FORMAT = ("row_alignment", "fp8_exponent_bits", "fp8_exponent_bias", "hash_bits")
+# The options take a byte each, above hash_bits: 0 if the state has none, else 1 for the first value here, and so on.
+# So the tensor has one size in every release, as loaders that fill it in place require.
+_OPTIONS: dict[str, tuple[Any, ...]] = {
+    "pooling": ("sum", "mean", "none"),
+    "out_dtype": (torch.float16, torch.bfloat16, torch.float32, torch.uint8),
+    "bad_index": ("error", "skip", "row_zero", "fatal"),
+}
 _EXTRA_STATE = "_extra_state"
+
+
+def _settings_in(extra_state: Tensor) -> dict[str, Any]:
+    *fields, last = extra_state.tolist()
+    hash_bits, *codes = last.to_bytes(1 + len(_OPTIONS), "little")
+    options = {name: values[code - 1] for (name, values), code in zip(_OPTIONS.items(), codes, strict=True) if code}
+    return dict(zip(_FORMAT, [*fields, hash_bits], strict=True)) | options
 
 
 def _unless_empty(tensor: Tensor | None) -> Tensor | None:
@@ -27,8 +41,8 @@ def _unless_empty(tensor: Tensor | None) -> Tensor | None:
 class QuantizedEmbeddingBags(torch.nn.Module):
     """FBGEMM's IntNBitTableBatchedEmbeddingBagsCodegen, for inference.
 
-    The constructor shares the tensors that it is given, which are those of `embedding_lookup`. `bad_count` adds up
-    the bad indices and bags of every call; with `bad_index="fatal"` they fail an assertion on the device instead.
+    The constructor shares the tensors that it is given, which are those of `embedding_lookup`. A bad index or bag
+    raises BadIndexError. With "skip" and "row_zero", `bad_count` adds them up; "fatal" is an assertion on the device.
     """
 
     weights: Tensor
@@ -64,12 +78,11 @@ class QuantizedEmbeddingBags(torch.nn.Module):
         fp8_exponent_bias: int = 7,
         pooling: Pooling = "sum",
         out_dtype: torch.dtype = torch.float16,
-        bad_index: BadIndex = "skip",
+        bad_index: BadIndex = "error",
     ) -> None:
         super().__init__()
-        if bad_index not in ("skip", "row_zero", "fatal"):
-            raise InvalidArgumentError(f"bad_index is '{bad_index}': it must be 'skip', 'row_zero' or 'fatal'")
         self.pooling, self.out_dtype, self.bad_index = pooling, out_dtype, bad_index
+        self._option_codes()
         self.row_alignment, self.hash_bits = row_alignment, hash_bits or 0
         self.fp8_exponent_bits, self.fp8_exponent_bias = fp8_exponent_bits, fp8_exponent_bias
         self.columns = self._columns_of(column_offsets)
@@ -143,41 +156,44 @@ class QuantizedEmbeddingBags(torch.nn.Module):
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Tensor], **options: Any) -> "QuantizedEmbeddingBags":
-        """Shares the tensors of a `state_dict()`. `pooling`, `out_dtype` and `bad_index` are options, not state."""
+        """Shares the tensors of a `state_dict()`, and takes its `pooling`, `out_dtype` and `bad_index` unless given."""
         arguments: dict[str, Any] = dict(state)
         if _EXTRA_STATE not in arguments:
             raise InvalidArgumentError(f"the state has no '{_EXTRA_STATE}': it must be this module's, with no prefix")
-        row_format = dict(zip(_FORMAT, arguments.pop(_EXTRA_STATE).tolist(), strict=True))
-        return cls(**arguments, **row_format, **options)
+        settings = _settings_in(arguments.pop(_EXTRA_STATE))
+        return cls(**arguments, **(settings | options))
 
     def forward(self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None) -> Tensor:
         """Bag (feature t, sample b) starts at offsets[t B + b]. The result is [B, columns], or a row for each index."""
         is_fatal = self.bad_index == "fatal"
         bad_count = torch.zeros_like(self.bad_count) if is_fatal else self.bad_count
-        out = embedding_lookup(
+        out = lookup(
             self.weights,
             self.table_offsets,
             self.row_types,
             self.column_offsets,
             indices,
             offsets,
-            per_sample_weights,
-            columns=self.columns,
-            pooling=self.pooling,
-            out_dtype=self.out_dtype,
-            rows=self.rows,
-            host_weights=self.host_weights,
-            placements=self.placements,
-            hash_table=self.hash_table,
-            hash_bits=self.hash_bits,
-            remap_array=self.remap_array,
-            remap_offsets=self.remap_offsets,
-            original_rows=self.original_rows,
-            bad_index="row_zero" if self.bad_index == "row_zero" else "skip",
-            bad_count=bad_count,
-            row_alignment=self.row_alignment,
-            fp8_exponent_bits=self.fp8_exponent_bits,
-            fp8_exponent_bias=self.fp8_exponent_bias,
+            checked_weights(per_sample_weights, self.pooling),
+            self.rows,
+            self.host_weights,
+            self.placements,
+            self.hash_table,
+            self.remap_array,
+            self.remap_offsets,
+            self.original_rows,
+            None,
+            None,
+            bad_count.new_empty(0) if self.bad_index == "error" else bad_count,
+            self.pooling,
+            "error" if is_fatal else self.bad_index,
+            self.row_alignment,
+            self.fp8_exponent_bits,
+            self.fp8_exponent_bias,
+            self.hash_bits,
+            self.columns,
+            self.out_dtype,
+            True,
         )
         if is_fatal:
             torch._assert_async(bad_count == 0, "an embedding index or offset is out of bounds")
@@ -187,11 +203,20 @@ class QuantizedEmbeddingBags(torch.nn.Module):
         return f"features={len(self.row_types)}, columns={self.columns}, pooling={self.pooling}, {self.out_dtype}"
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor([getattr(self, name) for name in _FORMAT], device="cpu")
+        *fields, hash_bits = (getattr(self, name) for name in _FORMAT)
+        return torch.tensor([*fields, int.from_bytes([hash_bits, *self._option_codes()], "little")], device="cpu")
 
     def set_extra_state(self, state: Tensor) -> None:
-        for name, value in zip(_FORMAT, state.tolist(), strict=True):
-            setattr(self, name, value)
+        """The module keeps its own options, as `torch.nn.EmbeddingBag` keeps its mode."""
+        settings = _settings_in(state)
+        for name in _FORMAT:
+            setattr(self, name, settings[name])
+
+    def _option_codes(self) -> list[int]:
+        for name, values in _OPTIONS.items():
+            if getattr(self, name) not in values:
+                raise InvalidArgumentError(f"{name} is {getattr(self, name)!r}: it must be one of {values}")
+        return [values.index(getattr(self, name)) + 1 for name, values in _OPTIONS.items()]
 
     def _columns_of(self, column_offsets: Tensor) -> int:
         edges: list[int] = column_offsets.flatten().tolist()
