@@ -20,13 +20,15 @@ typedef struct cw_scaled_gemm_args {
     /* All optional. The first four may also be a single value: [] or [1]. */
     cw_tensor a_scale;       /* f32, [m] */
     cw_tensor b_scale;       /* f32, [n] */
-    cw_tensor a_zero_point;  /* i32, [m], each -128 to 127; for i8 only */
+    cw_tensor a_zero_point;  /* i32, [m]; for i8 only */
     cw_tensor b_column_sums; /* i32, [n]: b summed over k; given exactly when a_zero_point is */
     cw_tensor bias;          /* f16, bf16 or f32; broadcasts to d: [n] for columns, [m, 1] for rows */
 
     cw_tensor d; /* output, [m, n]; f16, bf16 or f32; or i32 for i8 with no scale, bias or activation */
 
     cw_activation activation; /* default none */
+
+    cw_tensor bad_count; /* optional; one i64, to which the call adds the elements that saturated in an i32 d */
 } cw_scaled_gemm_args;
 
 static inline void cw_scaled_gemm_args_init(cw_scaled_gemm_args* args) {
@@ -85,10 +87,12 @@ typedef struct cw_packed_weights {
 typedef int32_t cw_weight_format;
 enum {
     CW_WEIGHTS_PLAIN = 0,   /* u8 or i8 [k, n], a value an element; zeros [groups, n] of the same type */
-    CW_WEIGHTS_GPTQ = 1,    /* i32 [k / P, n]; zeros i32 [groups, n / P], each field being the zero point less 1 */
-    CW_WEIGHTS_GPTQ_V2 = 2, /* the same, with the zero point itself */
+    CW_WEIGHTS_GPTQ = 1,    /* i32 [k / P, n]; zeros i32 [groups, n / P]: V2's words less 0x11111111 or 0x01010101 */
+    CW_WEIGHTS_GPTQ_V2 = 2, /* the same, each field being the zero point itself */
     CW_WEIGHTS_AWQ = 3,     /* 4 bits; i32 [k, n / 8] and zeros [groups, n / 8], columns in the order 0 2 4 6 1 3 5 7 */
-    CW_WEIGHTS_PK_I4 = 4    /* 4 bits; u8 [k / 2, n], the even k in the high nibble; no zeros */
+    CW_WEIGHTS_PK_I4 = 4,   /* 4 bits; u8 [k / 2, n], the even k in the high nibble; no zeros */
+
+    CW_WEIGHTS_GPTQ_PER_FIELD = 5 /* as GPTQ, but a zero point of 0 borrows nothing from the next field */
 };
 
 /* Packs the weights W[k][n] = scales[g][n] (q[k][n] - zeros[g][n]), where g is g_idx[k], or k / group_size. */
@@ -109,6 +113,8 @@ typedef struct cw_pack_weights_args {
     int32_t bits;            /* 4 or 8; default 4 */
     int32_t group_size;      /* 32, 64 or 128; 0 for one group a column; default 128 */
     cw_dtype dtype;          /* of the activations, f16 or bf16; default that of the scales */
+
+    cw_tensor bad_count; /* optional; one i64, to which the call adds the rows left out */
 } cw_pack_weights_args;
 
 static inline void cw_pack_weights_args_init(cw_pack_weights_args* args) {

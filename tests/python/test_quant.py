@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import assert_compiles, assert_near, assert_replays
+from support import activated, assert_compiles, assert_near, assert_replays
 from torch.nn import functional
 
 import crosswave
@@ -25,7 +25,7 @@ def test_scaled_gemm(device, dtype, rows, a_sizes, b_sizes):
     ours = cw.scaled_gemm(a, weight.t(), a_scale, b_scale, bias=bias, activation="relu")
     scaled = a.double() * a_scale.view(*rows, 1), weight.double() * b_scale.view(-1, 1)
     assert ours.dtype == torch.float32
-    assert_near(ours, functional.linear(*scaled, bias.double()).relu())
+    assert_near(ours, lambda: activated(functional.linear(*scaled, bias.double()), "relu"))
 
 
 @pytest.mark.parametrize("has_sums", [False, True])
@@ -33,6 +33,14 @@ def test_integer_sums_are_exact(device, has_sums):
     a, b, zero = codes(5, 40, device=device), codes(40, 9, device=device), codes(5, 1, device=device).int()
     ours = cw.scaled_gemm(a, b, a_zero_point=zero, b_column_sums=b.sum(0).int() if has_sums else None)
     torch.testing.assert_close(ours, ((a.double() - zero) @ b.double()).int())
+
+
+def test_sums_beyond_i32_are_right_or_raise(device):
+    a, zero = torch.full((1, 16), 127, device=device).char(), torch.tensor(2**21, device=device).int()
+    assert cw.scaled_gemm(a, a.t(), a_zero_point=zero, out_dtype=torch.float32) == 16.0 * 127 * (127 - 2**21)
+    with pytest.raises(crosswave.BadIndexError, match="scaled_gemm"):
+        cw.scaled_gemm(a, a.t(), a_zero_point=zero)
+        crosswave.check_indices()
 
 
 @pytest.mark.parametrize("dtype", FP8_TYPES)
@@ -68,6 +76,13 @@ def test_add_norm_and_quantise(device, norm):
     q, scale, total = cw.add_quantize_rows(x, residual, norm=norm, weight=weight, bias=bias, eps=0.1)
     torch.testing.assert_close(total, x + residual, rtol=0, atol=0)
     assert_quantises(q, scale, getattr(functional, f"{norm}_norm")(total.double(), (24,), eps=0.1) * weight + bias)
+
+
+def test_constant_and_huge_rows_are_normalised(device):
+    wave, bias = torch.randn(2, 1000, device=device)
+    x = torch.stack([0 * wave + 255, 0 * wave + 1234.567, 1e30 * wave])
+    q, scale = cw.quantize_rows(x, norm="layer", bias=bias, eps=1e-12)
+    assert_quantises(q, scale, functional.layer_norm(x.double(), (1000,), eps=1e-12) + bias)
 
 
 def layer(x, weight):

@@ -81,7 +81,7 @@ cw_packed_weights check_sources(const cw_pack_weights_args& args, const Checks& 
     const Argument scales = checks.input("scales", args.scales).types(floating_types).rank(2);
     const Argument zeros = checks.optional_input("zeros", args.zeros);
     const Argument g_idx = checks.optional_input("g_idx", args.g_idx).type(CW_I32);
-    check_range("format", args.format, CW_WEIGHTS_PLAIN, CW_WEIGHTS_PK_I4);
+    check_range("format", args.format, CW_WEIGHTS_PLAIN, CW_WEIGHTS_GPTQ_PER_FIELD);
     cw_packed_weights shape{packed_version,  0,
                             args.bits,       args.dtype != CW_NONE ? args.dtype : scales.dtype(),
                             args.group_size, g_idx.present() ? 1 : 0,
@@ -93,7 +93,7 @@ cw_packed_weights check_sources(const cw_pack_weights_args& args, const Checks& 
         fail(CW_INVALID_ARGUMENT, "g_idx is given but group_size is 0: with one group it must be absent");
     }
     if (!g_idx.present()) scales.axis_size(0, groups_of(args.k, args.group_size), "k over group_size, rounded up");
-    if (args.format >= CW_WEIGHTS_AWQ && args.bits != 4) {
+    if ((args.format == CW_WEIGHTS_AWQ || args.format == CW_WEIGHTS_PK_I4) && args.bits != 4) {
         fail(CW_INVALID_ARGUMENT, "bits is %d: the AWQ and pk_i4 formats have 4", args.bits);
     }
 
@@ -125,8 +125,9 @@ Packing describe_packing(const cw_pack_weights_args& args, const Checks& checks)
         packed.apart_from(input);
         skipped.apart_from(input);
     }
-    return {in_bytes(shape, packed), args.format,   shape.groups,  stored(qweight),
-            stored(scales),          stored(zeros), stored(g_idx), stored(skipped)};
+    auto* const bad_count = static_cast<int64_t*>(checks.counter(args.bad_count).data());
+    return {in_bytes(shape, packed), args.format,   shape.groups,    stored(qweight), stored(scales),
+            stored(zeros),           stored(g_idx), stored(skipped), bad_count};
 }
 
 Unpacking describe_unpacking(const cw_unpack_weights_args& args, const Checks& checks) {

@@ -33,9 +33,10 @@ struct SortRows : WeightKernel {
             while (count < size) rows[count++] = -1;
         }
         block_sync();
-        if (thread_index() == 0 && params.skipped.present()) {
-            params.skipped.at<int32_t>(0) = packed.reordered ? static_cast<int32_t>(packed.k) - shared.placed : 0;
-        }
+        if (thread_index() != 0) return;
+        const int64_t left_out = packed.reordered ? packed.k - shared.placed : 0;
+        if (params.skipped.present()) params.skipped.at<int32_t>(0) = static_cast<int32_t>(left_out);
+        if (left_out != 0 && params.bad_count != nullptr) atomic_add(params.bad_count, left_out);
     }
 };
 
@@ -84,14 +85,15 @@ struct PackStep : WeightKernel {
         return word >> index * bits % 32 & ((1U << bits) - 1);
     }
 
-    // From qweight or zeros, where a row's columns are bytes or share words.
-    static CW_DEVICE uint32_t along_row(const Params& params, const StoredMatrix& matrix, int64_t row, int64_t column) {
+    // From qweight or zeros, where a row's columns are bytes or share words. `addend` is added to a whole word.
+    static CW_DEVICE uint32_t along_row(const Params& params, const StoredMatrix& matrix, int64_t row, int64_t column,
+                                        uint32_t addend = 0) {
         const int bits = params.packed.bits;
         if (params.format == CW_WEIGHTS_PLAIN) {
             return field(matrix.at<uint8_t>(row, column) + (matrix.dtype == CW_I8 ? 1U << (bits - 1) : 0), 0, bits);
         }
         const int64_t index = params.format == CW_WEIGHTS_AWQ ? column % 2 * 4 + column % 8 / 2 : column;
-        return field(matrix.at<uint32_t>(row, column * bits / 32), index, bits);
+        return field(matrix.at<uint32_t>(row, column * bits / 32) + addend, index, bits);
     }
 
     static CW_DEVICE uint32_t code(const Params& params, int64_t row, int64_t column) {
@@ -99,6 +101,7 @@ struct PackStep : WeightKernel {
         const int bits = params.packed.bits;
         switch (params.format) {
         case CW_WEIGHTS_GPTQ:
+        case CW_WEIGHTS_GPTQ_PER_FIELD:
         case CW_WEIGHTS_GPTQ_V2: return field(qweight.at<uint32_t>(row * bits / 32, column), row, bits);
         case CW_WEIGHTS_PK_I4: return field(qweight.at<uint8_t>(row / 2, column), 1 - row % 2, 4);
         default: return along_row(params, qweight, row, column);
@@ -110,8 +113,11 @@ struct PackStep : WeightKernel {
         const int bits = params.packed.bits;
         uint32_t zero_point = 1U << (bits - 1);
         if (params.zeros.present()) {
-            const uint32_t missing = params.format == CW_WEIGHTS_GPTQ ? 1 : 0;
-            zero_point = field(along_row(params, params.zeros, group, column) + missing, 0, bits);
+            // GPTQ's writer subtracts from the whole word, so a zero point of 0 has borrowed from the next field.
+            const uint32_t ones = bits == 4 ? 0x11111111U : 0x01010101U;
+            const uint32_t stored =
+                along_row(params, params.zeros, group, column, params.format == CW_WEIGHTS_GPTQ ? ones : 0);
+            zero_point = field(stored + (params.format == CW_WEIGHTS_GPTQ_PER_FIELD ? 1 : 0), 0, bits);
         }
         return {params.scales.floats_at(group, column).read()[0], static_cast<float>(zero_point)};
     }

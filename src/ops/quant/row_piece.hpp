@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/quant/row_quantisation.hpp"
+#include "tile/row_moments.hpp"
 #include "tile/row_team.hpp"
 #include "tile/saturate.hpp"
 
@@ -58,11 +59,11 @@ class RowPiece {
         }
     }
 
-    CW_DEVICE void normalise(float mean, float inverse_deviation) {
+    CW_DEVICE void normalise(const RowMoments& moments, float inverse_deviation) {
         CW_UNROLL
         for (int run = 0; run < Count; ++run) {
             CW_UNROLL
-            for (float& value : values_[run].values) value = has(run) ? (value - mean) * inverse_deviation : 0;
+            for (float& value : values_[run].values) value = has(run) ? moments.centred(value) * inverse_deviation : 0;
         }
         combine(problem_.weight, [](float value, float factor) { return value * factor; });
         combine(problem_.bias, [](float value, float term) { return value + term; });
@@ -155,8 +156,11 @@ CW_DEVICE float settle_scale(const RowQuantisation& problem, int64_t row, const 
         return bit_cast<float>(larger(bit_cast<uint32_t>(first), bit_cast<uint32_t>(second)));
     })[0];
     const float limit = problem.q_dtype == CW_I8 ? 127 : problem.format.largest;
-    if (team.lane == 0 && row < problem.rows) problem.scales[row * problem.scale_stride] = largest / limit;
-    return largest >= 0x1p-100F ? limit / largest : 0; // or it could overflow
+    // A scale stays a normal number, whose inverse is finite; a tiny row then uses only the smaller codes.
+    const float least = limit * 0x1p-126F;
+    const float range = largest > 0 && largest < least ? least : largest;
+    if (team.lane == 0 && row < problem.rows) problem.scales[row * problem.scale_stride] = range / limit;
+    return range > 0 ? limit / range : 0;
 }
 
 } // namespace cw::quant

@@ -42,15 +42,17 @@ struct QuantiseRows : KernelDefaults {
         };
 
         const bool normalises = problem.norm != CW_QUANTIZE_NO_NORM;
-        float mean = 0;
+        RowMoments moments{};
         float inverse_deviation = 1;
         if (normalises) {
-            if (problem.norm == CW_QUANTIZE_LAYER_NORM) mean = average([](float value) { return value; });
+            const bool centres = problem.norm == CW_QUANTIZE_LAYER_NORM;
+            const float mean = centres ? average([](float value) { return value; }) : 0;
             const float variance = average([&](float value) { return (value - mean) * (value - mean); });
-            inverse_deviation = fast_rsqrt(variance + problem.epsilon);
+            moments = checked_moments(reducer, mean, variance, centres, problem.epsilon, average);
+            inverse_deviation = moments.inverse_deviation(problem.epsilon).scaled;
         }
         const auto transform = [&]() CW_INLINE_LAMBDA {
-            if (normalises) piece.normalise(mean, inverse_deviation);
+            if (normalises) piece.normalise(moments, inverse_deviation);
             piece.smooth();
         };
 

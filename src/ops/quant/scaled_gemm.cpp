@@ -9,7 +9,7 @@ namespace {
 // These keep the tiles and steps within a schedule's 32-bit counts.
 constexpr int64_t most_along_an_axis = int64_t{1} << 34;
 constexpr int64_t most_in_a_matrix = int64_t{1} << 39;
-// And these the sums within an int32: a term is at most 128 x 128, or 255 x 128 with a zero point.
+// And these the sums within an int32: a term is at most 128 x 128, or 255 x 128 with an int8's zero point.
 constexpr int64_t most_int8_terms = 131071;
 constexpr int64_t most_shifted_terms = 65536;
 
@@ -75,8 +75,9 @@ ScaledProblem describe(const cw_scaled_gemm_args& args, const Checks& checks) {
             {{output_matrix(d), {}, output_matrix(bias), m, n, 1, 0, args.activation},
              line_values<float>(a_scale),
              line_values<float>(b_scale),
-             line_values<uint32_t>(zero_point),
-             line_values<uint32_t>(sums),
+             line_values<int32_t>(zero_point),
+             line_values<int32_t>(sums),
+             static_cast<int64_t*>(checks.counter(args.bad_count).data()),
              is_int8,
              d.dtype() == CW_I32}};
 }

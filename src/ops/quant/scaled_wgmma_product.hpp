@@ -85,13 +85,23 @@ struct ScaledWgmma {
                                                 : Vector<float, 2>{1, 1}),
               columns_(epilogue.column_scales, origin.column, columns_from(epilogue, origin), 1) {}
 
+        // Whether `apply` could overflow in any of the wave's rows. With an int8's zero point, k's limit rules it out.
+        [[nodiscard]] CW_DEVICE bool could_overflow(const ScaledEpilogue& epilogue, Origin origin) const {
+            bool could = ScaledEpilogue::is_huge(rows_[0]) || ScaledEpilogue::is_huge(rows_[1]);
+            if (IsInt8 && epilogue.zero_points.present) {
+                const auto zeros = of_rows(epilogue, epilogue.zero_points, origin);
+                could = could || smaller(zeros[0], zeros[1]) < INT8_MIN || larger(zeros[0], zeros[1]) > INT8_MAX;
+            }
+            return ballot(could) != 0;
+        }
+
         CW_DEVICE void apply(float (&sums)[N / 2], const ScaledEpilogue& epilogue, Origin origin) const {
             if (IsInt8 && epilogue.zero_points.present) {
                 const auto zeros = of_rows(epilogue, epilogue.zero_points, origin);
-                const ColumnValues<uint32_t, N> totals(epilogue.column_sums, origin.column,
-                                                       columns_from(epilogue, origin));
-                totals.for_each_sum([&](int index, uint32_t total) {
-                    sums[index] = bit_cast<float>(bit_cast<uint32_t>(sums[index]) - zeros[index / 2 % 2] * total);
+                const ColumnValues<int32_t, N> totals(epilogue.column_sums, origin.column,
+                                                      columns_from(epilogue, origin));
+                totals.for_each_sum([&](int index, int32_t total) {
+                    sums[index] = bit_cast<float>(bit_cast<int32_t>(sums[index]) - zeros[index / 2 % 2] * total);
                 });
             }
             columns_.for_each_sum([&](int index, float scale) {
@@ -134,7 +144,7 @@ struct ScaledWgmma {
             if (segment.slot >= 0) {
                 output.store_partial(sums,
                                      params.partials.slots + segment.slot * params.partials.slot_floats() + row * N);
-            } else if (params.d.usable) {
+            } else if (params.d.usable && !scales.could_overflow(params.epilogue, origin)) {
                 scales.apply(sums, params.epilogue, origin);
                 pending_.take(sums, params.epilogue.dense, origin);
                 // fp8's second set of sums leaves no registers to keep them in until the next main loop.

@@ -35,6 +35,7 @@ struct Packing {
     StoredMatrix zeros;
     StoredMatrix g_idx;
     StoredMatrix skipped;
+    int64_t* bad_count;
 
     [[nodiscard]] static bool empty() { return false; } // the count of skipped rows is always written
     [[nodiscard]] std::string summary() const;

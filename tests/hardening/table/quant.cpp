@@ -6,6 +6,8 @@ namespace {
 
 constexpr std::string_view fp8 = "e4m3|e5m2|e4m3fnuz|e5m2fnuz";
 
+constexpr Extreme finite_weights = {"scales", -160, 14}; // in f16 too
+
 void scaled_gemm(Draw& draw) {
     product_sizes(draw, 260);
     if (draw.chance(0.5)) {
@@ -31,7 +33,7 @@ void convert_fp8(Draw& draw) {
 }
 
 void stored_weights(Draw& draw) {
-    const std::string_view format = draw.one_of("format", "gptq|plain|gptq_v2|awq|pk_i4|signed");
+    const std::string_view format = draw.one_of("format", "gptq|plain|gptq_v2|gptq_per_field|awq|pk_i4|signed");
     if (format != "awq" && format != "pk_i4") draw.one_of("bits", "4|8");
     if (format != "pk_i4") draw.flag("zeros", 0.7);
     draw.size("n", 150);
@@ -71,20 +73,39 @@ void quantize_rows(Draw& draw) {
 const bool registered = add_rows({
     {.operation = "scaled_gemm",
      .draw = scaled_gemm,
-     .specimens = {"m=5 n=7 k=9 zero_point=rows bias=columns", "m=8 n=24 k=1030 dtype=e4m3"}},
-    {.operation = "convert_fp8", .draw = convert_fp8, .specimens = {"sizes=3,5,7"}},
+     .specimens = {"m=5 n=7 k=9 zero_point=rows bias=columns", "m=8 n=24 k=1030 dtype=e4m3",
+                   "m=5 n=7 k=9 zero_point=rows out_dtype=i32"},
+     // A sum meets one scale at a time, and the first product must not underflow.
+     .extremes =
+         {{"a b a_scale b_scale", -160, 112}, {"a b a_scale", -100}, {"a b b_scale", -100}, {"bias", -160, 125}}},
+    {.operation = "convert_fp8", .draw = convert_fp8, .specimens = {"sizes=3,5,7"}, .extremes = {{"x"}}},
     {.operation = "pack_weights",
      .draw = stored_weights,
      .specimens = {"k=72 n=40 group_size=32 act_order=1", "k=70 n=9 format=plain"},
      .contiguous = "packed",
-     .aligned = "packed"},
-    {.operation = "unpack_weights", .draw = unpack_weights, .specimens = {"k=72 n=40 group_size=32 act_order=1"}},
+     .aligned = "packed",
+     .extremes = {finite_weights}},
+    {.operation = "unpack_weights",
+     .draw = unpack_weights,
+     .specimens = {"k=72 n=40 group_size=32 act_order=1"},
+     .extremes = {finite_weights}},
     {.operation = "weight_only_gemm",
      .draw = weight_only_gemm,
-     .specimens = {"m=5 k=72 n=40 group_size=32 act_order=1 bias=1"}},
+     .specimens = {"m=5 k=72 n=40 group_size=32 act_order=1 bias=1"},
+     .extremes = {finite_weights, {"a scales", -160, 112}, {"bias", -160, 125}}},
     {.operation = "quantize_rows",
      .draw = quantize_rows,
-     .specimens = {"rows=3 n=40 norm=layer residual=1 residual_out=1 weight=1 bias=1 smooth=1"}},
+     .specimens = {"rows=3 n=40 norm=layer residual=1 residual_out=1 weight=1 bias=1 smooth=1"},
+     // Each step's result must lie within f32's range.
+     .extremes = {{"x", -160, 124},
+                  {"residual", -160, 124},
+                  {"weight", -160, 118},
+                  {"bias", -160, 124},
+                  {"x smooth", -300, 122},
+                  {"residual smooth", -300, 122},
+                  {"weight smooth", -300, 116},
+                  {"bias smooth", -300, 122},
+                  {"smooth", -160, 116}}},
 });
 
 } // namespace

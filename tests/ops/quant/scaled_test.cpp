@@ -54,6 +54,35 @@ TEST_CASE("int8 sums are exact", "[medium]") {
     }
 }
 
+TEST_CASE("a large zero point does not wrap the sums, and saturates an i32 result", "[small]") {
+    const problems::Files files = {
+        {"a", problems::integers(CW_I8, problems::Sizes(48, 127), {3, 16})},
+        {"b", problems::integers(CW_I8, problems::Sizes(128, 127), {8, 16})},
+        {"a_zero_point", problems::integers(CW_I32, {0, 1 << 21, INT32_MIN})},
+    };
+    const auto run = [&](const std::string& type) {
+        auto problem = testing::make("scaled_gemm", "zero_point=rows scales=none out_dtype=" + type, files);
+        Sweep("scaled_gemm").check(*problem);
+        return problem;
+    };
+    CHECK(run("f32")->operand("d").download().at(8) == static_cast<float>(16.0 * 127 * (127 - (1 << 21))));
+    const auto integral = run("i32");
+    CHECK(integral->operand("d").download().at(8) == INT32_MIN);
+    CHECK(integral->operand("bad_count").download().at(0) - integral->operand("bad_count").values().at(0) == 16);
+}
+
+TEST_CASE("a huge scale and a tiny one give a finite product", "[small]") {
+    Array huge(CW_F32, {8}), tiny(CW_F32, {8});
+    for (int64_t line = 0; line < 8; ++line) {
+        huge.set(line, line == 3 ? 1 : 1e37);
+        tiny.set(line, 1e-37);
+    }
+    for (const char* keys : {"m=8 n=8 k=16 out_dtype=f32", "m=8 n=8 k=16 d.order=1,0"}) {
+        Sweep("scaled_gemm").check(*testing::make("scaled_gemm", keys, {{"a_scale", huge}, {"b_scale", tiny}}));
+        Sweep("scaled_gemm").check(*testing::make("scaled_gemm", keys, {{"a_scale", tiny}, {"b_scale", huge}}));
+    }
+}
+
 TEST_CASE("every pair of fp8 types", "[medium]") {
     Sweep sweep("scaled_gemm");
     for (const std::string& a : fp8_types) {

@@ -4,6 +4,7 @@
 namespace {
 
 using problems::Array;
+using problems::Files;
 using testing::Sweep;
 
 TEST_CASE("every weight-only instance runs", "[small]") {
@@ -17,35 +18,47 @@ TEST_CASE("every weight-only instance runs", "[small]") {
 }
 
 TEST_CASE("few rows split k when their tiles would leave each block alone on its unit", "[host]") {
-    const auto device = testing::described("sm_90", 132, 227);
-    if (!device) return;
-    const auto splits = [&](int bits, int64_t m, int64_t n, int64_t k) {
+    const auto splits = [](cw_handle device, int bits, int64_t m, int64_t n, int64_t k) {
         auto packing = crosswave::make_args<cw_pack_weights_args>();
         packing.qweight = crosswave::tensor(nullptr, CW_U8, {k, n});
         packing.scales = crosswave::tensor(nullptr, CW_BF16, {k / 128, n});
         packing.k = k;
         packing.bits = bits;
         auto args = crosswave::make_args<cw_weight_only_gemm_args>();
-        crosswave::check(cw_pack_weights_describe(*device, &packing, &args.descriptor));
+        crosswave::check(cw_pack_weights_describe(device, &packing, &args.descriptor));
         args.packed = crosswave::tensor(nullptr, CW_U8, {args.descriptor.bytes});
         args.a = crosswave::tensor(nullptr, CW_BF16, {m, k});
         args.d = crosswave::tensor(nullptr, CW_BF16, {m, n});
-        const std::vector<cw_candidate> candidates = crosswave::explain(*device, args);
+        const std::vector<cw_candidate> candidates = crosswave::explain(device, args);
         const std::string name = std::ranges::find(candidates, 1, &cw_candidate::selected)->instance;
         return name.ends_with("_splitk") || name.ends_with("_streamk");
     };
-    CHECK(splits(4, 1, 4096, 4096));
-    CHECK(splits(8, 16, 8192, 8192));
-    CHECK_FALSE(splits(4, 1, 28672, 8192));
+    int devices = 0;
+    for (const auto& [chip, units, kibibytes] : {std::tuple{"sm_90", 132, 227},
+                                                 {"sm_80", 108, 163},
+                                                 {"gfx942", 304, 64},
+                                                 {"gfx90a", 104, 64},
+                                                 {"gfx1100", 48, 64}}) {
+        const auto device = testing::described(chip, units, kibibytes);
+        if (!device) continue;
+        ++devices;
+        INFO(chip);
+        CHECK(splits(*device, 4, 1, 4096, 4096));
+        CHECK(splits(*device, 8, 16, std::min(8192, 64 * units), 8192));
+        CHECK_FALSE(splits(*device, 4, 4096, 8192, 128));
+        if (std::string(chip) == "sm_90") CHECK_FALSE(splits(*device, 4, 1, 28672, 8192));
+    }
+    CHECK(devices > 0);
 }
 
 TEST_CASE("every format packs, and unpacks to the same weights", "[small]") {
     for (const char* operation : {"pack_weights", "unpack_weights"}) {
         Sweep sweep(operation);
-        for (const char* keys : {"format=plain", "format=signed", "format=gptq", "format=gptq_v2", "format=awq",
-                                 "format=pk_i4", "format=plain bits=8", "format=signed bits=8 zeros=0", "bits=8",
-                                 "group_size=0 dtype=f16", "act_order=1 groups=5", "k=0 group_size=0", "n=0",
-                                 "scales_dtype=f32 qweight.order=1,0 scales.step=2 zeros.pad=1"}) {
+        for (const char* keys :
+             {"format=plain", "format=signed", "format=gptq", "format=gptq_v2", "format=awq", "format=pk_i4",
+              "format=gptq_per_field", "format=gptq_per_field bits=8", "format=plain bits=8",
+              "format=signed bits=8 zeros=0", "bits=8", "group_size=0 dtype=f16", "act_order=1 groups=5",
+              "k=0 group_size=0", "n=0", "scales_dtype=f32 qweight.order=1,0 scales.step=2 zeros.pad=1"}) {
             sweep.check(std::string("k=67 n=19 group_size=32 ") + keys);
         }
         sweep.require_every_instance_ran();
@@ -80,7 +93,8 @@ TEST_CASE("a k that leaves a short last group", "[medium]") {
 
 TEST_CASE("zero points of 0 and 15 give one product from GPTQ v1 and v2", "[medium]") {
     std::vector<std::string> products;
-    for (const auto& [format, word] : {std::pair{"gptq", 0xEFEFEFEFU}, {"gptq_v2", 0xF0F0F0F0U}}) {
+    for (const auto& [format, word] :
+         {std::pair{"gptq", 0xDFDFDFDFU}, {"gptq_per_field", 0xEFEFEFEFU}, {"gptq_v2", 0xF0F0F0F0U}}) {
         Array zeros(CW_I32, {1, 1});
         zeros.set_integer(0, word);
         const auto problem =
@@ -89,6 +103,20 @@ TEST_CASE("zero points of 0 and 15 give one product from GPTQ v1 and v2", "[medi
         products.push_back(testing::written_bytes(*problem));
     }
     CHECK((products[0] == products[1]));
+    CHECK((products[0] == products[2]));
+}
+
+TEST_CASE("a GPTQ zero point of 0 has borrowed from the next column", "[small]") {
+    const auto zero_points = [](const std::string& keys, int64_t word) {
+        const Files files = {{"zeros", problems::integers(CW_I32, {word}, {1, 1})}};
+        const auto problem = testing::make("unpack_weights", "k=32 " + keys, files);
+        Sweep("unpack_weights").check(*problem);
+        return problem->operand("plain_zeros").download().floats();
+    };
+    CHECK(zero_points("n=8", 0x77776F77) == std::vector<float>{8, 8, 0, 8, 8, 8, 8, 8});
+    CHECK(zero_points("n=8", 0x7776EEEF) == std::vector<float>{0, 0, 0, 0, 8, 8, 8, 8});
+    CHECK(zero_points("n=8 format=gptq_per_field", 0x77777F77) == std::vector<float>{8, 8, 0, 8, 8, 8, 8, 8});
+    CHECK(zero_points("n=4 bits=8", 0x7F7EFF7F) == std::vector<float>{128, 0, 128, 128});
 }
 
 TEST_CASE("rows with a bad g_idx are left out and counted", "[medium]") {
@@ -156,7 +184,7 @@ TEST_CASE("bad weights are refused", "[small]") {
     refused([](Args& args) { args.bits = 3; }, "bits is 3: it must be 4 or 8");
     refused([](Args& args) { args.group_size = 48; }, "group_size is 48");
     refused([](Args& args) { args.group_size = 64; }, "scales.sizes[0] is 2: it must be 1");
-    refused([](Args& args) { args.format = 5; }, "format is 5");
+    refused([](Args& args) { args.format = 6; }, "format is 6");
     refused([](Args& args) { args.format = CW_WEIGHTS_AWQ; }, "qweight has sizes [8, 16]: they must be [64, 2]");
     refused([](Args& args) { args.format = CW_WEIGHTS_AWQ, args.bits = 8; }, "formats have 4");
     refused([](Args& args) { args.dtype = CW_F32; }, "dtype is f32: it must be f16 or bf16");
@@ -231,6 +259,22 @@ TEST_CASE("a row of zeros gives zeros, and NaN shows in its own row's scale", "[
     for (const char* keys : {"smooth=1", "out_dtype=e4m3", "norm=rms out_dtype=e4m3fnuz"}) {
         INFO(keys);
         Sweep("quantize_rows").check(*testing::make("quantize_rows", keys, {{"x", x}}));
+    }
+}
+
+TEST_CASE("constant, huge and tiny rows are normalised and quantised", "[small]") {
+    constexpr int64_t n = 1000;
+    Array x(CW_F32, {6, n});
+    for (int64_t column = 0; column < n; ++column) {
+        const double wave = std::sin(static_cast<double>(column));
+        const double rows[] = {255, 1234.567, 1e30 * wave, 3e38 * wave, 1e-33 * wave, 1e-37 * wave};
+        for (int64_t row = 0; row < 6; ++row) x.set(row * n + column, rows[row]);
+    }
+    for (const char* keys : {"norm=none", "norm=rms out_dtype=e5m2", "norm=layer epsilon=1e-12"}) {
+        INFO(keys);
+        const auto problem = testing::make("quantize_rows", std::string("dtype=f32 ") + keys, {{"x", x}});
+        Sweep("quantize_rows").check(*problem);
+        if (std::string(keys).starts_with("norm=layer")) CHECK(problem->operand("scale").download().at(1) == 0);
     }
 }
 

@@ -20,8 +20,12 @@ class ScaledGemm : public Problem {
         const cw_dtype out = options.dtype("out_dtype", CW_BF16);
         const std::string scales =
             options.choice("scales", {out == CW_I32 ? "none" : "lines", "none", "lines", "tensor", "rows", "columns"});
-        const std::string zero_point = options.choice("zero_point", {"none", "tensor", "rows"});
-        const std::string bias = options.choice("bias", {"none", "columns", "rows"});
+        const Array* zeros_file = setup.file("a_zero_point");
+        const Array* bias_file = setup.file("bias");
+        const char* given_zeros = zeros_file == nullptr ? "none" : zeros_file->count() == 1 ? "tensor" : "rows";
+        const char* given_bias = bias_file == nullptr ? "none" : bias_file->sizes().size() == 2 ? "rows" : "columns";
+        const std::string zero_point = options.choice("zero_point", {given_zeros, "none", "tensor", "rows"});
+        const std::string bias = options.choice("bias", {given_bias, "none", "columns", "rows"});
         args_.activation = activation_from(options);
 
         const double low = dtype == CW_I8 ? -128.49 : -2;
@@ -31,16 +35,18 @@ class ScaledGemm : public Problem {
         if (scales != "none") {
             const Sizes rows = scales == "lines" || scales == "rows" ? Sizes{m_} : Sizes{};
             const Sizes columns = scales == "lines" || scales == "columns" ? Sizes{n_} : Sizes{};
-            a_scale_ = &input(setup, "a_scale", CW_F32, rows, 0.25 / high, 1 / high);
-            b_scale_ = &input(setup, "b_scale", CW_F32, columns, 0.25 / high, 1 / high);
+            a_scale_ = &optional_input(setup, "a_scale", CW_F32, rows, 1, 0.25 / high, 1 / high);
+            b_scale_ = &optional_input(setup, "b_scale", CW_F32, columns, 1, 0.25 / high, 1 / high);
         }
         if (zero_point != "none") {
-            zero_point_ = &input(setup, "a_zero_point", CW_I32, zero_point == "rows" ? Sizes{m_} : Sizes{}, -128, 127);
-            args_.b_column_sums = add(setup, "b_column_sums", Role::input, column_sums()).tensor();
+            zero_point_ = &optional_input(setup, "a_zero_point", CW_I32, zero_point == "rows" ? Sizes{m_} : Sizes{}, 0,
+                                          -128, 127);
+            args_.b_column_sums = add(setup, "b_column_sums", Role::input, column_sums(setup)).tensor();
         }
         bias_by_rows_ = bias == "rows";
         if (bias != "none") {
-            bias_ = &input(setup, "bias", options.dtype("bias_dtype", out), bias_by_rows_ ? Sizes{m_, 1} : Sizes{n_});
+            bias_ = &optional_input(setup, "bias", options.dtype("bias_dtype", out),
+                                    bias_by_rows_ ? Sizes{m_, 1} : Sizes{n_}, 0);
         }
         d_ = &output(setup, "d", out, {m_, n_});
 
@@ -51,6 +57,10 @@ class ScaledGemm : public Problem {
         args_.a_zero_point = tensor_of(zero_point_);
         args_.bias = tensor_of(bias_);
         args_.d = d_->tensor();
+        if (out == CW_I32 && zero_point_ != nullptr) {
+            bad_count_ = &add(setup, "bad_count", Role::updated, integers(CW_I64, {1000}));
+            args_.bad_count = bad_count_->tensor();
+        }
         bind(args_);
     }
 
@@ -59,9 +69,9 @@ class ScaledGemm : public Problem {
     }
 
   private:
-    [[nodiscard]] Array column_sums() const {
+    [[nodiscard]] Array column_sums(const Setup& setup) const {
         Array sums(CW_I32, {n_});
-        for (int64_t index = 0; index < n_ * k_; ++index) {
+        for (int64_t index = 0; index < n_ * k_ && !setup.shapes_only; ++index) {
             sums.set(index / k_, sums.at(index / k_) + b_->values().at(index));
         }
         return sums;
@@ -96,7 +106,9 @@ class ScaledGemm : public Problem {
         const bool has_narrow_adder =
             args_.a.dtype != CW_I8 && std::string("cuda") == cw_backend() && (chip == "sm_89" || chip == "sm_90");
 
-        for (const int64_t index : sample(m_ * n_, 8 * static_cast<double>(k_) + 50)) {
+        const std::vector<int64_t> indices = sample(m_ * n_, 8 * static_cast<double>(k_) + 50);
+        double saturated = 0;
+        for (const int64_t index : indices) {
             const int64_t row = index / n_;
             const int64_t column = index % n_;
             const Bounded product =
@@ -104,11 +116,19 @@ class ScaledGemm : public Problem {
             const double scale = line_value(a_scale_, row, 1) * line_value(b_scale_, column, 1);
             const double bias = line_value(bias_, bias_by_rows_ ? row : column, 0);
             const double value = scale * product.value + bias;
-            const double rounding = args_.d.dtype == CW_I32 ? 0 : 0x1p-22;
-            const double error =
-                std::abs(scale) * product.error + rounding * (std::abs(scale * product.value) + std::abs(bias));
+            if (args_.d.dtype == CW_I32) {
+                const double kept = std::clamp<double>(value, INT32_MIN, INT32_MAX);
+                saturated += kept != value ? 1 : 0;
+                d_->expect(index, kept);
+                continue;
+            }
+            const double error = std::abs(scale) * product.error +
+                                 0x1p-22 * (std::abs(scale * product.value) + std::abs(bias)) + 0x1p-148;
             d_->expect(index, activate(args_.activation, value), activation_error(args_.activation, value, error));
         }
+        if (bad_count_ == nullptr) return;
+        const auto unchecked = static_cast<double>(m_ * n_ - std::ssize(indices));
+        bad_count_->expect(0, bad_count_->values().at(0) + saturated, unchecked);
     }
 
     cw_scaled_gemm_args args_;
@@ -123,6 +143,7 @@ class ScaledGemm : public Problem {
     const Operand* zero_point_ = nullptr;
     const Operand* bias_ = nullptr;
     Operand* d_;
+    Operand* bad_count_ = nullptr;
 };
 
 class ConvertFp8 : public Problem {

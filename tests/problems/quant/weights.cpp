@@ -15,8 +15,9 @@ class StoredWeights : public Problem {
   protected:
     explicit StoredWeights(Setup& setup) : Problem(setup), packing_(crosswave::make_args<cw_pack_weights_args>()) {
         Options& options = setup.options;
-        const std::vector<std::string> formats = {"plain", "gptq", "gptq_v2", "awq", "pk_i4", "signed"};
-        const std::string format = options.choice("format", {"gptq", "plain", "gptq_v2", "awq", "pk_i4", "signed"});
+        const std::vector<std::string> formats = {"plain", "gptq", "gptq_v2", "awq", "pk_i4", "gptq_per_field"};
+        const std::string format =
+            options.choice("format", {"gptq", "plain", "gptq_v2", "awq", "pk_i4", "gptq_per_field", "signed"});
         is_signed_ = format == "signed";
         packing_.format = is_signed_ ? 0 : static_cast<int>(std::ranges::find(formats, format) - formats.begin());
         packing_.k = k_ = setup.size("k", 256, {{"a", 1}, {"g_idx", 0}});
@@ -35,16 +36,19 @@ class StoredWeights : public Problem {
         if (format == "pk_i4") sizes = {(k_ + 1) / 2, n_};
         qweight_ = &codes(setup, "qweight", type, sizes);
         const double largest_scale = 2.0 / (1 << packing_.bits);
-        scales_ = &input(setup, "scales", options.dtype("scales_dtype", packing_.dtype), {groups_, n_},
-                         largest_scale / 4, largest_scale);
-        if (options.flag("zeros", format != "pk_i4")) {
+        const cw_dtype scales_type = options.dtype("scales_dtype", packing_.dtype);
+        scales_ = setup.file("qweight") != nullptr
+                      ? &optional_input(setup, "scales", scales_type, {groups_, n_}, 1)
+                      : &input(setup, "scales", scales_type, {groups_, n_}, largest_scale / 4, largest_scale);
+        if (options.flag("zeros", has_files() ? setup.file("zeros") != nullptr : format != "pk_i4")) {
             zeros_ = &codes(setup, "zeros", type, {groups_, is_plain ? n_ : words(n_)});
         }
         if (options.flag("act_order", setup.file("g_idx") != nullptr)) {
             g_idx_ = &add(setup, "g_idx", Role::input,
-                          setup.file("g_idx") != nullptr ? values(setup, "g_idx", CW_I32, {k_}) : shuffled_groups());
+                          setup.file("g_idx") != nullptr || setup.shapes_only ? values(setup, "g_idx", CW_I32, {k_})
+                                                                              : shuffled_groups());
         }
-        assign_groups();
+        if (!setup.shapes_only) assign_groups();
 
         packing_.qweight = qweight_->tensor();
         packing_.scales = scales_->tensor();
@@ -54,7 +58,8 @@ class StoredWeights : public Problem {
     }
 
     // For the operations that start from packed bytes.
-    cw_tensor pack_now() {
+    cw_tensor pack_now(const Setup& setup) {
+        if (setup.shapes_only) return crosswave::tensor(nullptr, CW_U8, {descriptor_.bytes});
         packed_.emplace(handle(), descriptor_.bytes);
         packing_.packed = crosswave::tensor(packed_->data(), CW_U8, {descriptor_.bytes});
         crosswave::check(cw_fill(handle(), packed_->data(), poison, packed_->bytes(), nullptr));
@@ -77,8 +82,15 @@ class StoredWeights : public Problem {
 
     [[nodiscard]] int zero_point(int64_t group, int64_t column) const {
         if (zeros_ == nullptr) return 1 << (packing_.bits - 1);
+        const int codes = 1 << packing_.bits;
         const int stored = along_row(zeros_->values(), group, column);
-        return packing_.format == CW_WEIGHTS_GPTQ ? (stored + 1) % (1 << packing_.bits) : stored;
+        if (packing_.format == CW_WEIGHTS_GPTQ_PER_FIELD) return (stored + 1) % codes;
+        if (packing_.format != CW_WEIGHTS_GPTQ) return stored;
+        int carry = 0; // 1 is added to each field of the word, by long addition
+        for (int64_t lower = column - column % (32 / packing_.bits); lower < column; ++lower) {
+            carry = (along_row(zeros_->values(), group, lower) + 1 + carry) / codes;
+        }
+        return (stored + 1 + carry) % codes;
     }
 
     [[nodiscard]] double scale(int64_t group, int64_t column) const {
@@ -99,7 +111,7 @@ class StoredWeights : public Problem {
 
   private:
     Operand& codes(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes) {
-        if (setup.file(name) != nullptr) return input(setup, name, dtype, sizes);
+        if (setup.file(name) != nullptr || setup.shapes_only) return input(setup, name, dtype, sizes);
         Array array(dtype, sizes);
         const int64_t count = int64_t{1} << packing_.bits;
         const int64_t least = is_signed_ ? -count / 2 : 0;
@@ -167,6 +179,7 @@ class PackWeights : public StoredWeights {
         packed.allow_unwritten();
         packing_.packed = packed.tensor();
         packing_.skipped = output(setup, "skipped", CW_I32, {}).tensor();
+        packing_.bad_count = add(setup, "bad_count", Role::updated, integers(CW_I64, {earlier_count})).tensor();
         bind(packing_);
     }
 
@@ -189,10 +202,13 @@ class PackWeights : public StoredWeights {
     }
 
   private:
+    static constexpr int64_t earlier_count = 1000;
+
     void reference() override {
         double skipped = 0;
         for (int64_t row = 0; row < k_; ++row) skipped += group_of(row) < 0 ? 1 : 0;
         operand("skipped").expect(0, skipped);
+        operand("bad_count").expect(0, earlier_count + skipped);
     }
 };
 
@@ -201,7 +217,7 @@ class UnpackWeights : public StoredWeights {
     explicit UnpackWeights(Setup& setup) : StoredWeights(setup) {
         auto args = crosswave::make_args<cw_unpack_weights_args>();
         args.descriptor = descriptor_;
-        args.packed = pack_now();
+        args.packed = pack_now(setup);
         args.weights = output(setup, "weights", setup.options.dtype("out_dtype", packing_.dtype), {k_, n_}).tensor();
         args.qweight = output(setup, "plain_qweight", CW_U8, {k_, n_}).tensor();
         args.scales = output(setup, "plain_scales", CW_F32, {groups_, n_}).tensor();
@@ -232,11 +248,11 @@ class WeightOnlyGemm : public StoredWeights {
         m_ = setup.size("m", 16, {{"a", 0}});
         const cw_dtype out = options.dtype("out_dtype", packing_.dtype);
         a_ = &input(setup, "a", packing_.dtype, {m_, k_});
-        if (options.flag("bias", setup.file("bias") != nullptr)) bias_ = &input(setup, "bias", out, {n_});
+        if (options.flag("bias", setup.file("bias") != nullptr)) bias_ = &optional_input(setup, "bias", out, {n_}, 0);
         d_ = &output(setup, "d", out, {m_, n_});
 
         args_.descriptor = descriptor_;
-        args_.packed = pack_now();
+        args_.packed = pack_now(setup);
         args_.a = a_->tensor();
         args_.bias = tensor_of(bias_);
         args_.d = d_->tensor();

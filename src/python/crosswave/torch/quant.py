@@ -8,7 +8,6 @@ from torch import Tensor
 
 from .._errors import InvalidArgumentError
 from ._batches import require_axes
-from ._inference import inference_only
 from ._operator import autocast_type, call, operator
 from .gemm import Activation
 
@@ -27,7 +26,6 @@ def integer_or_scaled_type(operand: Tensor, is_plain_sum: bool) -> torch.dtype:
     return torch.int32 if is_plain_sum and operand.dtype == torch.int8 else autocast_type(operand) or torch.float32
 
 
-@inference_only
 @operator("scaled_gemm")
 def _scaled_gemm(
     a: Tensor,
@@ -52,6 +50,7 @@ def _scaled_gemm(
         bias=bias,
         d=d,
         activation=activation,
+        bad_count=None if a_zero_point is not None and dtype == torch.int32 else False,  # nothing else can overflow
     )
     return d
 
@@ -105,7 +104,6 @@ def scaled_gemm(
     return d if a.dim() == 2 else d.view(*rows, n)
 
 
-@inference_only
 @operator("convert_fp8")
 def _convert_fp8(x: Tensor, dtype: torch.dtype, factor: float) -> Tensor:
     y = torch.empty_like(x, dtype=dtype)
@@ -118,7 +116,6 @@ def convert_fp8(x: Tensor, dtype: torch.dtype, factor: float = 1.0) -> Tensor:
     return _convert_fp8(x, dtype, factor)
 
 
-@inference_only
 @operator("quantize_rows")
 def _quantize_rows(
     x: Tensor,
