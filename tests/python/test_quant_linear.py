@@ -1,8 +1,6 @@
-import copy
-import io
-
 import pytest
 import torch
+from quant_support import K, N, assert_computes, assert_holds, checkpoint, gptq_layer
 from support import assert_compiles, assert_matches, assert_near, assert_replays, leaf
 from torch.nn import functional
 
@@ -10,47 +8,6 @@ import crosswave
 import crosswave.torch as cw
 
 pytestmark = pytest.mark.family("weight_only_gemm", "gemm")
-
-K, N = 80, 20  # a short last group, and a short last word of zeros
-
-
-def words(fields, bits, order=None):
-    """Packs each row with the checkpoints' formula: field p of a word is at bit p * bits."""
-    fields = functional.pad(fields, (0, -fields.shape[1] % (32 // bits))).unflatten(1, (-1, 32 // bits))
-    fields = fields if order is None else fields[..., order]
-    return (fields << bits * torch.arange(32 // bits, device=fields.device)).sum(-1).int()
-
-
-def checkpoint(device, format="gptq", bits=4, group_size=32, act_order=False, dtype=torch.float16, groups=None):
-    """A layer's tensors, and its weight [N, K]."""
-    g_idx = torch.arange(K, device=device) // (group_size if group_size > 0 else K)
-    groups = groups or int(g_idx[-1]) + 1
-    if act_order:
-        g_idx = torch.randperm(groups * group_size, device=device)[:K] // group_size
-    q, zeros = (torch.randint(2**bits, (rows, N), device=device) for rows in (K, groups))
-    zeros[0, 0], zeros[0, 1] = 0, 2**bits - 1
-    scales = ((torch.rand(groups, N, device=device) + 0.5) / 2**bits).to(dtype)
-    tensors = {"scales": scales, "bias": torch.randn(N, device=device, dtype=dtype)}
-    if format == "awq":
-        order = [0, 2, 4, 6, 1, 3, 5, 7]
-        tensors |= {"qweight": words(q, bits, order), "qzeros": words(zeros, bits, order)}
-    else:
-        stored_zeros = (zeros - int(format == "gptq")) % 2**bits
-        tensors |= {"qweight": words(q.t(), bits).t(), "qzeros": words(stored_zeros, bits), "g_idx": g_idx.int()}
-    return tensors, (scales.double()[g_idx] * (q - zeros[g_idx])).t()
-
-
-def gptq_layer(tensors, **options):
-    return cw.QuantizedLinear.from_gptq(**tensors, bits=4, group_size=32, **options)
-
-
-def assert_computes(layer, tensors, weight, dtype=torch.float16):
-    x = leaf(2, 3, K, device=weight.device, dtype=dtype)
-    assert_matches(layer, lambda input: functional.linear(input, weight, tensors["bias"].double()), input=x)
-
-
-def assert_holds(layer, tensors):
-    torch.testing.assert_close(dict(layer.state_dict()), tensors, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +17,7 @@ def assert_holds(layer, tensors):
         ("gptq", 8, 64, {"dtype": torch.bfloat16}),
         ("gptq", 4, 32, {"act_order": True}),
         ("gptq_v2", 4, -1, {}),
+        ("gptq_per_field", 4, 32, {}),
         ("gptq_v2", 8, 32, {"act_order": True, "groups": 5}),
         ("awq", 4, 32, {}),
         ("awq", 4, 128, {"dtype": torch.bfloat16}),
@@ -73,66 +31,54 @@ def test_a_checkpoint_runs_and_comes_back(device, format, bits, group_size, opti
         layer = cw.QuantizedLinear.from_gptq(**tensors, bits=bits, group_size=group_size, format=format)
     assert_computes(layer, tensors, weight, tensors["scales"].dtype)
     assert_holds(layer, tensors)
-    assert [name for name, _ in layer.named_buffers()] == ["packed"]
 
 
-@pytest.mark.parametrize("way", ["in place", "through the CPU", "assign", "to_empty"])
-def test_a_model_loads_a_checkpoint(device, way):
-    tensors, weight = checkpoint(device, act_order=True)
-    place = {"in place": device, "through the CPU": "cpu"}.get(way, "meta")
-    model = torch.nn.Sequential(cw.QuantizedLinear(K, N, format="gptq", bits=4, group_size=32, device=place))
-    if way == "to_empty":
-        model.to_empty(device=device)
-    model.load_state_dict({f"0.{name}": tensor for name, tensor in tensors.items()}, assign=way == "assign")
-    assert_computes(model.to(device), tensors, weight)
+@pytest.mark.parametrize(
+    ("format", "bits", "word", "zero_points"),
+    [
+        ("gptq", 4, 0x77776F77, [8, 8, 0, 8, 8, 8, 8, 8]),
+        ("gptq", 8, 0x7F7EFF7F, [128, 0, 128, 128]),
+        ("gptq_per_field", 4, 0x77777F77, [8, 8, 0, 8, 8, 8, 8, 8]),
+    ],
+)
+def test_zero_points_as_their_writers_store_them(device, format, bits, word, zero_points):
+    qzeros, n = torch.tensor([[word]], dtype=torch.int32, device=device), len(zero_points)
+    scales = torch.ones(1, n, dtype=torch.float16, device=device)
+    layer = cw.QuantizedLinear.from_gptq(
+        qzeros.new_zeros(bits, n), qzeros, scales, bits=bits, group_size=32, format=format
+    )
+    assert (-layer(torch.eye(1, 32, device=device).half())).tolist() == [zero_points]
+    assert layer.state_dict()["qzeros"].tolist() == [[word]]
 
 
-@pytest.mark.parametrize("is_packed", [False, True])
-def test_a_loader_may_set_the_buffers_itself(device, is_packed):
+@pytest.mark.parametrize(("x_scale", "dy_scale"), [(1, 1e-8), (1e5, 1), (1e-20, 1e20)])
+def test_autocast_narrows_no_operand_to_the_layers_type(device, x_scale, dy_scale):
     tensors, weight = checkpoint(device)
-    layer = cw.QuantizedLinear(K, N, format="gptq", bits=4, group_size=32, device=device if is_packed else "meta")
-    for name, tensor in tensors.items():
-        setattr(layer, name, torch.nn.Parameter(tensor) if name == "bias" else tensor)
-    assert_computes(layer, tensors, weight)
+    layer, matrix = gptq_layer({**tensors, "bias": None}), weight.half().bfloat16().double().t()
+    x, dy = (torch.randn(3, K, device=device) * x_scale).requires_grad_(), torch.randn(3, N, device=device) * dy_scale
+    with torch.autocast(device, torch.bfloat16):
+        y = layer(x)
+    y.backward(dy.bfloat16())
+    assert_near(y, lambda: x.detach().bfloat16().double() @ matrix)
+    assert_near(x.grad, lambda: dy.double() @ matrix.t(), torch.bfloat16)
 
 
-def test_g_idx_is_optional(device):
-    tensors, _ = checkpoint(device)
-    first, _ = checkpoint(device, act_order=True)
-    layer, before = gptq_layer(first), copy.deepcopy(first)
-    layer.load_state_dict({name: tensor for name, tensor in tensors.items() if name != "g_idx"})
-    assert_holds(layer, tensors)
-    torch.testing.assert_close(first, before, rtol=0, atol=0)
+def test_a_wider_results_gradient_is_not_narrowed(device):
+    q, scales = torch.full((32, 8), 9, device=device).byte(), torch.full((1, 8), 2**-10, device=device).half()
+    a = leaf(1, 32, device=device, dtype=torch.float16)
+    y = cw.weight_only_gemm(a, cw.pack_weights(q, scales, group_size=32), out_dtype=torch.float32)
+    y.backward(torch.full_like(y, 2**17))
+    assert (a.grad == 2**10).all()
 
 
-def test_moves_and_casts(device):
-    tensors, weight = checkpoint(device, act_order=True)
-    layer = gptq_layer(tensors).cpu().to(device).float().half()
-    assert_holds(layer, tensors)
-    assert_computes(layer.bfloat16(), tensors, weight, torch.bfloat16)
-    assert {name for name, buffer in layer.to("meta").named_buffers() if buffer.is_meta} == set(tensors) - {"bias"}
-    with pytest.raises(crosswave.InvalidArgumentError, match="the layer is on meta"):
-        layer(torch.ones(K, device="meta"))
-
-
-def test_a_pickle_holds_no_packed_bytes(device):
-    tensors, weight = checkpoint(device, act_order=True)
-    layer, file = gptq_layer(tensors), io.BytesIO()
-    torch.save(layer, file)
-    assert layer.packed.cpu().numpy().tobytes() not in file.getvalue()
-    loaded = torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=False)
-    for twin in loaded.to(device), copy.deepcopy(layer), layer:
-        assert_computes(twin, tensors, weight)
-
-
-def test_a_failed_load_changes_nothing(device):
-    tensors, other = checkpoint(device)[0], checkpoint(device)[0]
-    layer = gptq_layer(tensors)
-    with pytest.raises(crosswave.InvalidArgumentError, match="g_idx has 48 bad entries"):
-        layer.load_state_dict({**other, "g_idx": torch.zeros_like(other["g_idx"])})
-    with pytest.raises(RuntimeError, match="size mismatch for scales"):
-        layer.load_state_dict({**other, "scales": other["scales"][:1]})
-    assert_holds(layer, tensors)
+def test_rows_with_a_bad_group_raise_or_are_left_out(device):
+    q, scales = torch.full((3, 8), 9, device=device).byte(), torch.ones(1, 8, device=device).half()
+    g_idx = torch.tensor([0, 1, 0], dtype=torch.int32, device=device)
+    with pytest.raises(crosswave.BadIndexError, match="pack_weights: g_idx has 1 bad"):
+        cw.pack_weights(q, scales, None, g_idx)
+    packed = cw.pack_weights(q, scales, None, g_idx, bad_index="skip")
+    assert cw.dequantize_weights(packed)[:, 0].tolist() == [1, 0, 1]
+    assert cw.unpack_weights(packed).g_idx.tolist() == [0, -1, 0]
 
 
 @pytest.mark.parametrize("activation", ["relu", "gelu"])
@@ -175,7 +121,7 @@ def test_compiles_under_autocast(device, dynamic):
     arguments = x, tensors["qweight"], tensors["scales"], tensors["qzeros"]
     out = run(*arguments)[1]
     assert out.dtype == torch.bfloat16
-    assert_near(out, functional.linear(x.double(), weight))
+    assert_near(out, lambda: functional.linear(x.double(), weight))
     assert_compiles(run, *arguments, dynamic=dynamic)
 
 

@@ -1,49 +1,45 @@
 """A linear layer whose weights are those of a GPTQ or AWQ checkpoint."""
 # mypy: allow-untyped-calls
 
-import copy
-from collections.abc import Callable
+import contextlib
+import sys
+import typing
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from .. import _core
 from .._errors import InvalidArgumentError
 from .gemm import Activation
-from .quant_weights import PackedWeights, pack_weights, unpack_weights, weight_only_gemm
+from .quant_checkpoint import CheckpointFormat, Layout, PackedCheckpoint, borrowing_zeros
+from .quant_views import CheckpointView
+from .quant_weights import ACTIVATION_TYPES, PackedWeights, weight_only_gemm
 
-CheckpointFormat = Literal["gptq", "gptq_v2", "awq"]
-
-_ACTIVATION_TYPES = (torch.float16, torch.bfloat16)
 _STORED = ("qweight", "qzeros", "scales", "g_idx")
-_AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
 _DEVICE_TYPE = "cpu" if _core.backend() == "emu" else "cuda"
 
 
-def _words(fields: Tensor, bits: int, format: CheckpointFormat) -> Tensor:
-    """Each row of u8 fields as i32 words, the first field in the low bits."""
-    fields = functional.pad(fields, (0, -fields.shape[1] % (32 // bits)))
-    if format == "awq":
-        fields = fields.unflatten(1, (-1, 8))[..., _AWQ_ORDER].flatten(1)
-    if bits == 4:
-        fields = fields[:, 0::2] | fields[:, 1::2] << 4
-    return fields.flatten().view(torch.int32).view(fields.shape[0], -1)
+def _checksums(tensors: Mapping[str, Tensor]) -> list[int] | None:
+    if any(tensor.is_meta for tensor in tensors.values()):
+        return None
+    return [int(x.reshape(-1).contiguous().view(torch.int16).sum(dtype=torch.int32)) for x in tensors.values()]
 
 
 class QuantizedLinear(torch.nn.Module):
     """`torch.nn.Linear` with 4- or 8-bit weights, for f16 or bf16 inputs.
 
     Its state is a checkpoint's: `qweight`, `qzeros`, `scales`, `bias` and, for GPTQ, `g_idx`. On a device that the
-    library runs on, it holds only their packed form, and unpacks that to be saved, copied or moved.
+    library runs on, it holds only their packed form, and its buffers are views of that.
     """
 
-    qweight: Tensor | None
-    qzeros: Tensor | None
-    scales: Tensor | None
+    _version = 2  # in states of version 1, "gptq" means what is now "gptq_per_field"
+
+    qweight: Tensor
+    qzeros: Tensor
+    scales: Tensor
     g_idx: Tensor | None
-    packed: Tensor | None
 
     def __init__(
         self,
@@ -65,33 +61,31 @@ class QuantizedLinear(torch.nn.Module):
             raise InvalidArgumentError(
                 f"the layer has {in_features} and {out_features} features: each must be 1 or more"
             )
-        if format not in ("gptq", "gptq_v2", "awq"):
-            raise InvalidArgumentError(f"format is '{format}': it must be 'gptq', 'gptq_v2' or 'awq'")
+        if format not in typing.get_args(CheckpointFormat):
+            raise InvalidArgumentError(f"format is '{format}': it must be one of {typing.get_args(CheckpointFormat)}")
         if bits != 4 and (bits != 8 or format == "awq"):
             raise InvalidArgumentError(f"bits is {bits}: it must be 4, or 8 for GPTQ")
         if group_size not in (-1, 0, 32, 64, 128) and group_size < in_features:
             raise InvalidArgumentError(f"group_size is {group_size}: it must be 32, 64, 128, or -1 for one group")
-        if dtype not in _ACTIVATION_TYPES:
+        if dtype not in ACTIVATION_TYPES:
             raise InvalidArgumentError(f"dtype is {dtype}: it must be float16 or bfloat16")
         self.in_features, self.out_features, self.format, self.bits = in_features, out_features, format, bits
         self.group_size = group_size if group_size in (32, 64, 128) else -1
         self.activation, self.dtype = activation, dtype
-        self._descriptor: tuple[int, ...] = ()
 
-        self._filled_groups = 1 if self.group_size < 0 else -(-in_features // group_size)
-        groups = self._filled_groups if groups is None else groups
-        if groups < self._filled_groups or (groups > self._filled_groups and (format == "awq" or self.group_size < 0)):
+        filled_groups = 1 if self.group_size < 0 else -(-in_features // group_size)
+        groups = filled_groups if groups is None else groups
+        if groups < filled_groups or (groups > filled_groups and (format == "awq" or self.group_size < 0)):
             raise InvalidArgumentError(
-                f"there are {groups} groups: {in_features} rows in groups of {group_size} make {self._filled_groups}"
+                f"there are {groups} groups: {in_features} rows in groups of {group_size} make {filled_groups}"
             )
         rows, columns = (-(-features * bits // 32) for features in (in_features, out_features))
         sizes = (in_features, columns) if format == "awq" else (rows, out_features)
         scales = torch.zeros(groups, out_features, dtype=dtype, device=device)
-        self.register_buffer("packed", None, persistent=False)  # first: torch.export miscounts after a None
         self.register_buffer("qweight", scales.new_zeros(sizes, dtype=torch.int32))
         self.register_buffer("qzeros", scales.new_zeros(groups, columns, dtype=torch.int32))
         self.register_buffer("scales", scales)
-        self.register_buffer("g_idx", None if format == "awq" else self._groups_in_order(scales.device))
+        self.register_buffer("g_idx", None if format == "awq" else self._layout().groups_in_order(scales.device))
         self.bias = torch.nn.Parameter(scales.new_zeros(out_features), requires_grad=False) if bias else None
         self._pack()
 
@@ -106,7 +100,7 @@ class QuantizedLinear(torch.nn.Module):
         *,
         bits: int,
         group_size: int,
-        format: Literal["gptq", "gptq_v2"] = "gptq",
+        format: Literal["gptq", "gptq_v2", "gptq_per_field"] = "gptq",
         activation: Activation | None = None,
         dtype: torch.dtype | None = None,
     ) -> "QuantizedLinear":
@@ -149,108 +143,183 @@ class QuantizedLinear(torch.nn.Module):
                     f"{name} has sizes {list(given[name].shape)}: "
                     f"they must be {list(own.shape)} for {layer.extra_repr()}"
                 )
-        own_bias = {"bias": given["bias"].clone()} if "bias" in given else {}
-        layer.load_state_dict({**given, **own_bias, "scales": given["scales"].to(dtype)}, assign=True)
+        copies = {name: x.to(dtype if name == "scales" else x.dtype, copy=True) for name, x in given.items()}
+        layer.load_state_dict(copies, assign=True)
         return layer
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.packed is None:  # a loader may have set the buffers itself
-            self._pack()
-        if self.packed is None:
-            device = self.get_buffer("qweight").device
-            raise InvalidArgumentError(
-                f"the layer is on {device}: the {_core.backend()} build runs it on {_DEVICE_TYPE}"
-            )
-        weights = PackedWeights(self.packed, self._descriptor)
-        return weight_only_gemm(input, weights, self.bias, activation=self.activation)
+        return weight_only_gemm(input, self._weights(), self.bias, activation=self.activation)
 
     def extra_repr(self) -> str:
         names = ("in_features", "out_features", "format", "bits", "group_size")
         return ", ".join(f"{name}={getattr(self, name)}" for name in names) + f", bias={self.bias is not None}"
 
-    def _groups_in_order(self, device: torch.device) -> Tensor:
-        rows = torch.arange(self.in_features, dtype=torch.int32, device=device)
-        return rows // (self.in_features if self.group_size < 0 else self.group_size)
+    def _layout(self) -> Layout:
+        return Layout(self.format, self.bits, self.group_size, self.in_features)
+
+    def _stored(self) -> dict[str, Tensor]:
+        return {name: tensor for name in _STORED if (tensor := self._buffers.get(name)) is not None}
+
+    def _checkpoint(self) -> PackedCheckpoint | None:
+        """What the buffers are views of, unless one has been replaced."""
+        first = self._buffers.get("qweight")
+        if type(first) is not CheckpointView:
+            return None
+        checkpoint = first.link.checkpoint
+        for name in checkpoint.names:
+            view = self._buffers.get(name)
+            if type(view) is not CheckpointView or view.requires_grad:
+                return None
+            if view.link.checkpoint is not checkpoint or view.link.name != name or not view.link.is_whole:
+                return None
+        is_ours = checkpoint.layout == (self.format, self.bits, self.group_size, self.in_features)
+        return checkpoint if is_ours else None
+
+    def _weights(self) -> PackedWeights:
+        checkpoint = self._checkpoint()
+        if checkpoint is None and not torch.compiler.is_compiling():
+            self._pack_unless_borrowed()
+            checkpoint = self._checkpoint()
+        if checkpoint is not None:
+            checkpoint.check()
+            return checkpoint.weights
+
+        tensors = {name: tensor for name in _STORED if (tensor := getattr(self, name)) is not None}
+        for name, tensor in tensors.items():
+            if tensor.device.type != _DEVICE_TYPE:
+                raise InvalidArgumentError(
+                    f"the layer is on {tensor.device}, by its {name}: "
+                    f"the {_core.backend()} build runs it on {_DEVICE_TYPE}"
+                )
+        return self._layout().pack(tensors, self._input_type(tensors["scales"]))
+
+    def _input_type(self, scales: Tensor) -> torch.dtype:
+        return scales.dtype if scales.dtype in ACTIVATION_TYPES else self.dtype
 
     def _pack(self) -> None:
-        """Trades the checkpoint's tensors for their packed form, if they are where the library runs."""
-        if self.qweight is None or self.scales is None:
+        """Trades the buffers for views of their packed form, if they are all where the library runs."""
+        tensors = self._stored()
+        if len(tensors) != (3 if self.format == "awq" else 4):
             return
-        if self.scales.dtype in _ACTIVATION_TYPES:
-            self.dtype = self.scales.dtype
-        if self.qweight.device.type != _DEVICE_TYPE:
-            return
-        g_idx = None if self.g_idx is None else self.g_idx.int()
-        if g_idx is not None and len(self.scales) == self._filled_groups:
-            g_idx = None if torch.equal(g_idx, self._groups_in_order(g_idx.device)) else g_idx
-        options: dict[str, Any] = {"format": self.format, "bits": self.bits, "group_size": self.group_size}
-        self.packed, self._descriptor = pack_weights(
-            self.qweight, self.scales, self.qzeros, g_idx, **options, k=self.in_features, dtype=self.dtype
+        self.dtype = self._input_type(tensors["scales"])
+        can_pack = all(
+            type(tensor) in (Tensor, CheckpointView) and tensor.device.type == _DEVICE_TYPE and not tensor.requires_grad
+            for tensor in tensors.values()
         )
-        self._buffers.update(dict.fromkeys(_STORED))
+        if can_pack and self._checkpoint() is None:
+            checkpoint = PackedCheckpoint(self._layout(), tensors, self.dtype)
+            for name, tensor in tensors.items():
+                self._buffers[name] = CheckpointView.as_buffer(checkpoint, name, tensor.shape)
+                given = tensor.followed() if isinstance(tensor, CheckpointView) else tensor
+                if given is not None:
+                    checkpoint.follow(name, given)
 
-    def _unpacked_buffers(self) -> dict[str, Tensor | None]:
-        if self.packed is None:
-            return dict(self._buffers)
-        plain = unpack_weights(PackedWeights(self.packed, self._descriptor))
-        zeros = (plain.zeros - 1) & (2**self.bits - 1) if self.format == "gptq" else plain.zeros
-        is_awq = self.format == "awq"
-        qweight = _words(plain.qweight if is_awq else plain.qweight.t(), self.bits, self.format)
-        return {
-            **self._buffers,
-            "qweight": qweight if is_awq else qweight.t().contiguous(),
-            "qzeros": _words(zeros, self.bits, self.format),
-            "scales": plain.scales,
-            "g_idx": None if is_awq else plain.g_idx,
-            "packed": None,
-        }
+    def _pack_unless_borrowed(self) -> None:
+        """torch.func.functional_call and accelerate both write straight into `_buffers`, but only one takes its
+        tensors back. So those that something else holds stay as they are, and each call packs them afresh."""
+        names = [name for name in self._stored() if type(self._buffers[name]) is not CheckpointView]
+        if names and all(sys.getrefcount(self._buffers[name]) == 2 for name in names):  # `_buffers`, and the argument
+            self._pack()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _STORED and isinstance(value, torch.nn.Parameter) and not value.requires_grad:
+            value = value.detach()
+        super().__setattr__(name, value)
+        if name in _STORED:
+            with contextlib.suppress(InvalidArgumentError):  # the others may follow; if not, a call reports it
+                self._pack()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "QuantizedLinear":
-        if self.packed is not None:
-            probe = fn(self.packed.new_empty(0, dtype=self.dtype))
-            if probe.device != self.packed.device or (probe.dtype != self.dtype and probe.dtype in _ACTIVATION_TYPES):
-                self._buffers.update(self._unpacked_buffers())
-        had_no_values = self.g_idx is not None and self.g_idx.is_meta
+        tensors, checkpoint = self._stored(), self._checkpoint()
+        if checkpoint is not None:
+            packed = checkpoint.weights.data
+            probe = fn(packed.new_empty(1, dtype=checkpoint.dtype))
+            if probe.device == packed.device and self._input_type(probe) == checkpoint.dtype:
+                if probe.is_shared():
+                    packed.share_memory_()
+                self._buffers.update(dict.fromkeys(tensors))
+                try:
+                    super()._apply(fn, recurse)
+                finally:
+                    self._buffers.update(tensors)
+                return self
+            self._buffers.update(checkpoint.read())
         super()._apply(fn, recurse)
-        if had_no_values:
-            self.g_idx = self._groups_in_order(self.get_buffer("g_idx").device)
+        if "g_idx" in tensors and tensors["g_idx"].is_meta:
+            self._buffers["g_idx"] = self._layout().groups_in_order(self.get_buffer("g_idx").device)
         self._pack()
         return self
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        self._pack_unless_borrowed()  # now, so that the state's tensors stay the layer's
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        buffers = self._unpacked_buffers()
-        destination.update({prefix + name: buffers[name] for name in _STORED if buffers[name] is not None})
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
-        if self.format != "awq" and prefix + "qweight" in state_dict:  # older checkpoints have no g_idx
-            state_dict.setdefault(prefix + "g_idx", self._groups_in_order(state_dict[prefix + "qweight"].device))
-        # The load goes into copies, so that one which fails changes nothing.
-        buffers, bias, dtype = dict(self._buffers), self.bias, self.dtype
+    def _translate(self, state_dict: dict[str, Any], prefix: str, version: int | None) -> None:
+        """Allows for what the checkpoints' writers add, leave out or used to do."""
+        qweight, qzeros, bias = (state_dict.get(prefix + name) for name in ("qweight", "qzeros", "bias"))
+        if self.bias is None and isinstance(bias, Tensor) and not bias.is_meta and not bias.any():
+            del state_dict[prefix + "bias"]
+        if self.format == "gptq" and version == 1 and isinstance(qzeros, Tensor):
+            state_dict[prefix + "qzeros"] = borrowing_zeros(qzeros, self.bits)
+        # A checkpoint with no g_idx is in order. But if the layer's is not, it may have come as an earlier piece.
+        if self.g_idx is None or not isinstance(qweight, Tensor) or prefix + "g_idx" in state_dict:
+            return
+        if self.g_idx.is_meta or self._layout().is_in_order(self.g_idx):
+            state_dict[prefix + "g_idx"] = self._layout().groups_in_order(qweight.device)
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *arguments: Any
+    ) -> None:
+        self._translate(state_dict, prefix, metadata.get("version"))
+        assigns = metadata.get("assign_to_params_buffers", False)
+        own, bias, dtype = self._stored(), self.bias, self.dtype
         bias_values = None if bias is None else bias.detach().clone()
         errors: list[str] = arguments[-1]
-        errors_before, loaded = len(errors), False
+        errors_before, is_loaded = len(errors), False
         try:
-            self._buffers.update(self._unpacked_buffers() if self.packed is not None else copy.deepcopy(buffers))
-            super()._load_from_state_dict(state_dict, prefix, *arguments)
+            # The load goes into new tensors, so that the weights are packed once, or not at all if it fails.
+            for name, x in own.items():
+                self._buffers[name] = torch.empty(x.shape, dtype=x.dtype, device="meta" if assigns else x.device)
+            super()._load_from_state_dict(state_dict, prefix, metadata, *arguments)
+            loaded = {name: tensor for name, tensor in self._stored().items() if prefix + name in state_dict}
+            self._buffers.update(own)
             if len(errors) == errors_before:
-                self._pack()
-                loaded = True
+                (self._assign if assigns else self._copy)(loaded)
+                is_loaded = True
         finally:
-            if not loaded:
-                self._buffers.update(buffers)
+            if not is_loaded:
+                self._buffers.update(own)
                 self.bias, self.dtype = bias, dtype
                 if bias is not None and bias_values is not None:
                     bias.detach().copy_(bias_values)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in _STORED and self.packed is not None:  # the packed bytes would hide the new tensor
-            self._buffers.update(self._unpacked_buffers())
-        super().__setattr__(name, value)
+    def _assign(self, tensors: dict[str, Tensor]) -> None:
+        self._buffers.update(tensors)
+        self._pack()
+        if (checkpoint := self._checkpoint()) is not None:
+            checkpoint.check()
+
+    def _copy(self, tensors: dict[str, Tensor]) -> None:
+        checkpoint = self._checkpoint()
+        if checkpoint is None:
+            for name, tensor in tensors.items():
+                self.get_buffer(name).detach().copy_(tensor)
+        elif tensors:
+            kept = checkpoint.read() if len(tensors) < len(checkpoint.names) else {}
+            checkpoint.write(kept | tensors, is_final=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_buffers": self._unpacked_buffers(), "_descriptor": ()}
+        checkpoint = self._checkpoint()
+        tensors = self._stored() if checkpoint is None else checkpoint.read()
+        return {**super().__getstate__(), "_buffers": {**self._buffers, **tensors}, "_checksums": _checksums(tensors)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        is_version_1, checksums = "_checksums" not in state, state.pop("_checksums", None)
         super().__setstate__(state)
-        self._pack()
+        if is_version_1:
+            del self._descriptor, self.packed
+            if self.format == "gptq":
+                self._buffers["qzeros"] = borrowing_zeros(self.qzeros, self.bits)
+        # torch.save's legacy format fills the tensors only later. The first call then packs them.
+        if is_version_1 or checksums == _checksums(self._stored()):
+            self._pack()

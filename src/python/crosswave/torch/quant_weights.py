@@ -8,15 +8,17 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._errors import InvalidArgumentError
-from ._batches import require_axes
-from ._inference import no_gradient_error
-from ._operator import autocast_type, call, operator, wants_gradient
-from .gemm import Activation, activation_backward, gemm
+from .._errors import BadIndexError, InvalidArgumentError
+from ._batches import gradient_of, require_axes
+from ._derivatives import no_gradient_error, requires_gradient
+from ._operator import autocast, autocast_type, call, counter_for, operator
+from .gemm import Activation, activation_backward
+from .gemm import _product as mixed_product
 from .quant import as_rows
 
-WeightFormat = Literal["plain", "gptq", "gptq_v2", "awq", "pk_i4"]
+WeightFormat = Literal["plain", "gptq", "gptq_v2", "gptq_per_field", "awq", "pk_i4"]
 
+ACTIVATION_TYPES = (torch.float16, torch.bfloat16)
 _DESCRIPTOR = ("version", "layout", "bits", "dtype", "group_size", "reordered", "k", "n", "groups", "bytes")
 _F16 = _core.constant("CW_F16")
 
@@ -35,6 +37,9 @@ class PlainWeights(NamedTuple):
     scales: Tensor
     zeros: Tensor
     g_idx: Tensor
+
+
+torch.serialization.add_safe_globals([PlainWeights])
 
 
 def _named(descriptor: Sequence[int]) -> dict[str, int]:
@@ -66,26 +71,58 @@ def _describe(
 _describe._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
+def without_order(weights: PackedWeights) -> PackedWeights:
+    """The same memory, less the order of the rows at its end. It serves while g_idx is in order, and is faster."""
+    k, n, groups, bits, size = (_named(weights.descriptor)[name] for name in ("k", "n", "groups", "bits", "group_size"))
+    if size == 0 or groups != -(-k // size):
+        return weights
+    dtype = _activation_type(weights.descriptor)
+    descriptor = _describe(weights.data.device.index, k, n, groups, bits, size, False, dtype)
+    return PackedWeights(weights.data[: _named(descriptor)["bytes"]], descriptor)
+
+
+def _is_capturing(packed: Tensor) -> bool:
+    return packed.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def is_captured_in_order(weights: PackedWeights) -> bool:
+    """Whether a graph has captured a product with this memory that does not reorder the rows."""
+    return hasattr(weights.data.untyped_storage(), "is_captured_in_order")
+
+
 def _room_to_pack(
-    qweight: Tensor, scales: Tensor, zeros: Tensor | None, g_idx: Tensor | None, format: str, descriptor: Sequence[int]
+    qweight: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None,
+    g_idx: Tensor | None,
+    format: str,
+    descriptor: Sequence[int],
+    bad_index: str = "error",
 ) -> Tensor:
     return qweight.new_empty(_named(descriptor)["bytes"], dtype=torch.uint8)
 
 
 @operator("pack_weights")
 def _pack(
-    qweight: Tensor, scales: Tensor, zeros: Tensor | None, g_idx: Tensor | None, format: str, descriptor: Sequence[int]
+    qweight: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None,
+    g_idx: Tensor | None,
+    format: str,
+    descriptor: Sequence[int],
+    bad_index: str = "error",
 ) -> Tensor:
     packed = _room_to_pack(qweight, scales, zeros, g_idx, format, descriptor)
-    skipped = None if g_idx is None else qweight.new_zeros(1, dtype=torch.int32)
+    is_checked = counter_for(bad_index) is None and g_idx is not None  # at once, before the sources are dropped
+    skipped = qweight.new_zeros(1, dtype=torch.int32) if is_checked else None
     named = _named(descriptor)
     options = {name: named[name] for name in ("k", "bits", "group_size", "dtype")}
     sources = {"qweight": qweight, "scales": scales, "zeros": zeros, "g_idx": g_idx}
-    call("pack_weights", **sources, **options, format=format, packed=packed, skipped=skipped)
+    call("pack_weights", **sources, **options, format=format, packed=packed, skipped=skipped, bad_count=False)
     if skipped is not None and skipped.item():
-        raise InvalidArgumentError(
-            f"g_idx has {skipped.item()} bad entries: each must name one of the {named['groups']} groups, "
-            f"and no group more than {named['group_size']} times"
+        raise BadIndexError(
+            f"pack_weights: g_idx has {skipped.item()} bad entries: each must name one of the "
+            f"{named['groups']} groups, and no group more than {named['group_size']} times"
         )
     return packed
 
@@ -104,20 +141,21 @@ def pack_weights(
     group_size: int = 128,
     k: int | None = None,
     dtype: torch.dtype | None = None,
+    bad_index: Literal["error", "skip"] = "error",
 ) -> PackedWeights:
     """Packs weights on their device, for activations of `dtype`, by default that of the scales.
 
     A `group_size` of 0 or -1 is one group for each column. `k` is needed if it does not fill qweight's last words.
-    With `g_idx`, the call waits for the device to check it.
+    With `g_idx`, the call waits for the device to check it; "skip" leaves out the rows whose entries are bad.
     """
     if qweight.dim() != 2 or scales.dim() != 2:
         raise InvalidArgumentError(f"qweight and scales have {qweight.dim()} and {scales.dim()} axes: each must have 2")
     if bits not in (4, 8):
         raise InvalidArgumentError(f"bits is {bits}: it must be 4 or 8")
-    if wants_gradient(scales):
+    if requires_gradient([scales]):
         raise no_gradient_error("pack_weights")
     if k is None:
-        fields = {"gptq": 32 // bits, "gptq_v2": 32 // bits, "pk_i4": 2}.get(format, 1)
+        fields = 32 // bits if format.startswith("gptq") else 2 if format == "pk_i4" else 1
         k = qweight.shape[0] * fields if g_idx is None else g_idx.numel()
     descriptor = _describe(
         qweight.device.index,
@@ -129,14 +167,16 @@ def pack_weights(
         g_idx is not None,
         dtype or scales.dtype,
     )
-    return PackedWeights(_pack(qweight, scales, zeros, g_idx, format, descriptor), descriptor)
+    return PackedWeights(_pack(qweight, scales, zeros, g_idx, format, descriptor, bad_index), descriptor)
 
 
 @operator("unpack_weights")
 def _unpack(packed: Tensor, descriptor: Sequence[int]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     named = _named(descriptor)
     k, n, groups = named["k"], named["n"], named["groups"]
-    qweight, zeros, g_idx = packed.new_empty(k, n), packed.new_empty(groups, n), packed.new_empty(k, dtype=torch.int32)
+    # A row that packing left out is not written.
+    qweight, g_idx = packed.new_zeros(k, n), packed.new_full((k,), -1, dtype=torch.int32)
+    zeros = packed.new_empty(groups, n)
     scales = packed.new_empty(groups, n, dtype=_activation_type(descriptor))
     call("unpack_weights", descriptor=named, packed=packed, qweight=qweight, scales=scales, zeros=zeros, g_idx=g_idx)
     return qweight, scales, zeros, g_idx
@@ -150,7 +190,8 @@ def unpack_weights(weights: PackedWeights) -> PlainWeights:
 @operator("dequantize_weights")
 def _dequantize(packed: Tensor, descriptor: Sequence[int], dtype: torch.dtype) -> Tensor:
     named = _named(descriptor)
-    weights = packed.new_empty(named["k"], named["n"], dtype=dtype)
+    allocate = packed.new_zeros if named["reordered"] else packed.new_empty  # packing may have left rows out
+    weights = allocate(named["k"], named["n"], dtype=dtype)
     call("unpack_weights", descriptor=named, packed=packed, weights=weights)
     return weights
 
@@ -171,6 +212,11 @@ def _product(
 ) -> Tensor:
     named = _named(descriptor)
     d = a.new_empty((a.shape[0], named["n"]), dtype=dtype)
+    if a.dtype in ACTIVATION_TYPES and a.dtype != _activation_type(descriptor):  # W takes autocast's type, as in a @ W
+        call("gemm", a=a, b=_dequantize(packed, descriptor, a.dtype), bias=bias, d=d, activation=activation)
+        return d
+    if _is_capturing(packed) and not named["reordered"]:
+        packed.untyped_storage().is_captured_in_order = True  # type: ignore[attr-defined]
     call("weight_only_gemm", descriptor=named, packed=packed, a=a, bias=bias, d=d, activation=activation)
     return d
 
@@ -188,8 +234,8 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         gradient = activation_backward(ctx.activation, gradient, before)
     da = None
     if ctx.needs_input_grad[0]:
-        da = gemm(gradient.to(ctx.dtype), _dequantize(packed, ctx.descriptor, ctx.dtype).t(), out_dtype=ctx.dtype)
-    return da, None, gradient.sum_to_size(bias.shape) if ctx.needs_input_grad[2] else None, None, None, None
+        da = mixed_product(gradient, _dequantize(packed, ctx.descriptor, ctx.dtype).t(), 1.0, ctx.dtype)
+    return da, None, gradient_of(bias, gradient) if ctx.needs_input_grad[2] else None, None, None, None
 
 
 _product.register_autograd(_backward, setup_context=_save)
@@ -208,7 +254,8 @@ def weight_only_gemm(
     if bias is not None and bias.dim() > 1:
         raise InvalidArgumentError(f"bias has sizes {list(bias.shape)}: its rank must be at most 1")
     cast = autocast_type(a)
-    if cast is not None and a.is_floating_point() and a.dtype != torch.float64:
-        a = a.to(_activation_type(weights.descriptor))
+    a, dtype = autocast(a), _activation_type(weights.descriptor)
+    if cast is None and a.dtype in ACTIVATION_TYPES and a.dtype != dtype:
+        raise InvalidArgumentError(f"a.dtype is {a.dtype}: it must be {dtype}, which the weights were packed for")
     d = _product(as_rows(a), weights.data, bias, weights.descriptor, activation, out_dtype or cast or a.dtype)
     return d if a.dim() == 2 else d.view(*a.shape[:-1], d.shape[1])
