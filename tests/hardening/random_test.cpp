@@ -1,4 +1,5 @@
 // Random shapes, strides, alignments, types and options: every instance against the reference.
+#include "hardening/extreme_values.hpp"
 #include "hardening/settings.hpp"
 #include "hardening/trial.hpp"
 #include "support/testing.hpp"
@@ -15,6 +16,22 @@ TEST_CASE("every operation has a row, and its specimens run it", "[random]") {
             const auto problem = testing::make(row->operation, keys);
             CHECK(problem->library_operation() == row->operation);
             CHECK_FALSE(problem->candidates().empty());
+        }
+    }
+}
+
+TEST_CASE("every floating-point input is in its row's extremes", "[random][extreme]") {
+    for (const Row* row : chosen_rows()) {
+        for (const char* keys : row->specimens) {
+            const auto problem = testing::make(row->operation, keys);
+            std::string missing;
+            for (const problems::Operand& operand : problem->operands()) {
+                const auto names_it = [&](const Extreme& entry) { return matches(entry.operands, operand.name()); };
+                if (is_floating_input(operand) && std::ranges::none_of(row->extremes, names_it))
+                    missing += " " + operand.name();
+            }
+            INFO(row->operation << " " << keys);
+            CHECK(missing == "");
         }
     }
 }
