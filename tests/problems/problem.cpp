@@ -82,7 +82,8 @@ std::vector<std::string> Problem::operations() {
 }
 
 Problem::Problem(Setup& setup)
-    : handle_(setup.handle), reference_budget_(setup.reference_budget), has_files_(!setup.files.empty()),
+    : handle_(setup.handle), reference_budget_(setup.reference_budget),
+      has_files_(!setup.options.flag("random_optional") && !setup.files.empty()),
       random_(setup.options.integer("seed", 1)) {}
 
 Operand& Problem::operand(const std::string& name) {
@@ -137,7 +138,8 @@ Operand& Problem::add(Setup& setup, const std::string& name, Role role, Array va
 Operand& Problem::optional_input(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes,
                                  double neutral, double low, double high) {
     const Array* file = setup.file(name);
-    if (!has_files_ || (file != nullptr && !file->sizes().empty())) return input(setup, name, dtype, sizes, low, high);
+    const bool is_one_number = file != nullptr && file->sizes().empty();
+    if (!is_one_number && !is_neutral(setup, name)) return input(setup, name, dtype, sizes, low, high);
     if (dtype == CW_NONE) throw BadInput(name + " needs a type other than none");
     const std::complex<double> value = file != nullptr ? setup.file_as(name, dtype).complex_at(0) : neutral;
     Array array(dtype, sizes);

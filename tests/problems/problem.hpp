@@ -99,8 +99,12 @@ class Problem {
     // never random: with no file of its own it is `neutral`. A file of one number with no axes serves every element.
     Operand& optional_input(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes, double neutral,
                             double low = -1, double high = 1);
-    // Whether any operand was given a file. If so, an optional operand with none must be absent or neutral.
+    // Whether any operand was given a file. If so, an optional operand with none must be absent or neutral. The key
+    // `random_optional` turns that off.
     [[nodiscard]] bool has_files() const { return has_files_; }
+    [[nodiscard]] bool is_neutral(const Setup& setup, const std::string& optional_name) const {
+        return has_files_ && setup.file(optional_name) == nullptr;
+    }
     Operand& output(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes) {
         return add(setup, name, Role::output, Array(dtype, sizes));
     }

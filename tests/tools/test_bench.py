@@ -68,6 +68,8 @@ class Files(ToolTest):
     def test_an_optional_operand_is_never_random_beside_files(self):
         self.multiply(npy_bytes(B_VALUES, (2, 3)), "bias=rows", "beta=1")
         self.assertEqual(load_npy(self.folder / "d.npy"), PRODUCT)
+        self.multiply(npy_bytes(B_VALUES, (2, 3)), "bias=rows", "random_optional=1")
+        self.assertNotEqual(load_npy(self.folder / "d.npy"), PRODUCT)
 
     def test_one_number_with_no_axes_serves_a_whole_optional_operand(self):
         self.multiply(npy_bytes(B_VALUES, (2, 3)), "--in", f"bias={self.write('bias.npy', npy_bytes([2], ()))}")

@@ -96,7 +96,7 @@ void check_rows(const std::string& keys, int64_t rows, int64_t n, const Value& v
     for (int64_t index = 0; index < x.count(); ++index) x.set(index, value(index / n, index % n));
     INFO(keys << " n=" << n);
     Sweep("norm").check(*testing::make("norm", keys + " statistics=1", {{"x", x}}));
-    Sweep("norm_backward").check(*testing::make("norm_backward", keys + " weight=1", {{"x", x}}));
+    Sweep("norm_backward").check(*testing::make("norm_backward", keys + " weight=1 random_optional=1", {{"x", x}}));
 }
 
 // The reference allows a constant row's y no error that a normal float could show.
@@ -124,7 +124,7 @@ TEST_CASE("rows of any magnitude, among ordinary ones", "[medium]") {
         check_rows(keys, 5, 96, value);
     }
     check_rows("dtype=bf16 gate=before", 2, 96, value);
-    check_rows("dtype=bf16 residual=1 residual_dtype=f32 in_place=1", 5, 96, value);
+    check_rows("dtype=bf16 residual=1 residual_dtype=f32 in_place=1 random_optional=1", 5, 96, value);
 }
 
 TEST_CASE("rows that plain sums would spoil", "[medium]") {
@@ -181,7 +181,8 @@ TEST_CASE("NaN stays in its own row, and a row of zeros gives the bias", "[mediu
     for (int64_t index = 24; index < x.count(); ++index) x.set(index, static_cast<double>(index % 7) - 3);
     x.set(3 * 24 + 23, NAN);
     for (const char* operation : {"norm", "norm_backward"}) {
-        for (const char* keys : {"dtype=bf16 weight=1 bias=1", "dtype=f32 kind=rms weight=1"}) {
+        for (const char* keys :
+             {"dtype=bf16 weight=1 bias=1 random_optional=1", "dtype=f32 kind=rms weight=1 random_optional=1"}) {
             INFO(operation << " " << keys);
             Sweep(operation).check(*testing::make(operation, keys, {{"x", x}}));
         }

@@ -9,7 +9,7 @@ using testing::Sweep;
 
 const std::string forward = "selective_scan";
 const std::string backward = "selective_scan_backward";
-const std::string mamba = "full=1 softplus=1 ";
+const std::string mamba = "full=1 softplus=1 random_optional=1 ";
 
 // `dout` is the backward pass's alone.
 void check_both(const std::string& keys, Files files, cw_handle device = testing::handle()) {
@@ -104,10 +104,11 @@ TEST_CASE("a chunk's decay may leave the range where the states do not", "[mediu
 }
 
 TEST_CASE("rates and steps so large that nothing is remembered", "[medium]") {
-    check_both("dtype=f32 length=70 softplus=1 initial_state=1", {{"A", stretch({2, 8}, -3e38)}});
+    check_both("dtype=f32 length=70 softplus=1 initial_state=1 random_optional=1", {{"A", stretch({2, 8}, -3e38)}});
     Sweep(forward).check(*testing::make(forward, "dtype=f32 states=4",
                                         {{"delta", stretch({1, 2, 70}, 1e38)}, {"u", stretch({1, 2, 70}, 1e-36)}}));
-    check_both("dtype=f32 complex=1 states=3 initial_state=1", {{"delta", ramp({1, 2, 20}, 1e6, 1e12)}});
+    check_both("dtype=f32 complex=1 states=3 initial_state=1 random_optional=1",
+               {{"delta", ramp({1, 2, 20}, 1e6, 1e12)}});
 }
 
 TEST_CASE("b and c are normalised even where their squares are out of range", "[medium]") {

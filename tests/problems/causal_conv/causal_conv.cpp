@@ -26,7 +26,7 @@ class Convolution : public BulkProblem {
         in_place_ = options.flag("in_place");
         weight_ = &input(setup, "weight", weight_dtype_, {channels_, width_});
         if (options.flag("bias", !has_files() || setup.file("bias") != nullptr)) {
-            bias_ = &input(setup, "bias", weight_dtype_, {channels_});
+            bias_ = &optional_input(setup, "bias", weight_dtype_, {channels_}, 0);
         }
     }
 
@@ -41,7 +41,10 @@ class Convolution : public BulkProblem {
     }
 
     Operand* states(Setup& setup, const std::string& name, Role role, int64_t count) {
-        return signal(setup, name, role, state_dtype_, {count, channels_, history_});
+        const Sizes sizes = {count, channels_, history_};
+        const bool is_optional = name != "state";
+        if (is_optional && is_neutral(setup, name)) return &add(setup, name, role, Array(state_dtype_, sizes), order_);
+        return signal(setup, name, role, state_dtype_, sizes);
     }
 
     // From the file, or from the key's list; null if there is neither.

@@ -54,6 +54,13 @@ class Norm : public BulkProblem {
         return matrix(setup, name, dtype, in_place_ && has_output ? Role::updated : Role::input, centre);
     }
 
+    // One that is added to something, if it is there.
+    Operand* addend(Setup& setup, const std::string& name, bool has_output) {
+        if (!is_neutral(setup, name)) return reusable(setup, name, residual_dtype_, has_output);
+        return &add(setup, name, in_place_ && has_output ? Role::updated : Role::input,
+                    Array(residual_dtype_, {rows_, columns_}));
+    }
+
     Operand* result(Setup& setup, const std::string& name, cw_dtype dtype, Operand* reused) {
         return in_place_ && reused != nullptr ? reused : &output(setup, name, dtype, {rows_, columns_});
     }
@@ -129,7 +136,7 @@ class Forward : public Norm {
         y_ = result(setup, "y", options.dtype("out_dtype", dtype_), x_);
         const bool has_residual = wanted(setup, "residual", false);
         const bool keeps_sum = options.flag("residual_out", has_residual);
-        if (has_residual) residual_ = reusable(setup, "residual", residual_dtype_, keeps_sum);
+        if (has_residual) residual_ = addend(setup, "residual", keeps_sum);
         if (keeps_sum) residual_out_ = result(setup, "residual_out", residual_dtype_, residual_);
         if (options.flag("statistics")) {
             if (settings_.centred) mean_ = &output(setup, "mean", CW_F32, statistic_sizes());
@@ -176,7 +183,7 @@ class Backward : public Norm {
         dy_ = reusable(setup, "dy", options.dtype("out_dtype", dtype_));
         dx_ = result(setup, "dx", dtype_, dy_);
         if (options.flag("residual_out", has_residual)) {
-            dresidual_out_ = reusable(setup, "dresidual_out", residual_dtype_, has_residual);
+            dresidual_out_ = addend(setup, "dresidual_out", has_residual);
         }
         if (has_residual) dresidual_ = result(setup, "dresidual", residual_dtype_, dresidual_out_);
         if (options.flag("dz", z_ != nullptr)) dz_ = result(setup, "dz", options.dtype("z_dtype", dtype_), nullptr);

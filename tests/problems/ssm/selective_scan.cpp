@@ -26,9 +26,11 @@ class ScanProblem : public SsmProblem {
         const std::string constant = setup.options.choice("constant", {"none", "B", "C", "both"});
         for (const char* name : {"B", "C"}) add_coefficients(setup, name, constant == name || constant == "both");
         const cw_dtype vector_dtype = setup.options.dtype("vector_dtype", CW_F32);
-        if (wants(setup, "D")) input(setup, "D", vector_dtype, {channels_});
+        if (wants(setup, "D")) optional_input(setup, "D", vector_dtype, {channels_}, 0);
         if (wants(setup, "z")) add_signal(setup, "z", role("z"), -3, 3);
-        if (wants(setup, "delta_bias")) input(setup, "delta_bias", vector_dtype, {channels_}, least_delta() / 2, 0.5);
+        if (wants(setup, "delta_bias")) {
+            optional_input(setup, "delta_bias", vector_dtype, {channels_}, 0, least_delta() / 2, 0.5);
+        }
 
         const cw_dtype index_dtype = setup.options.dtype("index_dtype", CW_I32);
         for (const char* name : {"lengths", "sequence_starts", "state_slots"}) add_list(setup, name, index_dtype);
@@ -37,8 +39,10 @@ class ScanProblem : public SsmProblem {
         sequences_ = starts != nullptr ? starts->values().count() - 1 : batch_;
         pool_size_ = setup.size("pool", sequences_, {{"initial_state", 0}});
         if (wants(setup, "initial_state") || updates_state) {
+            const Sizes sizes = {pool_size_, channels_, states_};
             add(setup, "initial_state", updates_state ? Role::updated : Role::input,
-                values(setup, "initial_state", state_dtype_, {pool_size_, channels_, states_}));
+                is_neutral(setup, "initial_state") ? Array(state_dtype_, sizes)
+                                                   : values(setup, "initial_state", state_dtype_, sizes));
         }
     }
 
@@ -200,7 +204,7 @@ class Backward : public ScanProblem {
     explicit Backward(Setup& setup) : ScanProblem(setup, "", false) {
         const Sizes state_sizes = {sequences_, channels_, states_};
         add_signal(setup, "dout", Role::input);
-        if (wants(setup, "dlast_state")) input(setup, "dlast_state", state_dtype_, state_sizes);
+        if (wants(setup, "dlast_state")) optional_input(setup, "dlast_state", state_dtype_, state_sizes, 0);
         for (const std::string name : {"u", "delta", "A", "B", "C", "D", "z", "delta_bias"}) {
             const Operand* of = find(name);
             if (of == nullptr) continue;

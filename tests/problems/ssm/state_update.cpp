@@ -40,9 +40,11 @@ class StateUpdate : public SsmProblem {
         }
         for (const char* name : {"B", "C"}) input(setup, name, dtype, coefficient_sizes);
         const cw_dtype vector_dtype = setup.options.dtype("vector_dtype", CW_F32);
-        if (wants(setup, "D")) input(setup, "D", vector_dtype, channels);
+        if (wants(setup, "D")) optional_input(setup, "D", vector_dtype, channels, 0);
         if (wants(setup, "z")) add_signal("z", -3, 3);
-        if (wants(setup, "delta_bias")) input(setup, "delta_bias", vector_dtype, channels, least_delta() / 2, 0.5);
+        if (wants(setup, "delta_bias")) {
+            optional_input(setup, "delta_bias", vector_dtype, channels, 0, least_delta() / 2, 0.5);
+        }
         add_list(setup, "state_slots", setup.options.dtype("index_dtype", CW_I32));
         if (out_ == "out") output(setup, "out", setup.options.dtype("out_dtype", dtype), around_channels({batch_}));
 
