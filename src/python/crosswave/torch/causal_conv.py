@@ -98,12 +98,13 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
 
 
 def _backward(ctx: Any, dy: Tensor | None, dlast_state: Tensor | None) -> tuple[Tensor | None, ...]:
-    x, weight, bias, *context = ctx.saved_tensors
+    x, weight, bias, initial_state, ids, lengths, starts = ctx.saved_tensors
+    sequences = (initial_state, ids, lengths, starts)
     if dy is not None:
-        return *_convolve_backward(x, weight, bias, *context, dy, dlast_state, ctx.activation), *[None] * 6
+        return *_convolve_backward(x, weight, bias, *sequences, dy, dlast_state, ctx.activation), *[None] * 6
     # Only the last state was used. It copies inputs, so neither the filter nor any NaN has a part in its gradients.
     dx, _, _, dinitial_state = _convolve_backward(
-        x, torch.zeros_like(weight), None, *context, torch.zeros_like(x), dlast_state, "none"
+        x, torch.zeros_like(weight), None, *sequences, torch.zeros_like(x), dlast_state, "none"
     )
     return dx, None, None, dinitial_state, *[None] * 6
 
