@@ -63,8 +63,13 @@ def _addend_gradient(gradient: Tensor, addend: Tensor) -> Tensor:
     return gradient.sum(axes, dtype=dtype).reshape(addend.shape) if axes else gradient.to(dtype)
 
 
-def activation_backward(activation: str, gradient: Tensor, before: Tensor) -> Tensor:
+def activation_backward(activation: str | None, gradient: Tensor, before: Tensor) -> Tensor:
     """The gradient of an activation's input. For ReLU, `before` may be its output."""
+    if activation in (None, "none"):
+        return gradient
+    if activation == "silu" and torch.is_grad_enabled():  # PyTorch's fused backward pass has no derivative
+        sigmoid = before.sigmoid()
+        return gradient * sigmoid * (1 + before * (1 - sigmoid))
     function, options = ("threshold", (0,)) if activation == "relu" else (activation, ())
     result: Tensor = getattr(torch.ops.aten, f"{function}_backward")(gradient, before, *options)
     return result

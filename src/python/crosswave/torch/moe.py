@@ -237,13 +237,6 @@ def _activate(activation: str | None, x: Tensor) -> Tensor:
     return activated
 
 
-def _activation_backward(activation: str | None, gradient: Tensor, x: Tensor) -> Tensor:
-    if activation == "silu" and torch.is_grad_enabled():  # PyTorch's fused backward pass has no derivative
-        sigmoid = x.sigmoid()
-        return gradient * sigmoid * (1 + x * (1 - sigmoid))
-    return gradient if activation is None else activation_backward(activation, gradient, x)
-
-
 def _save_gemm(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.top_k, ctx.tile_size, activation = inputs[9:12]
     ctx.activation = None if activation == "none" else activation
@@ -272,9 +265,9 @@ def _gemm_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
             terms = activated.float() if gate is None else activated.float() * u
             dscales = pairs.by_entry((gradient * terms).sum(-1, keepdim=True))[:, 0]
         if gate is None:
-            dlinear = _activation_backward(activation, dlinear, u)
+            dlinear = activation_backward(activation, dlinear, u)
         else:
-            of_gate = gate.gradients(_activation_backward(activation, dlinear * u, before), wanted[0], *wanted[3:5])
+            of_gate = gate.gradients(activation_backward(activation, dlinear * u, before), wanted[0], *wanted[3:5])
             dlinear = dlinear * activated
 
     da, dweight, dbias = linear.gradients(dlinear, *wanted[:3])
