@@ -155,6 +155,8 @@ def test_structs_complex_numbers_and_plans(device, options):
     for matrix in {"a": a, "transpose": True}, {"plan": crosswave.call("sparse_plan_create", a=a, transpose=1)}:
         crosswave.call("spmv", **matrix, **options, x=x, y=y.zero_(), alpha=2 - 1j, compute_type=torch.complex64)
         assert_near(y, lambda: (2 - 1j) * dense.t() @ x)
+    with pytest.raises(crosswave.InvalidArgumentError, match="plan and a are both given"):
+        crosswave.call("spmv", **matrix, a=a, transpose=True, x=x, y=y)
 
 
 @pytest.mark.family("pack_weights", "embedding_lookup")

@@ -9,7 +9,7 @@ import os
 import sys
 from typing import Any, NamedTuple
 
-from ._errors import BadIndexError, DeviceError
+from ._errors import BadIndexError, DeviceError, InvalidArgumentError
 
 
 class DeviceInfo(NamedTuple):
@@ -102,6 +102,9 @@ def call(name: str, /, **fields: Any) -> Any:
     """
     from . import _native
 
+    # The library compares only their addresses, and an allocator hands the same ones out again.
+    if fields.get("plan") is not None and fields.get("a") is not None:
+        raise InvalidArgumentError("plan and a are both given: a plan holds its own copy of the matrix, so leave one out")
     return _native.call_noting_writes(name, fields)
 
 
