@@ -180,11 +180,6 @@ bool Argument::starts_at(const Argument& other) const {
     return data() != nullptr && data() == other.data() && elements() != 0 && other.elements() != 0;
 }
 
-Argument Argument::apart_from(const Argument& other) const {
-    if (!starts_at(other)) return *this;
-    fail(CW_INVALID_ARGUMENT, "%s.data is %p, as %s's is: they must not share memory", name_, data(), other.name_);
-}
-
 Argument Argument::apart_from_or_exactly(const Argument& other) const {
     if (!starts_at(other)) return *this;
     bool same = dtype() == other.dtype();

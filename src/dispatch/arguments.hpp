@@ -42,7 +42,6 @@ class Argument {
     Argument broadcasts_to(const Argument& other) const;
     Argument contiguous() const;
 
-    Argument apart_from(const Argument& other) const;
     // An output is held apart from every other tensor of its call, except that it may be the very same view as these.
     Argument apart_from_or_exactly(const Argument& other) const;
 

@@ -66,8 +66,8 @@ MatrixArgument input_matrix(const cw_bsr_matrix& a, const Checks& checks) {
 
 MatrixArgument output_matrix(const cw_bsr_matrix& b, const Checks& checks) {
     const Argument values = checks.output("b.values", b.values);
-    const Argument rows = checks.output("b.rows", b.rows).apart_from(values);
-    const Argument columns = checks.output("b.columns", b.columns).apart_from(values).apart_from(rows);
+    const Argument rows = checks.output("b.rows", b.rows);
+    const Argument columns = checks.output("b.columns", b.columns);
     const MatrixArgument matrix = assemble("b", b, values, rows, columns);
     if (columns.dtype() == CW_I32 && matrix.pattern.b_blocks > INT32_MAX) {
         fail(CW_INVALID_ARGUMENT, "b.columns.dtype is i32: it must be i64 for %" PRId64 " block columns",

@@ -24,9 +24,7 @@ Conversion conversion_of(const MatrixArgument& matrix, const Argument& dense, co
 FromDense describe_from_dense(const cw_bsr_from_dense_args& args, const Checks& checks) {
     const Argument dense = checks.input("dense", args.dense);
     const MatrixArgument b = output_matrix(args.b, checks);
-    const Argument count =
-        checks.optional_output("count", args.count).type(CW_I64).rank(0, CW_MAX_RANK - 1).apart_from(dense);
-    for (const Argument& output : {b.values, b.rows, b.columns}) output.apart_from(dense).apart_from(count);
+    const Argument count = checks.optional_output("count", args.count).type(CW_I64).rank(0, CW_MAX_RANK - 1);
     const Argument counter = checks.counter(args.bad_count);
     return {conversion_of(b, dense, count, true), static_cast<int64_t*>(count.data()),
             static_cast<int64_t*>(counter.data())};
@@ -35,11 +33,7 @@ FromDense describe_from_dense(const cw_bsr_from_dense_args& args, const Checks& 
 ToDense describe_to_dense(const cw_bsr_to_dense_args& args, const Checks& checks) {
     const MatrixArgument a = input_matrix(args.a, checks);
     const Argument dense = checks.output("dense", args.dense);
-    const Argument counter = checks.counter(args.bad_count).apart_from(dense);
-    for (const Argument& input : {a.values, a.rows, a.columns}) {
-        dense.apart_from(input);
-        counter.apart_from(input);
-    }
+    const Argument counter = checks.counter(args.bad_count);
     const cw_tensor absent{};
     return {conversion_of(a, dense, {"count", absent}, false), static_cast<int64_t*>(counter.data())};
 }

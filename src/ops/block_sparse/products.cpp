@@ -68,11 +68,7 @@ Product describe_bsr(const cw_bsr_mm_args& args, const Checks& checks) {
     const Argument d = checks.output("d", args.d).types(floating_types).rank(2, CW_MAX_RANK);
     d.axis_size(-2, args.a.row_count, "a's row_count (m)").axis_size(-1, b.size(-1), "b's columns (n)");
     const Argument c = addend_of(args.c, args.beta, d, checks);
-    const Argument counter = checks.counter(args.bad_count).apart_from(c).apart_from(d);
-    for (const Argument& input : {a.values, a.rows, a.columns, b}) {
-        d.apart_from(input);
-        counter.apart_from(input);
-    }
+    const Argument counter = checks.counter(args.bad_count);
     return simplified({.pattern = a.pattern,
                        .a = stack_of(a.values),
                        .b = panels_of(b, a.width),
@@ -105,11 +101,7 @@ Product describe_scatter(const cw_scatter_mm_args& args, const Checks& checks) {
     const Argument pairs = checks.input("pairs", args.pairs).types(index_types).rank(2, CW_MAX_RANK);
     pairs.axis_size(-1, 2, "a block of a and one of b");
     const Argument c = addend_of(args.c, args.beta, d, checks);
-    const Argument counter = checks.counter(args.bad_count).apart_from(c).apart_from(d);
-    for (const Argument& input : {a, b, offsets, pairs}) {
-        d.apart_from(input);
-        counter.apart_from(input);
-    }
+    const Argument counter = checks.counter(args.bad_count);
     check_range("longest_sum", args.longest_sum, 0, INT64_MAX);
 
     const Indices firsts = indices_of(pairs, -2);

@@ -37,13 +37,6 @@ void check_needs(const Argument& dependent, const Argument& needed) {
     fail(CW_INVALID_ARGUMENT, "%s is given but %s is absent: it needs one", dependent.name(), needed.name());
 }
 
-void check_apart(Arguments outputs, Arguments inputs) {
-    for (const Argument* output = outputs.begin(); output != outputs.end(); ++output) {
-        for (const Argument* earlier = outputs.begin(); earlier != output; ++earlier) output->apart_from(*earlier);
-        for (const Argument& input : inputs) output->apart_from(input);
-    }
-}
-
 // The arguments that all three operations have.
 struct Common {
     Argument x;
@@ -128,12 +121,11 @@ struct Pass : Common {
     }
 
     // `last` is the final state or its gradient.
-    [[nodiscard]] Sequences describe(const Argument& pool, const Argument& last, Arguments outputs) const {
+    [[nodiscard]] Sequences describe(const Argument& pool, const Argument& last) const {
         check_not_both(ids, {initial_state, state_slots, last}, "states need sequence_starts instead");
         const Slots slots = slots_in(pool, sequences);
         check_state(last);
         if (initial_state.present()) last.axis_size(2, initial_state.size(2), "initial_state's history");
-        check_apart(outputs, {x, weight, bias, lengths, starts, ids, has_initial_state, state_slots});
         return {sequences,
                 indices_of(lengths),
                 indices_of(starts),
@@ -148,11 +140,10 @@ struct Pass : Common {
 Forward describe_forward(const cw_causal_conv_args& args, const Checks& checks) {
     const Pass pass(args, checks);
     const Argument& initial_state = pass.initial_state;
-    const Argument y = pass.like_x(checks.output("y", args.y)).apart_from(initial_state);
+    const Argument y = pass.like_x(checks.output("y", args.y));
     const Argument last_state = checks.optional_output("last_state", args.last_state);
-    const Argument counter = checks.counter(args.bad_count).apart_from(initial_state);
-    const Sequences sequences =
-        pass.describe(initial_state.present() ? initial_state : last_state, last_state, {y, last_state, counter});
+    const Argument counter = checks.counter(args.bad_count);
+    const Sequences sequences = pass.describe(initial_state.present() ? initial_state : last_state, last_state);
     if (initial_state.present()) last_state.sizes_of(initial_state).apart_from_or_exactly(initial_state);
     return {pass.convolution, sequences, signal_of(y), signal_of(last_state), static_cast<int64_t*>(counter.data())};
 }
@@ -168,10 +159,9 @@ Backward describe_backward(const cw_causal_conv_backward_args& args, const Check
     const Argument dbias = checks.optional_output("dbias", args.dbias).types(floating_types).sizes({channels});
     const Argument dinitial = checks.optional_output("dinitial_state", args.dinitial_state).types(floating_types);
     const Argument counter = checks.counter(args.bad_count);
-    const Sequences sequences = pass.describe(pass.initial_state, dlast, {dx, dweight, dbias, dinitial, counter});
+    const Sequences sequences = pass.describe(pass.initial_state, dlast);
     check_needs(dinitial, pass.initial_state);
     for (const Argument& gradient : {dlast, dinitial}) gradient.sizes({sequences.count, channels, sequences.history});
-    check_apart({dx, dweight, dbias, dinitial, counter}, {dy, dlast, pass.initial_state});
     return {pass.convolution,   sequences,        signal_of(dy),
             signal_of(dlast),   signal_of(dx),    signal_of(dinitial),
             matrix_of(dweight), matrix_of(dbias), static_cast<int64_t*>(counter.data())};
@@ -182,11 +172,10 @@ Update describe_update(const cw_causal_conv_update_args& args, const Checks& che
     const int64_t batch = common.convolution.batch;
     const Argument ring =
         checks.optional_input("ring_positions", args.ring_positions).types(index_types).sizes({batch});
-    const Argument state = checks.output("state", args.state).apart_from(common.x);
+    const Argument state = checks.output("state", args.state);
     const Argument y = common.like_x(checks.output("y", args.y)).apart_from_or_exactly(common.x);
     const Slots slots = common.slots_in(state, batch);
-    const Argument counter = checks.counter(args.bad_count).apart_from(common.x);
-    check_apart({y, state, counter}, {common.weight, common.bias, common.state_slots, ring});
+    const Argument counter = checks.counter(args.bad_count);
     return {common.convolution,
             slots,
             state.size(2) != 0 ? indices_of(ring) : Indices{}, // a ring of no entries has no positions

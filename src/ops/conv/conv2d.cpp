@@ -89,7 +89,6 @@ Problem describe(const cw_conv2d_args& args, const Checks& checks) {
     is_int8 ? bias.type(CW_I32) : bias.types(floating_types);
     const Argument scale = checks.optional_input("scale", args.scale).type(CW_F32).rank(0, 1);
     if (scale.size(-1) != 1) scale.axis_size(0, filter.size(0), "the number of filters, or 1");
-    y.apart_from(x).apart_from(filter).apart_from(bias).apart_from(scale);
     check_quantisation(args, scale);
     int64_t largest_sum = 0;
     if (is_int8) {

@@ -15,7 +15,7 @@ template <class Args>
 Conversion describe(const Args& args, const Argument& values, const Argument& table) {
     values.types(floating_types).rank(2);
     check_byte_rows(table);
-    table.axis_size(0, values.size(0), "the rows of values").apart_from(values);
+    table.axis_size(0, values.size(0), "the rows of values");
     const int bytes = checked_row_bytes(args.row_type, values.size(1));
     if (table.size(1) < bytes) {
         fail(CW_INVALID_ARGUMENT, "table.sizes[1] is %" PRId64 ": a row of %" PRId64 " values of type %d has %d bytes",

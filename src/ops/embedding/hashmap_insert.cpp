@@ -1,4 +1,5 @@
 // cw_pruned_hashmap_insert. Pairs go in one by one, in their order, since that is what fixes the table's bytes.
+#include "dispatch/footprint.hpp"
 #include "ops/embedding/checks.hpp"
 
 namespace cw::embedding {
@@ -59,14 +60,15 @@ void check_rising(const char* name, const Vector& offsets, int64_t count, int64_
 }
 
 void insert(const cw_pruned_hashmap_insert_args& args) {
-    const Checks checks(Checks::Purpose::run);
+    Footprint footprint;
+    const Checks checks(Checks::Purpose::run, &footprint);
     const Argument indices = checks.input("indices", args.indices);
     const Argument offsets = checks.input("offsets", args.offsets);
     const Argument map_offsets = checks.input("remap_offsets", args.remap_offsets);
     const Bags bags = describe_bags(indices, offsets, count_features(map_offsets, 1));
     const Argument stored_rows = checks.input("stored_rows", args.stored_rows).types(index_types).sizes_of(indices);
     const Argument hash_table = checks.output("hash_table", args.hash_table);
-    hash_table.apart_from(indices).apart_from(stored_rows).apart_from(offsets).apart_from(map_offsets);
+    footprint.finish(Checks::Purpose::run);
     const Remap table = describe_hash_table(hash_table, map_offsets, args.hash_bits);
     check_rising("offsets", bags.offsets, bags.count + 1, bags.index_count);
     check_rising("remap_offsets", table.offsets, bags.features + 1, table.size);

@@ -11,7 +11,7 @@ Remapping describe_remapping(const Args& args, const Checks& checks, const Argum
     const Argument offsets = checks.input("offsets", args.offsets);
     const Bags bags = describe_bags(indices, offsets, count_features(map_offsets, 1));
     const Argument out = checks.output("out", args.out).types(index_types).sizes_of(indices);
-    out.apart_from_or_exactly(indices).apart_from(offsets).apart_from(map).apart_from(map_offsets);
+    out.apart_from_or_exactly(indices);
     return {bags, remap, integers(out), static_cast<int64_t*>(checks.counter(args.bad_count).data())};
 }
 
@@ -33,9 +33,8 @@ BoundsCheck describe_bounds(const cw_embedding_bounds_check_args& args, const Ch
     const int64_t features = count_features(rows, 0);
     const Argument batch_offsets = checks.optional_input("batch_offsets", args.batch_offsets).type(CW_I32).rank(1);
     batch_offsets.axis_size(0, features + 1, "one more than for rows");
-    const Argument indices = checks.output("indices", args.indices).apart_from(rows).apart_from(batch_offsets);
-    const Argument offsets = checks.output("offsets", args.offsets).apart_from(rows).apart_from(batch_offsets);
-    offsets.apart_from(indices);
+    const Argument indices = checks.output("indices", args.indices);
+    const Argument offsets = checks.output("offsets", args.offsets);
     Bags bags = describe_bags(indices, offsets, features, !batch_offsets.present());
     bags.batch_offsets = strided<int32_t>(batch_offsets);
 
@@ -43,7 +42,6 @@ BoundsCheck describe_bounds(const cw_embedding_bounds_check_args& args, const Ch
     if (args.mode != CW_BOUNDS_IGNORE) {
         const Argument given = checks.output("warning", args.warning).type(CW_I64).rank(0, 1);
         given.axis_size(-1, 1, "as it is one count");
-        given.apart_from(indices).apart_from(offsets).apart_from(rows).apart_from(batch_offsets);
         warning = static_cast<int64_t*>(given.data());
     }
     return {bags, strided<int64_t>(rows), warning, args.mode};

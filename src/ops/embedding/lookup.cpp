@@ -26,12 +26,9 @@ Lookup describe(const cw_embedding_lookup_args& args, const Checks& checks) {
     check_range("row_alignment", args.row_alignment, 1, most_row_alignment);
     const bool pools = args.pooling != CW_POOLING_NONE;
     const Argument out = checks.output("out", args.out).types(output_types).rank(2);
-    const Argument bad_count = checks.counter(args.bad_count).apart_from(out);
+    const Argument bad_count = checks.counter(args.bad_count);
     const auto input = [&](const char* name, const cw_tensor& view, bool required) {
-        const Argument argument = required ? checks.input(name, view) : checks.optional_input(name, view);
-        out.apart_from(argument);
-        bad_count.apart_from(argument);
-        return argument;
+        return required ? checks.input(name, view) : checks.optional_input(name, view);
     };
 
     const Argument row_types = input("row_types", args.row_types, true).type(CW_U8);

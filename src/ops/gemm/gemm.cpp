@@ -56,7 +56,7 @@ Problem describe(const cw_gemm_args& args, const Checks& checks) {
     const Argument c =
         checks.optional_input("c", args.beta != 0 ? args.c : absent).types(floating_types).rank(0, 3).broadcasts_to(d);
     const Argument bias = checks.optional_input("bias", args.bias).types(floating_types).rank(0, 3).broadcasts_to(d);
-    d.apart_from(a).apart_from(b).apart_from(bias).apart_from_or_exactly(c);
+    d.apart_from_or_exactly(c);
     check_range("activation", args.activation, CW_ACTIVATION_NONE, CW_ACTIVATION_SILU);
     check_limit("m", d.size(-2), most_along_an_axis);
     check_limit("n", d.size(-1), most_along_an_axis);

@@ -15,13 +15,6 @@ inline TokenRows rows_of(const Argument& argument) {
     return {argument.data(), argument.dtype(), argument.stride(0), argument.stride(1)};
 }
 
-inline void check_apart(std::initializer_list<Argument> outputs, std::initializer_list<Argument> inputs) {
-    for (const Argument& output : outputs) {
-        for (const Argument& input : inputs) output.apart_from(input);
-        for (const Argument* earlier = outputs.begin(); earlier != &output; ++earlier) output.apart_from(*earlier);
-    }
-}
-
 inline void check_tile_size(int32_t tile_size) {
     check_range("tile_size", tile_size, 1, INT32_MAX);
     check_limit("tile_size", tile_size, largest_tile);

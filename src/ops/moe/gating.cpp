@@ -12,7 +12,6 @@ Gating describe(const cw_moe_gating_args& args, const Checks& checks) {
     const Argument ids = checks.output("topk_ids", args.topk_ids).types(index_types).rank(2);
     ids.axis_size(0, logits.size(0), "the tokens of logits");
     const Argument weights = checks.output("topk_weights", args.topk_weights).type(CW_F32).sizes_of(ids);
-    check_apart({ids, weights}, {logits});
     check_range("topk_ids.sizes[1] (top_k)", ids.size(1), 0, logits.size(1));
     check_range("renormalize", args.renormalize, 0, 1);
     check_limit("the number of experts", logits.size(1), most_experts);

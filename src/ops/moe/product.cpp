@@ -54,7 +54,6 @@ Product describe(const cw_moe_gemm_args& args, const Checks& checks) {
     d.axis_size(0, a.size(0), "a's tokens").axis_size(-1, weight.size(1), "weight's rows (n)");
     if (d.axes() == 3) check_range("accumulate, as d has a row for each pair,", args.accumulate, 0, 0);
     const Argument counter = checks.counter(args.bad_count);
-    check_apart({d, counter}, {a, weight, gate, bias, gate_bias, ids, weights, expert_ids, count});
 
     check_limit("the number of tokens", a.size(0), most_tokens);
     check_limit("top_k", args.top_k, most_slots);

@@ -56,7 +56,6 @@ Sorting describe(const cw_moe_sorting_args& args, const Checks& checks) {
     const Argument zeroed = checks.optional_output("zeroed", args.zeroed).rank(2);
     zeroed.axis_size(0, ids.size(0), "the tokens of topk_ids");
     const Argument counter = checks.counter(args.bad_count);
-    check_apart({sorted_ids, sorted_weights, sorted_experts, count, zeroed, counter}, {ids, weights, mask, live});
 
     const auto tokens = static_cast<int>(ids.size(0));
     const auto top_k = static_cast<int>(ids.size(1));

@@ -32,11 +32,9 @@ void check_no_gate_with(const Argument& z, Arguments others) {
 }
 
 // A thread reads its elements of every matrix before it writes them, so those may be updated in place.
-void check_overlaps(Arguments outputs, Arguments matrices, Arguments other_inputs) {
-    for (const Argument* output = outputs.begin(); output != outputs.end(); ++output) {
-        for (const Argument* earlier = outputs.begin(); earlier != output; ++earlier) output->apart_from(*earlier);
-        for (const Argument& matrix : matrices) output->apart_from_or_exactly(matrix);
-        for (const Argument& input : other_inputs) output->apart_from(input);
+void allow_in_place(Arguments outputs, Arguments matrices) {
+    for (const Argument& output : outputs) {
+        for (const Argument& matrix : matrices) output.apart_from_or_exactly(matrix);
     }
 }
 
@@ -100,8 +98,7 @@ Forward describe_forward(const cw_norm_args& args, const Checks& checks) {
     const Argument rstd = checks.optional_output("rstd", args.rstd);
     const Norm norm = common.describe(args, residual, mean, rstd);
     check_no_gate_with(common.z, {common.row_scale, residual, residual_out});
-    check_overlaps({y, residual_out, mean, rstd}, {x, residual, common.z},
-                   {common.row_scale, common.weight, common.bias});
+    allow_in_place({y, residual_out, mean, rstd}, {x, residual, common.z});
     if (!std::isfinite(args.epsilon) || args.epsilon < 0) {
         fail(CW_INVALID_ARGUMENT, "epsilon is %g: it must be finite and not negative", args.epsilon);
     }
@@ -124,8 +121,7 @@ Backward describe_backward(const cw_norm_backward_args& args, const Checks& chec
     const Norm norm = common.describe(args, dresidual_out, mean, rstd);
     if (dz.present() && !common.z.present()) fail(CW_INVALID_ARGUMENT, "dz is given but z is absent: dz needs z");
     check_no_gate_with(common.z, {common.row_scale, dresidual_out, dresidual});
-    check_overlaps({dx, dresidual, dz, dweight, dbias}, {x, common.z, dy, dresidual_out},
-                   {common.row_scale, common.weight, common.bias, mean, rstd});
+    allow_in_place({dx, dresidual, dz, dweight, dbias}, {x, common.z, dy, dresidual_out});
     return {norm,         matrix_of(dy), matrix_of(dx), matrix_of(dz.present() ? dz : dresidual), row_of(dweight),
             row_of(dbias)};
 }

@@ -118,13 +118,9 @@ Packing describe_packing(const cw_pack_weights_args& args, const Checks& checks)
     const cw_packed_weights shape = check_sources(args, checks);
     const Argument packed = checks.output("packed", args.packed);
     const Argument skipped = checks.optional_output("skipped", args.skipped).type(CW_I32).rank(0, 1);
-    skipped.axis_size(-1, 1, "as it is one count").apart_from(packed);
+    skipped.axis_size(-1, 1, "as it is one count");
     const Argument qweight("qweight", args.qweight), scales("scales", args.scales);
     const Argument zeros("zeros", args.zeros), g_idx("g_idx", args.g_idx);
-    for (const Argument& input : {qweight, scales, zeros, g_idx}) {
-        packed.apart_from(input);
-        skipped.apart_from(input);
-    }
     auto* const bad_count = static_cast<int64_t*>(checks.counter(args.bad_count).data());
     return {in_bytes(shape, packed), args.format,   shape.groups,    stored(qweight), stored(scales),
             stored(zeros),           stored(g_idx), stored(skipped), bad_count};
@@ -139,10 +135,6 @@ Unpacking describe_unpacking(const cw_unpack_weights_args& args, const Checks& c
                                 checks.optional_output("scales", args.scales).types(floating_types).sizes({groups, n}),
                                 checks.optional_output("zeros", args.zeros).type(CW_U8).sizes({groups, n}),
                                 checks.optional_output("g_idx", args.g_idx).type(CW_I32).sizes({k})};
-    for (const Argument& output : outputs) {
-        output.apart_from(packed);
-        for (const Argument* earlier = outputs; earlier != &output; ++earlier) output.apart_from(*earlier);
-    }
     return {view,
             groups,
             stored(outputs[0]),

@@ -26,12 +26,7 @@ RowQuantisation describe_rows(const cw_quantize_rows_args& args, const Checks& c
     const Argument scale = checks.output("scale", args.scale).type(CW_F32).sizes({x.size(0)});
     const Argument sum = checks.optional_output("residual_out", args.residual_out).types(floating_types).sizes_of(x);
 
-    for (const Argument& other : {x, residual, weight, bias, smooth, sum}) {
-        q.apart_from(other);
-        scale.apart_from(other);
-    }
-    q.apart_from(scale);
-    sum.apart_from_or_exactly(x).apart_from_or_exactly(residual).apart_from(weight).apart_from(bias).apart_from(smooth);
+    sum.apart_from_or_exactly(x).apart_from_or_exactly(residual);
     check_range("norm", args.norm, CW_QUANTIZE_NO_NORM, CW_QUANTIZE_RMS_NORM);
     if (args.norm == CW_QUANTIZE_NO_NORM && (weight.present() || bias.present())) {
         fail(CW_INVALID_ARGUMENT, "%s is given but there is no norm", (weight.present() ? weight : bias).name());

@@ -47,7 +47,6 @@ ScaledProblem describe(const cw_scaled_gemm_args& args, const Checks& checks) {
     const Argument sums =
         per_line(checks.optional_input("b_column_sums", args.b_column_sums), CW_I32, n, "b's columns, or 1");
     const Argument bias = checks.optional_input("bias", args.bias).types(floating_types).rank(0, 2).broadcasts_to(d);
-    for (const Argument& input : {a, b, a_scale, b_scale, zero_point, sums, bias}) d.apart_from(input);
     check_range("activation", args.activation, CW_ACTIVATION_NONE, CW_ACTIVATION_SILU);
 
     if (zero_point.present() && !is_int8) {

@@ -22,7 +22,6 @@ WeightOnlyProblem describe_weight_only(const cw_weight_only_gemm_args& args, con
     const int64_t m = a.size(0);
     const Argument d = checks.output("d", args.d).types(floating_types).sizes({m, weights.n});
     const Argument bias = checks.optional_input("bias", args.bias).types(floating_types).rank(0, 2).broadcasts_to(d);
-    d.apart_from(a).apart_from(packed).apart_from(bias);
     check_range("activation", args.activation, CW_ACTIVATION_NONE, CW_ACTIVATION_SILU);
     check_limit("m", m, most_rows);
     check_limit("m times n", m * weights.n, most_in_a_matrix);

@@ -75,8 +75,8 @@ MatrixArgument input_matrix(const cw_sparse_matrix& a, const Checks& checks, con
 MatrixArgument output_matrix(const cw_sparse_matrix& b, const Checks& checks) {
     check_header("b", b);
     const Argument values = checks.output("b.values", b.values).types(value_types).rank(1);
-    const Argument rows = checks.output("b.rows", b.rows).rank(1).apart_from(values);
-    const Argument columns = checks.output("b.columns", b.columns).rank(1).apart_from(values).apart_from(rows);
+    const Argument rows = checks.output("b.rows", b.rows).rank(1);
+    const Argument columns = checks.output("b.columns", b.columns).rank(1);
     const MatrixArgument argument = assemble(b, values, rows, columns);
     check_index_width(columns, b.column_count, "b.column_count");
     if (!argument.matrix.compressed) check_index_width(rows, b.row_count, "b.row_count");

@@ -14,9 +14,6 @@ struct MatrixArgument {
     Argument rows;
     Argument columns;
     Matrix matrix;
-
-    // Fails if an output begins where one of the three arrays does.
-    void keep_apart(const Argument& output) const { output.apart_from(values).apart_from(rows).apart_from(columns); }
 };
 
 // The argument `a`. If `batches` is given, each array may have a batch axis of that size or of 1.

@@ -17,7 +17,6 @@ Argument count_argument(const cw_tensor& view, const Checks& checks) {
 
 Result result_of(const MatrixArgument& b, const Argument& count, cw_sparse_padding padding) {
     check_range("padding", padding, CW_SPARSE_PAD_WITH_ZEROS, CW_SPARSE_PAD_OUT_OF_RANGE);
-    b.keep_apart(count);
     return {b.matrix, padding == CW_SPARSE_PAD_OUT_OF_RANGE && !b.matrix.compressed, count.present(),
             counter_in(count)};
 }
@@ -25,7 +24,7 @@ Result result_of(const MatrixArgument& b, const Argument& count, cw_sparse_paddi
 ToDense describe_to_dense(const cw_sparse_to_dense_args& args, const Checks& checks) {
     const MatrixArgument a = input_matrix(args.a, checks);
     const Argument dense = checks.output("dense", args.dense).type_of(a.values);
-    a.keep_apart(dense.sizes({args.a.row_count, args.a.column_count}));
+    dense.sizes({args.a.row_count, args.a.column_count});
     return {with_counter(a.matrix, checks.counter(args.bad_count)), dense_of(dense),
             vendor_use(args.trusted, args.instance)};
 }
@@ -34,8 +33,8 @@ FromDense describe_from_dense(const cw_sparse_from_dense_args& args, const Check
     const Argument dense = checks.input("dense", args.dense).types(value_types).rank(2);
     const MatrixArgument b = output_matrix(args.b, checks);
     b.values.type_of(dense);
-    b.keep_apart(dense.sizes({args.b.row_count, args.b.column_count}));
-    Result result = result_of(b, count_argument(args.count, checks).apart_from(dense), args.padding);
+    dense.sizes({args.b.row_count, args.b.column_count});
+    Result result = result_of(b, count_argument(args.count, checks), args.padding);
     const Argument counter = checks.counter(args.bad_count);
     const bool counts_overflow = counter.present() && !result.has_count;
     if (counts_overflow) result.b.bad_count = counter_in(counter);
@@ -57,8 +56,6 @@ Conversion describe_conversion(const cw_sparse_convert_args& args, const Checks&
     const Argument count = count_argument(args.count, checks);
     const Argument positions = checks.optional_output("positions", args.positions).types(index_types);
     check_index_width(positions.sizes_of(a.values), a.matrix.entries, "the number of entries");
-    b.keep_apart(positions.apart_from(count));
-    for (const Argument& output : {b.values, b.rows, b.columns, positions, count}) a.keep_apart(output);
     return {with_counter(a.matrix, checks.counter(args.bad_count)), transposed, flag("sort_columns", args.sort_columns),
             result_of(b, count, args.padding), indices_of(positions)};
 }

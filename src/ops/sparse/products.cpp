@@ -54,7 +54,7 @@ template <class Args>
 Product describe_product(const Args& args, const Checks& checks, const Argument& b, const Argument& c) {
     Product product{};
     product.b = dense_of(b.types(value_types));
-    product.c = dense_of(c.types(value_types).apart_from(b));
+    product.c = dense_of(c.types(value_types));
     const bool vectors = c.axes() == 1;
     int64_t* const bad_count = counter_in(checks.counter(args.bad_count));
     if (args.plan != nullptr) {
@@ -64,7 +64,6 @@ Product describe_product(const Args& args, const Checks& checks, const Argument&
         product.plan_count = {args.plan->bad_count, bad_count};
     } else {
         const MatrixArgument a = input_matrix(args.a, checks, vectors ? nullptr : &product.c.batches);
-        a.keep_apart(c);
         product.a = a.matrix;
         product.a.bad_count = bad_count;
         product.transposed = flag("transpose", args.transpose);

@@ -23,12 +23,4 @@ void check_options(const Args& args) {
     }
 }
 
-inline void check_apart(const Argument& output, std::span<const Argument> others) {
-    for (const Argument& other : others) output.apart_from(other);
-}
-
-inline void check_all_apart(std::span<const Argument> outputs) {
-    for (size_t index = 1; index < outputs.size(); ++index) check_apart(outputs[index], outputs.first(index));
-}
-
 } // namespace cw::ssm

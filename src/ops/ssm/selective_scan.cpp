@@ -93,10 +93,6 @@ struct Inputs {
         return gradient.types(is_per_token(input) ? floating_types : state_types()).sizes_of(input);
     }
 
-    [[nodiscard]] std::array<Argument, 9> parameters() const {
-        return {a, b, c, d, delta_bias, lengths, starts, slots, continuing};
-    }
-
     template <class Args>
     [[nodiscard]] Scan scan(const Args& args, const Argument& states_pool) const {
         check_options(args);
@@ -172,15 +168,8 @@ ForwardProblem describe_forward(const cw_selective_scan_args& args, const Checks
     const Argument checkpoints = inputs.checkpoints(checks.optional_output("checkpoints", args.checkpoints));
     const Argument counter = checks.counter(args.bad_count);
 
-    const std::array outputs = {out, y, last_state, checkpoints, counter};
-    check_all_apart(outputs);
-    for (const Argument& output : outputs) check_apart(output, inputs.parameters());
-    for (const Argument& signal : {inputs.u, inputs.delta, inputs.z}) {
-        out.apart_from_or_exactly(signal);
-        for (const Argument& output : {y, last_state, checkpoints, counter}) output.apart_from(signal);
-    }
+    for (const Argument& signal : {inputs.u, inputs.delta, inputs.z}) out.apart_from_or_exactly(signal);
     last_state.apart_from_or_exactly(inputs.initial_state);
-    for (const Argument& output : {out, y, checkpoints, counter}) output.apart_from(inputs.initial_state);
 
     return {inputs.scan(args, last_state.present() ? last_state : inputs.initial_state),
             signal_field(out),
@@ -207,16 +196,6 @@ BackwardProblem describe_backward(const cw_selective_scan_backward_args& args, c
     const Argument out = inputs.like_u(checks.optional_output("out", args.out));
     const Argument counter = checks.counter(args.bad_count);
     if (grad_z.present() && !inputs.z.present()) fail(CW_INVALID_ARGUMENT, "dz is given but z is absent");
-
-    const std::array outputs = {grad_u, grad_delta, grad_a,       grad_b, grad_c, grad_d,
-                                grad_z, grad_bias,  grad_initial, out,    counter};
-    const std::array others = {inputs.u,    inputs.delta, inputs.z, inputs.initial_state,
-                               checkpoints, grad_out,     grad_last};
-    check_all_apart(outputs);
-    for (const Argument& output : outputs) {
-        check_apart(output, inputs.parameters());
-        check_apart(output, others);
-    }
 
     return {inputs.scan(args, inputs.initial_state),
             checkpoints.present(),

@@ -36,14 +36,7 @@ UpdateProblem describe(const cw_selective_state_update_args& args, const Checks&
     check_groups("b", groups, u.size(1), has_heads ? "heads" : "channels");
     check_options(args);
     check_limit("states (the last size of state)", states, CW_SCAN_MAX_STATES);
-    const std::array outputs = {state, out, counter};
-    check_all_apart(outputs);
-    for (const Argument& output : outputs) check_apart(output, std::array{a, b, c, d, bias, slots});
-    for (const Argument& signal : {u, delta, z}) {
-        out.apart_from_or_exactly(signal);
-        state.apart_from(signal);
-        counter.apart_from(signal);
-    }
+    for (const Argument& signal : {u, delta, z}) out.apart_from_or_exactly(signal);
 
     const int64_t heads = has_heads ? u.size(1) : groups;
     const int64_t head_channels = has_heads ? u.size(2) : u.size(1) / groups;

@@ -52,12 +52,10 @@ Problem describe(const cw_tridiagonal_args& args, const Checks& checks) {
 
     const int64_t systems = x.size(-3);
     const Argument singular = checks.optional_output("singular", args.singular).types(flag_types);
-    singular.rank(systems == 1 ? 0 : 1, 1).axis_size(-1, systems, "x's batches").apart_from(b).apart_from(x);
+    singular.rank(systems == 1 ? 0 : 1, 1).axis_size(-1, systems, "x's batches");
     if (b.size(-3) != 1) b.axis_size(-3, systems, "x's batches, or 1");
     for (const Argument& diagonal : {dl, d, du}) {
         if (diagonal.size(-2) != 1) diagonal.axis_size(-2, systems, "x's batches, or 1");
-        x.apart_from(diagonal);
-        singular.apart_from(diagonal);
     }
     check_range("transpose", args.transpose, 0, 1);
 
