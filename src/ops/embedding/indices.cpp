@@ -5,8 +5,7 @@ namespace cw::embedding {
 namespace {
 
 template <class Args>
-Remapping describe_remapping(const Args& args, const Checks& checks, const Argument& map, const Argument& map_offsets,
-                             const Remap& remap) {
+Remapping describe_remapping(const Args& args, const Checks& checks, const Argument& map_offsets, const Remap& remap) {
     const Argument indices = checks.input("indices", args.indices);
     const Argument offsets = checks.input("offsets", args.offsets);
     const Bags bags = describe_bags(indices, offsets, count_features(map_offsets, 1));
@@ -18,13 +17,13 @@ Remapping describe_remapping(const Args& args, const Checks& checks, const Argum
 Remapping describe_hashmap(const cw_pruned_hashmap_lookup_args& args, const Checks& checks) {
     const Argument table = checks.input("hash_table", args.hash_table);
     const Argument offsets = checks.input("remap_offsets", args.remap_offsets);
-    return describe_remapping(args, checks, table, offsets, describe_hash_table(table, offsets, args.hash_bits));
+    return describe_remapping(args, checks, offsets, describe_hash_table(table, offsets, args.hash_bits));
 }
 
 Remapping describe_array(const cw_pruned_array_lookup_args& args, const Checks& checks) {
     const Argument array = checks.input("remap_array", args.remap_array);
     const Argument offsets = checks.input("remap_offsets", args.remap_offsets);
-    return describe_remapping(args, checks, array, offsets, describe_remap_array(array, offsets));
+    return describe_remapping(args, checks, offsets, describe_remap_array(array, offsets));
 }
 
 BoundsCheck describe_bounds(const cw_embedding_bounds_check_args& args, const Checks& checks) {

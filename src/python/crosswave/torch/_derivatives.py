@@ -16,7 +16,7 @@ from torch.autograd.function import _SingleLevelFunction
 
 from .._errors import UnsupportedError
 
-library = torch.library.Library("crosswave", "FRAGMENT")  # type: ignore[no-untyped-call]
+library = torch.library.Library("crosswave", "FRAGMENT")
 
 
 def requires_gradient(tensors: Iterable[Tensor | None]) -> bool:

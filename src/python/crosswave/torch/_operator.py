@@ -15,6 +15,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 
 from .. import _native
@@ -155,7 +156,7 @@ class Operator(Generic[Parameters, Result]):
         self.batched: Callable[..., Any] | None = None
         self.derivatives = Derivatives(name, self._run, self.overload, self.mutated)
 
-        library.impl(name, torch._disable_dynamo(partial(self._run)), "CompositeExplicitAutograd")
+        library.impl(name, _disable_dynamo(partial(self._run)), "CompositeExplicitAutograd")
         library.impl(name, self._differentiate, "Autograd")
         torch.library.register_fake(self.overload, self._checked_shapes, lib=library)
         torch.library.register_vmap(self.overload, self._map, lib=library)

@@ -122,7 +122,7 @@ def _backward(ctx: Any, dy: Tensor | None, dtotal: Tensor | None, *_: None) -> t
     if ctx.has_sum and kind == "layer" and total.dtype != torch.float32:
         # The saved mean is the unrounded sum's. Beside a small spread, the rounding would pass for a deviation.
         settings = epsilon, kind, gate, group_size, total.dtype, None, True
-        _, _, mean, rstd = _norm(total.detach(), None, None, None, None, None, *settings)
+        mean, rstd = _norm(total.detach(), None, None, None, None, None, *settings)[2:]
     dtype, residual_dtype = ctx.dtypes
     shares_dx = residual_dtype == dtype and row_scale is None
     dx, dweight, dbias, dresidual, dz = _norm_backward(
