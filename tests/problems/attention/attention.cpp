@@ -240,6 +240,9 @@ const float* Attention::v_row(const Position& at) const {
 
 Value Attention::dot(const float* first, const float* second, int64_t size) const {
     const Dot product = Dot::of(first, second, size, smallest_kept_);
+    // Equal terms round alike, so their errors grow with their number instead of cancelling.
+    const auto is_constant = [&](const float* row) { return size > 1 && std::equal(row + 1, row + size, row); };
+    if (is_constant(first) && is_constant(second)) return {product.sum, product.error(size)};
     return {product.sum, 0x1p-21 * product.magnitude + product.flushable};
 }
 

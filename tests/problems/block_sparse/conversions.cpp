@@ -1,4 +1,6 @@
 // bsr_from_dense and bsr_to_dense. docs/block_sparse.md lists the keys.
+#include <utility>
+
 #include "problems/block_sparse/pattern.hpp"
 
 namespace problems::block_sparse {
@@ -32,15 +34,18 @@ class FromDense : public Problem {
         const cw_dtype index_dtype = options.dtype("index_dtype", CW_I32);
         batches_ = element_count(batch);
 
-        Array dense =
-            values(setup, "dense", dtype, joined(batch, {shape_.rows * shape_.height, shape_.columns * shape_.width}));
+        const Sizes sizes = joined(batch, {shape_.rows * shape_.height, shape_.columns * shape_.width});
+        // A small matrix is drawn even to be explained, so that its capacity is the one that a run has.
+        const bool counts = !setup.shapes_only || element_count(sizes) <= 1 << 16;
+        const bool shapes_only = std::exchange(setup.shapes_only, !counts);
+        Array dense = values(setup, "dense", dtype, sizes);
+        setup.shapes_only = shapes_only;
         const bool is_drawn = setup.file("dense") == nullptr;
         const double density = is_drawn ? options.number("density", 0.5) : 1;
-        if (is_drawn && !setup.shapes_only) thin_out(dense, density);
+        if (is_drawn && counts) thin_out(dense, density);
         dense_ = &add(setup, "dense", Role::input, std::move(dense));
         const auto blocks = static_cast<double>(shape_.rows * shape_.columns);
-        capacity_ =
-            setup.size("capacity", is_drawn && setup.shapes_only ? std::llround(density * blocks) : most_kept());
+        capacity_ = setup.size("capacity", is_drawn && !counts ? std::llround(density * blocks) : most_kept());
         values_ = &output(setup, "values", dtype, joined(batch, {capacity_, shape_.height, shape_.width}));
         rows_ = &output(setup, "rows", index_dtype, joined(batch, {shape_.rows + 1}));
         columns_ = &output(setup, "columns", index_dtype, joined(batch, {capacity_}));

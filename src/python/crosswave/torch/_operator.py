@@ -78,6 +78,14 @@ def empty_like(tensor: MaybeTensor, wanted: bool = True) -> MaybeTensor | None:
     return typing.cast(MaybeTensor, torch.empty_like(tensor)) if wanted and tensor is not None else None
 
 
+def refuse_meta_beside_real(name: str, arguments: dict[str, Any]) -> None:
+    """One meta tensor sends a call to its shape function, whose result would be real and never written."""
+    devices = {key: x.device for key, x in arguments.items() if isinstance(x, Tensor)}
+    if len({device.type == "meta" for device in devices.values()}) > 1:
+        places = ", ".join(f"{key} is on {device}" for key, device in devices.items())
+        raise InvalidArgumentError(f"{name}: {places}. A meta tensor has no values: load or move it first")
+
+
 def _wraps_gradient(tensor: Tensor | None) -> bool:
     """A tensor of torch.func does not show whether those inside it require a gradient. A compiler cannot look."""
     if tensor is None or torch.compiler.is_compiling():
@@ -205,11 +213,7 @@ class Operator(Generic[Parameters, Result]):
             _thread.shapes_only = before
 
     def _checked_shapes(self, *args: Any) -> Result:
-        """One meta tensor sends a call here, and beside real ones the result would be real and never written."""
-        devices = {name: x.device for name, x in zip(self.names, args, strict=False) if isinstance(x, Tensor)}
-        if len({device.type == "meta" for device in devices.values()}) > 1:
-            places = ", ".join(f"{name} is on {device}" for name, device in devices.items())
-            raise InvalidArgumentError(f"{self.name}: {places}. A meta tensor has no values: load or move it first")
+        refuse_meta_beside_real(self.name, dict(zip(self.names, args, strict=False)))
         return self.shapes(*args)
 
     def _map(self, info: Any, axes: Sequence[Any], *args: Any) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from torch.nn.functional import linear
 
 from .._errors import InvalidArgumentError, UnsupportedError
-from ._operator import autocast, wants_gradient
+from ._operator import autocast, refuse_meta_beside_real, wants_gradient
 from .causal_conv import causal_conv1d_fn
 from .causal_conv1d_cuda import causal_conv1d_bwd_function
 from .norm import plain_norm
@@ -249,6 +249,10 @@ def mamba_inner_fn(
     _check_input(xz)
     if mask is not None and (mask.dim() != 2 or mask.shape[1] != xz.shape[2] or len(mask) not in (1, len(xz))):
         raise InvalidArgumentError(f"mask has sizes {list(mask.shape)}: they must be {[len(xz), xz.shape[2]]}")
+    # These go through PyTorch's own `linear`, which takes a meta weight and returns uninitialised memory.
+    projections = {"x_proj_weight": x_proj_weight, "delta_proj_weight": delta_proj_weight}
+    projections["out_proj_weight"] = out_proj_weight
+    refuse_meta_beside_real("mamba_inner_fn", {"xz": xz, **projections, "out_proj_bias": out_proj_bias})
     channels, rank = delta_proj_weight.shape
     if dt_rms_weight is not None and dt_rms_weight.shape != (rank,):
         if dt_rms_weight.shape != (channels,):
