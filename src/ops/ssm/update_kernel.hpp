@@ -128,8 +128,11 @@ struct UpdateKernel : KernelDefaults {
             const float out = row.slot.live ? step(params, shared, role, weights, row) : 0;
             if (role.owns_channel())
                 (role.out + (first_row + done) * problem.out.row_stride).write(Vector<float, 1>{out});
-            if (row.slot.bad && problem.bad_count != nullptr && head == 0 && own.channel == 0)
-                atomic_add<int64_t>(problem.bad_count, 1);
+        }
+        // A thread to a row, outside the loop, which has no register to spare.
+        if (problem.bad_count != nullptr && head == 0 && first_channel == 0 && thread_index() < rows &&
+            problem.slots.of(first_row + thread_index()).bad) {
+            atomic_add<int64_t>(problem.bad_count, 1);
         }
     }
 
@@ -173,8 +176,9 @@ struct UpdateKernel : KernelDefaults {
         shared.steps[thread_index()] = {own_step, own_step * u};
         shared_sync();
 
-        const Quad b = coefficients(shared.b, problem, role.first_state);
-        const Quad c = coefficients(shared.c, problem, role.first_state);
+        if (problem.normalizes) normalize(shared, problem);
+        const auto b = load<Quad>(shared.b + role.first_state);
+        const auto c = load<Quad>(shared.c + role.first_state);
         CW_UNROLL
         for (int index = 0; index < thread_quads; ++index) {
             const Vector<float, 2> steps = shared.steps[role.channel + index * role.spacing];
@@ -232,22 +236,16 @@ struct UpdateKernel : KernelDefaults {
         }
     }
 
-    static CW_DEVICE Quad coefficients(const float* all, const UpdateProblem& problem, int first_state) {
-        auto values = load<Quad>(all + first_state);
-        if (!problem.normalizes) return values;
-        const float scale = rms_scale(problem.states, problem.epsilon, [&](const auto& term) CW_INLINE_LAMBDA {
-            float sum = 0;
-            CW_NO_UNROLL
-            for (int state = 0; state < problem.states; state += 4) {
-                const auto others = load<Quad>(all + state);
-                CW_UNROLL
-                for (const float other : others.values) sum += term(other);
-            }
-            return sum;
-        });
-        CW_UNROLL
-        for (float& value : values.values) value *= scale;
-        return values;
+    // In place, half of the block for B and half for C, as the states leave few registers free.
+    static CW_DEVICE void normalize(SharedStorage& shared, const UpdateProblem& problem) {
+        constexpr int half = threads / 2;
+        float* const all = thread_index() < half ? shared.b : shared.c;
+        const float scale =
+            rms_scale_of(problem.states, problem.epsilon, [&](int state) CW_INLINE_LAMBDA { return all[state]; });
+        shared_sync();
+        CW_NO_UNROLL
+        for (int state = thread_index() % half; state < problem.states; state += half) all[state] *= scale;
+        shared_sync();
     }
 };
 
