@@ -104,7 +104,7 @@ def call(name: str, /, **fields: Any) -> Any:
 
     # The library compares only their addresses, and an allocator hands the same ones out again.
     if fields.get("plan") is not None and fields.get("a") is not None:
-        raise InvalidArgumentError("plan and a are both given: a plan holds its own copy of the matrix, so leave one out")
+        raise InvalidArgumentError("plan and a are both given: a plan holds its own copy of a, so leave one out")
     return _native.call_noting_writes(name, fields)
 
 
