@@ -31,7 +31,7 @@ struct Line {
     [[nodiscard]] double last_state(int64_t entry) const { return inputs[length() + entry]; }
 
     // Of a sum over the taps, against its terms' magnitudes: `rounding` allows for four of them.
-    [[nodiscard]] double tap_error() const { return rounding * static_cast<double>((weight.size() + 3) / 4); }
+    [[nodiscard]] double tap_error() const { return rounding * std::ceil(static_cast<double>(weight.size()) / 4); }
 
     // Calls `visit(tap, input)` with the indices of each weight and of the input that it meets.
     template <class Visit>
