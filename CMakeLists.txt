@@ -34,7 +34,7 @@ if(NOT SKBUILD)
 endif()
 
 if(CROSSWAVE_BUILD_TOOLS OR CROSSWAVE_BUILD_TESTS)
-  add_subdirectory(tests/problems)
+  add_subdirectory(src/problems)
   add_subdirectory(perf)
 endif()
 if(CROSSWAVE_BUILD_TESTS)

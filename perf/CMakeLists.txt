@@ -3,7 +3,7 @@ find_path(JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bench/*.cpp peers/*.cpp)
 # The tuning file's writer is the library's own, which it does not export.
-add_executable(crosswave-bench ${sources} ../src/dispatch/tuning.cpp ../src/platform/error.cpp)
+add_executable(crosswave-bench ${sources} ../src/dispatch/tuning.cpp ../src/platform/host/error.cpp)
 target_include_directories(crosswave-bench PRIVATE . ../src)
 target_include_directories(crosswave-bench SYSTEM PRIVATE ${CLI11_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
 target_link_libraries(crosswave-bench PRIVATE crosswave_problems)

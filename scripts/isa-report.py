@@ -25,8 +25,8 @@ from barrier_check import barrier_faults
 ROOT = Path(__file__).resolve().parent.parent
 TOOL_FOLDERS = [ROOT / "build/tools/cuda/bin", Path("/usr/local/cuda/bin"), Path("/opt/rocm/llvm/bin")]
 
-# The bits of src/platform/target.hpp and the promises of src/platform/launch.hpp.
-TARGET_HEADER = (ROOT / "src/platform/target.hpp").read_text()
+# The bits of src/platform/chips/target.hpp and the promises of src/platform/host/launch.hpp.
+TARGET_HEADER = (ROOT / "src/platform/chips/target.hpp").read_text()
 TARGETS = {name: 1 << int(bit) for name, bit in re.findall(r"(\w+) = 1U << (\d+)", TARGET_HEADER)}
 AMD_CHIPS = {
     chip: name for name, chips in re.findall(r'{target::(\w+), "(.+)"}', TARGET_HEADER) for chip in chips.split(",")
@@ -79,7 +79,7 @@ class Kernel:
 def target_of(architecture: str) -> int:
     if architecture.startswith("gfx"):
         if architecture not in AMD_CHIPS:
-            sys.exit(f"isa-report: {architecture} is not among the chips of src/platform/target.hpp")
+            sys.exit(f"isa-report: {architecture} is not among the chips of src/platform/chips/target.hpp")
         return TARGETS[AMD_CHIPS[architecture]]
     if architecture == "sm_90a":
         return TARGETS["sm90a"]

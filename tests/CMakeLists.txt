@@ -11,6 +11,7 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(crosswave_test_support OBJECT ${sources})
+target_include_directories(crosswave_test_support PUBLIC .)
 target_link_libraries(crosswave_test_support PUBLIC crosswave_problems Catch2::Catch2 Threads::Threads)
 target_compile_definitions(crosswave_test_support PUBLIC CATCH_MAJOR_VERSION=${Catch2_VERSION_MAJOR})
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "bench/npy.hpp"
 #include "bench/timer.hpp"
-#include "problems/matrix_market.hpp"
+#include "problems/io/matrix_market.hpp"
+#include "problems/io/npy.hpp"
 
 namespace bench {
 namespace {
@@ -38,7 +38,7 @@ problems::Files read_operand(const std::string& name, const std::string& path) {
             return problems::parse_matrix_market(problems::as_text(file.take()), name);
         }
         problems::Files files;
-        files[name] = read_npy(file);
+        files[name] = problems::read_npy(file);
         return files;
     } catch (const BadInput& error) {
         throw BadInput("cannot read " + path + ": " + error.what());
@@ -133,7 +133,7 @@ std::vector<Result> run(Problem& problem, const Request& request) {
         result.flops = problem.work().flops;
         if (request.verify) result.mismatch = problem.verify();
     }
-    for (const auto& [name, path] : outputs) write_npy(path, problem.operand(name).download());
+    for (const auto& [name, path] : outputs) problems::write_npy(path, problem.operand(name).download());
     if (timed) measure(problem, request, results);
     return results;
 }

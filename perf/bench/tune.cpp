@@ -6,11 +6,11 @@
 #include <iterator>
 #include <sstream>
 
-#include "bench/files.hpp"
 #include "bench/report.hpp"
 #include "dispatch/tuning.hpp"
-#include "platform/error.hpp"
-#include "problems/input_file.hpp"
+#include "platform/host/error.hpp"
+#include "problems/io/input_file.hpp"
+#include "problems/io/output_file.hpp"
 
 namespace bench {
 namespace {
@@ -80,7 +80,7 @@ bool tune_one(cw_handle handle, const Request& request, const std::string& path)
     if (const Result* winner = winner_of(results, untuned->instance)) {
         cw::Tuning tuning = existing_entries(path); // read late, to keep what a run on another card has added
         tuning.set(key, winner->instance);
-        write_file(path, {tuning.text()});
+        problems::write_file(path, {tuning.text()});
         if (!request.json) print_choice(*winner, results, untuned->instance);
     }
     return std::ranges::all_of(results, is_right);

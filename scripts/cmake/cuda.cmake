@@ -37,7 +37,7 @@ list(REMOVE_DUPLICATES architectures)
 
 set(kernel_language CUDA)
 set(kernel_patterns *.hip *.cu)
-set(platform_patterns gpu_runtime.cpp nvidia/*.cpp nvidia/*.hip)
+set(platform_patterns host/gpu_runtime.cpp nvidia/*.cpp nvidia/*.hip)
 
 # Spelled out, since CMake before 3.25.2 knows neither C++20 for nvcc nor sm_90a.
 set(kernel_options -std=c++20 --expt-relaxed-constexpr -Xfatbin=-compress-all -Xcompiler=-fno-strict-aliasing)

@@ -2,7 +2,7 @@
 
 string(TOUPPER ${CROSSWAVE_BACKEND} CROSSWAVE_BACKEND_UPPER)
 list(JOIN architectures , CROSSWAVE_ARCHITECTURE_LIST)
-configure_file(src/platform/build_configuration.hpp.in generated/platform/build_configuration.hpp)
+configure_file(src/platform/chips/build_configuration.hpp.in generated/platform/chips/build_configuration.hpp)
 
 add_library(crosswave_internals INTERFACE)
 target_include_directories(crosswave_internals INTERFACE include src ${PROJECT_BINARY_DIR}/generated)
@@ -19,7 +19,7 @@ endfunction()
 
 # Apart from the rest, so that the emulator's own tests can link it.
 add_library(crosswave_platform OBJECT)
-crosswave_add_sources(crosswave_platform src/platform device.cpp error.cpp ${platform_patterns})
+crosswave_add_sources(crosswave_platform src/platform host/device.cpp host/error.cpp ${platform_patterns})
 target_link_libraries(crosswave_platform PUBLIC crosswave_internals)
 
 add_library(crosswave SHARED)

@@ -1,6 +1,6 @@
 # AMD: an installed ROCm as it is, or Debian's HIP 5 headers with clang 19 and newer device libraries.
 
-file(STRINGS ${PROJECT_SOURCE_DIR}/src/platform/target.hpp chip_lines REGEX "^ *{target::")
+file(STRINGS ${PROJECT_SOURCE_DIR}/src/platform/chips/target.hpp chip_lines REGEX "^ *{target::")
 string(REGEX MATCHALL "[\",]gfx[0-9a-f]+" known_chips "${chip_lines}")
 list(TRANSFORM known_chips REPLACE "[\",]" "")
 list(JOIN known_chips | known_pattern)
@@ -9,7 +9,7 @@ crosswave_choose_architectures(${known_pattern} ${known_names} gfx90a gfx942 gfx
 set(kernel_language HIP)
 set(kernel_options)
 set(kernel_patterns *.hip)
-set(platform_patterns gpu_runtime.cpp amd/*.cpp amd/*.hip)
+set(platform_patterns host/gpu_runtime.cpp amd/*.cpp amd/*.hip)
 set(CMAKE_HIP_ARCHITECTURES ${architectures})
 set(CMAKE_HIP_STANDARD 20)
 set(CMAKE_HIP_EXTENSIONS OFF)

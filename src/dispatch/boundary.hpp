@@ -5,8 +5,8 @@
 #include <memory>
 #include <new>
 
-#include "platform/device.hpp"
-#include "platform/error.hpp"
+#include "platform/host/device.hpp"
+#include "platform/host/error.hpp"
 
 namespace cw {
 class Tuning;

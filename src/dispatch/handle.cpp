@@ -3,7 +3,7 @@
 
 #include "dispatch/boundary.hpp"
 #include "dispatch/tuning.hpp"
-#include "platform/runtime.hpp"
+#include "platform/host/runtime.hpp"
 
 namespace cw {
 namespace {

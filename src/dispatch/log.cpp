@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "platform/runtime.hpp"
+#include "platform/host/runtime.hpp"
 
 namespace cw {
 namespace {

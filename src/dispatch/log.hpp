@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "platform/device.hpp"
+#include "platform/host/device.hpp"
 
 namespace cw {
 

@@ -1,6 +1,6 @@
 #include "dispatch/operand_plan.hpp"
 
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
 
 namespace cw {
 namespace {

@@ -9,7 +9,7 @@
 #include "dispatch/footprint.hpp"
 #include "dispatch/log.hpp"
 #include "dispatch/table.hpp"
-#include "platform/runtime.hpp"
+#include "platform/host/runtime.hpp"
 
 namespace cw {
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "platform/device.hpp"
+#include "platform/host/device.hpp"
 
 namespace cw {
 

@@ -1,8 +1,8 @@
 // crosswave/runtime.h over the platform layer.
 #include "crosswave/runtime.h"
 #include "dispatch/boundary.hpp"
-#include "platform/launch.hpp"
-#include "platform/runtime.hpp"
+#include "platform/host/launch.hpp"
+#include "platform/host/runtime.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw {

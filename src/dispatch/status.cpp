@@ -3,7 +3,7 @@
 #include <cstdio>
 
 #include "dispatch/boundary.hpp"
-#include "platform/build_configuration.hpp"
+#include "platform/chips/build_configuration.hpp"
 
 namespace cw {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "dispatch/boundary.hpp"
-#include "platform/built_targets.hpp"
+#include "platform/chips/built_targets.hpp"
 
 namespace cw {
 

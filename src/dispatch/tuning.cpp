@@ -9,7 +9,7 @@
 #include <system_error>
 #include <vector>
 
-#include "platform/error.hpp"
+#include "platform/host/error.hpp"
 
 namespace cw {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "crosswave/core.h"
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
 
 namespace cw {
 

@@ -1,7 +1,7 @@
 // Architecture traits. A kernel names one, and is compiled for its targets alone.
 #pragma once
 
-#include "platform/target.hpp"
+#include "platform/chips/target.hpp"
 
 namespace cw {
 

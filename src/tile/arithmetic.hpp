@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "platform/compiler.hpp"
+#include "platform/device/compiler.hpp"
 
 namespace cw {
 

@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "crosswave/core.h"
-#include "platform/compiler.hpp"
+#include "platform/device/compiler.hpp"
 
 namespace cw {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "crosswave/core.h"
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
 
 namespace cw {
 

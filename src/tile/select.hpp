@@ -2,7 +2,7 @@
 
 #include <type_traits>
 
-#include "platform/compiler.hpp"
+#include "platform/device/compiler.hpp"
 
 namespace cw {
 

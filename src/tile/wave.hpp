@@ -1,7 +1,7 @@
 // Operations across the lanes of a wave.
 #pragma once
 
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
 
 namespace cw {
 

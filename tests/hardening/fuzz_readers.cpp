@@ -11,11 +11,11 @@
 #include <filesystem>
 #include <optional>
 
-#include "bench/npy.hpp"
 #include "dispatch/tuning.hpp"
 #include "hardening/settings.hpp"
-#include "platform/error.hpp"
-#include "problems/matrix_market.hpp"
+#include "platform/host/error.hpp"
+#include "problems/io/matrix_market.hpp"
+#include "problems/io/npy.hpp"
 #include "problems/random.hpp"
 
 namespace {
@@ -120,7 +120,7 @@ std::optional<std::string> read_npy(const std::string& bytes) {
     static const ScratchFile scratch;
     try {
         problems::InputFile file(scratch.holding(bytes));
-        const Array array = bench::read_npy(file);
+        const Array array = problems::read_npy(file);
         require(array.count() <= std::ssize(bytes) && array.sizes().size() <= CW_MAX_RANK, "the array is too large");
         require(array.count() == problems::element_count(array.sizes()), "the count does not match the sizes");
         return std::nullopt;
@@ -157,7 +157,7 @@ std::optional<std::string> read_gzip(const std::string& bytes) {
     static const ScratchFile scratch;
     try {
         problems::InputFile file(scratch.holding(bytes));
-        const Array array = bench::read_npy(file);
+        const Array array = problems::read_npy(file);
         require(array.count() == 6 && compressed_sample().ends_with({array.bytes(), array.byte_count()}),
                 "the values have changed");
         return std::nullopt;

@@ -27,8 +27,8 @@ crosswave_add_test_on_chips(hardening.streams hardening "${kinds_of_chip}" test-
 crosswave_add_test_on_chips(hardening.arguments hardening ${one_chip} test-hardening [arguments])
 
 if(CROSSWAVE_BACKEND STREQUAL emu)
-  set(readers perf/bench/npy.cpp perf/bench/files.cpp tests/problems/matrix_market.cpp tests/problems/array.cpp
-              tests/problems/input_file.cpp src/dispatch/tuning.cpp src/dispatch/tensor.cpp src/platform/error.cpp)
+  set(readers src/problems/io/npy.cpp src/problems/io/output_file.cpp src/problems/io/matrix_market.cpp src/problems/array.cpp
+              src/problems/io/input_file.cpp src/dispatch/tuning.cpp src/dispatch/tensor.cpp src/platform/host/error.cpp)
   list(TRANSFORM readers PREPEND ${PROJECT_SOURCE_DIR}/)
   add_executable(fuzz-readers ${folder}/fuzz_readers.cpp ${readers})
   target_include_directories(fuzz-readers PRIVATE . ../include ../perf ../src)

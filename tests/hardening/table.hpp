@@ -1,4 +1,4 @@
-// What the hardening tests must be told about each operation. The rest comes from its definition in tests/problems and
+// What the hardening tests must be told about each operation. The rest comes from its definition in src/problems and
 // its argument struct. The rows are under table/.
 #pragma once
 

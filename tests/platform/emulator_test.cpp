@@ -4,8 +4,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "platform/launch.hpp"
-#include "platform/matrix_instructions.hpp"
+#include "platform/device/matrix_instructions.hpp"
+#include "platform/host/launch.hpp"
 #include "support/testing.hpp"
 #include "tile/architecture.hpp"
 #include "tile/wave.hpp"

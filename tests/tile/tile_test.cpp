@@ -1,7 +1,7 @@
 // The tile layer on the emulator, with faults planted in it.
 #include <numeric>
 
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "support/testing.hpp"
 #include "tile/product/slab.hpp"
 #include "tile/product/staged_loop.hpp"

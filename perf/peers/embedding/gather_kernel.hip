@@ -1,8 +1,8 @@
 #include <stdexcept>
 
 #include "peers/embedding/gather.hpp"
-#include "platform/hip.hpp"
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
+#include "platform/host/hip.hpp"
 
 namespace bench::gather {
 namespace {

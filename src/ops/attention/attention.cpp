@@ -5,6 +5,7 @@
 
 #include "dispatch/operation.hpp"
 #include "ops/attention/plan.hpp"
+#include "tile/architecture.hpp"
 
 namespace cw::attention {
 namespace {
@@ -248,9 +249,7 @@ Backward describe_backward(const cw_attention_backward_args& args, const Checks&
 
 template <class Problem>
 void fill_table(Table<Problem>& table) {
-#if defined(CW_BACKEND_CUDA)
-    add_wgmma_instances(table);
-#endif
+    if constexpr (built_for<Hopper>) add_wgmma_instances(table);
     add_mma_instances(table);
     add_mfma_instances(table);
     add_wmma_instances(table);

@@ -3,7 +3,7 @@
 
 #include "ops/attention/problem.hpp"
 #include "ops/attention/squares.hpp"
-#include "platform/global_address.hpp"
+#include "platform/device/global_address.hpp"
 
 namespace cw::attention {
 

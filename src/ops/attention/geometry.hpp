@@ -5,7 +5,7 @@
 #pragma once
 
 #include "ops/attention/problem.hpp"
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
 
 namespace cw::attention {
 

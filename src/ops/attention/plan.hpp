@@ -3,8 +3,8 @@
 
 #include "dispatch/table.hpp"
 #include "ops/attention/geometry.hpp"
-#include "platform/device.hpp"
-#include "platform/number.hpp"
+#include "platform/host/device.hpp"
+#include "platform/numbers/number.hpp"
 
 namespace cw::attention {
 

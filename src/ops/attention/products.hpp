@@ -3,7 +3,7 @@
 
 #include "ops/attention/reread.hpp"
 #include "ops/attention/tiles.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 
 namespace cw::attention {
 

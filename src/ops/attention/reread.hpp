@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::attention {

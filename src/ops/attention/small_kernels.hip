@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "ops/attention/plan.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 #include "tile/floats.hpp"
 #include "tile/wave.hpp"

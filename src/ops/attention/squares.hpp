@@ -11,7 +11,7 @@
 //   multiply, to_operand, across_line
 #pragma once
 
-#include "tile/atoms.hpp"
+#include "tile/atoms/atoms.hpp"
 #include "tile/floats.hpp"
 #include "tile/wave.hpp"
 

@@ -3,7 +3,7 @@
 
 #include "ops/attention/problem.hpp"
 #include "ops/attention/squares.hpp"
-#include "platform/scheduling.hpp"
+#include "platform/device/scheduling.hpp"
 #include "tile/select.hpp"
 
 namespace cw::attention {

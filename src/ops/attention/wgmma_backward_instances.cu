@@ -2,7 +2,7 @@
 #include "dispatch/workspace.hpp"
 #include "ops/attention/wgmma_backward_kernel.hpp"
 #include "ops/attention/wgmma_bias_kernel.hpp"
-#include "platform/runtime.hpp"
+#include "platform/host/runtime.hpp"
 
 namespace cw::attention {
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "ops/attention/wgmma_parts.hpp"
-#include "platform/nvidia/bulk_instructions.hpp"
+#include "platform/device/hopper_instructions.hpp"
 
 namespace cw::attention {
 
@@ -123,10 +123,10 @@ struct WgmmaBackwardKernel : WgmmaShape {
                     }
                     if constexpr (owns_keys) {
                         const int64_t index = statistic_of(params, job, head, line);
-                        load_bytes(&shared.statistics[cursor.stage][0], params.statistics.lse + index,
-                                   sizeof(Statistic), filled);
-                        load_bytes(&shared.statistics[cursor.stage][1], params.statistics.delta + index,
-                                   sizeof(Statistic), filled);
+                        tma_load_bytes(&shared.statistics[cursor.stage][0], params.statistics.lse + index,
+                                       sizeof(Statistic), filled);
+                        tma_load_bytes(&shared.statistics[cursor.stage][1], params.statistics.delta + index,
+                                       sizeof(Statistic), filled);
                     }
                     cursor.advance();
                 });

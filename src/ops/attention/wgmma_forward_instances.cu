@@ -1,6 +1,6 @@
 // The forward pass on Hopper.
 #include "ops/attention/wgmma_forward_kernel.hpp"
-#include "platform/runtime.hpp"
+#include "platform/host/runtime.hpp"
 
 namespace cw::attention {
 

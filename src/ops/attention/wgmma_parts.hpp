@@ -6,8 +6,8 @@
 #include "ops/attention/plan.hpp"
 #include "ops/attention/scores.hpp"
 #include "ops/attention/tiles.hpp"
-#include "platform/launch.hpp"
-#include "platform/nvidia/hopper_group_instructions.hpp"
+#include "platform/device/hopper_instructions.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/hopper/ring.hpp"
 #include "tile/hopper/wgmma_atom.hpp"
 
@@ -111,7 +111,7 @@ struct BoxView {
     CW_DEVICE void fetch(Tile& tile, int batch, int head, int row, int column, TransactionBarrier& done) const {
         CW_UNROLL
         for (int panel = 0; panel < Tile::panels; ++panel) {
-            load_box(tile.bytes + panel * Tile::panel_size, map, column + panel * panel_outer, row, head * head_step,
+            tma_load(tile.bytes + panel * Tile::panel_size, map, column + panel * panel_outer, row, head * head_step,
                      batch * batch_step, done);
         }
     }

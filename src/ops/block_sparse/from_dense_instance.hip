@@ -6,8 +6,8 @@
 #include "dispatch/workspace.hpp"
 #include "ops/block_sparse/item_kernel.hpp"
 #include "ops/block_sparse/units.hpp"
-#include "platform/device_algorithms.hpp"
-#include "platform/lane_votes.hpp"
+#include "platform/device/lane_votes.hpp"
+#include "platform/host/device_algorithms.hpp"
 
 namespace cw::block_sparse {
 namespace {

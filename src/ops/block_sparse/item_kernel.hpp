@@ -1,6 +1,6 @@
 #pragma once
 
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 #include "tile/arithmetic.hpp"
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/block_sparse/strip_sources.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/product/slab.hpp"
 
 namespace cw::block_sparse {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "ops/block_sparse/walk.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/hopper/wave_output.hpp"
 #include "tile/hopper/wgmma_loop.hpp"
 

@@ -5,7 +5,7 @@
 #include "ops/causal_conv/plan.hpp"
 #include "ops/causal_conv/time_backward_kernel.hpp"
 #include "ops/causal_conv/wide_kernels.hpp"
-#include "tile/column_sums.hpp"
+#include "tile/rows/column_sums.hpp"
 
 namespace cw::causal_conv {
 namespace {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "ops/causal_conv/problem.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/activation.hpp"
 #include "tile/architecture.hpp"
-#include "tile/row_team.hpp"
+#include "tile/rows/row_team.hpp"
 
 namespace cw::causal_conv {
 

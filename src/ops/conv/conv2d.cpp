@@ -2,6 +2,7 @@
 #include "crosswave/conv.h"
 #include "dispatch/operation.hpp"
 #include "ops/conv/problem.hpp"
+#include "tile/architecture.hpp"
 
 namespace cw::conv {
 namespace {
@@ -127,9 +128,7 @@ Problem describe(const cw_conv2d_args& args, const Checks& checks) {
 }
 
 void fill_table(Table<Problem>& table) {
-#if defined(CW_BACKEND_CUDA)
-    add_wgmma_instances(table);
-#endif
+    if constexpr (built_for<Hopper>) add_wgmma_instances(table);
     add_implicit_instances(table);
     add_direct_instances(table);
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/conv/problem.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::conv {

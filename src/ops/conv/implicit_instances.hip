@@ -1,7 +1,7 @@
 // GEMM's main loops, with the patches as A and the filters as B.
 #include "ops/conv/patch_source.hpp"
 #include "ops/conv/plan.hpp"
-#include "tile/byte_atoms.hpp"
+#include "tile/atoms/byte_atoms.hpp"
 #include "tile/product/async_loop.hpp"
 #include "tile/product/staged_loop.hpp"
 #include "tile/product/tiled_kernel.hpp"

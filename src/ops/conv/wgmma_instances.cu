@@ -12,15 +12,15 @@ TensorMapAxis map_axis(int64_t size, int64_t stride_bytes, int box = 1) {
 TensorMap map_of_x(const Problem& problem, const Plan& plan, int pixels) {
     const auto& [height, width] = plan.epilogue.geometry;
     const auto walk = [](const Axis& axis) {
-        return PixelAxis{-axis.pad_before, axis.pad_after - (axis.taps.value - 1) * axis.dilation.value, axis.stride};
+        return Im2colAxis{-axis.pad_before, axis.pad_after - (axis.taps.value - 1) * axis.dilation.value, axis.stride};
     };
     const int bytes = problem.element_bytes;
-    return make_pixel_map(plan.x.data, bytes,
-                          {TensorMapAxis{int64_t{plan.channels} * problem.groups, 0, step_bytes / bytes},
-                           map_axis(width.inputs, plan.x.column_stride * bytes),
-                           map_axis(height.inputs, plan.x.row_stride * bytes),
-                           map_axis(problem.images, plan.x.image_stride * bytes)},
-                          {walk(width), walk(height)}, pixels);
+    return make_im2col_map(plan.x.data, bytes,
+                           {TensorMapAxis{int64_t{plan.channels} * problem.groups, 0, step_bytes / bytes},
+                            map_axis(width.inputs, plan.x.column_stride * bytes),
+                            map_axis(height.inputs, plan.x.row_stride * bytes),
+                            map_axis(problem.images, plan.x.image_stride * bytes)},
+                           {walk(width), walk(height)}, pixels);
 }
 
 TensorMap map_of_filter(const Problem& problem, const Plan& plan, int filters) {
@@ -78,7 +78,7 @@ struct WgmmaTiling {
 
     static void multiply(const Queue& queue, const Problem& problem, const Plan& plan) {
         const Epilogue dense = as_dense(problem, plan.epilogue);
-        const TensorMap filter = map_of_filter(problem, plan, N / Cluster); // first: see make_pixel_map
+        const TensorMap filter = map_of_filter(problem, plan, N / Cluster); // first: see make_im2col_map
         const auto launch_kernel = problem.dtype == CW_I8 ? launch<Kernel<true>> : launch<Kernel<false>>;
         launch_kernel(queue, {plan.tiles.blocks, Cluster},
                       {map_of_x(problem, plan, M), filter, BoxOutput::make(dense, problem.groups), dense,

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/conv/epilogue.hpp"
-#include "platform/nvidia/pixel_instructions.hpp"
+#include "platform/device/hopper_instructions.hpp"
 #include "tile/hopper/byte_wgmma_atom.hpp"
 #include "tile/hopper/column_values.hpp"
 #include "tile/hopper/persistent_kernel.hpp"
@@ -108,14 +108,14 @@ struct WgmmaConv {
             const auto [tap, part] = params.steps_a_tap.divide(step);
             const auto [row, column] = width.taps.divide(tap);
             const int channel = part * (IsInt8 ? step_depth<int8_t> : step_depth<Half>);
-            load_pixels(stage.a, params.x, first_channel + channel, width.input_of(first.column),
-                        height.input_of(first.row), static_cast<int>(first.image), column * width.dilation.value,
-                        row * height.dilation.value, filled);
+            tma_load_im2col(stage.a, params.x, first_channel + channel, width.input_of(first.column),
+                            height.input_of(first.row), static_cast<int>(first.image), column * width.dilation.value,
+                            row * height.dilation.value, filled);
             if constexpr (Cluster > 1) {
-                multicast_box(stage.b + share * step_bytes, params.filter, channel, first_filter + share, tap, filled,
-                              (1 << Cluster) - 1);
+                tma_load_multicast(stage.b + share * step_bytes, params.filter, channel, first_filter + share, tap,
+                                   filled, (1 << Cluster) - 1);
             } else {
-                load_box(stage.b, params.filter, channel, first_filter, tap, filled);
+                tma_load(stage.b, params.filter, channel, first_filter, tap, filled);
             }
         }
     };

@@ -1,7 +1,7 @@
 // A request's indices and offsets. Whatever they hold, the positions that come from them lie within the indices.
 #pragma once
 
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
 #include "tile/arithmetic.hpp"
 
 namespace cw::embedding {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "crosswave/embedding.h"
-#include "platform/vector.hpp"
+#include "platform/numbers/vector.hpp"
 #include "tile/arithmetic.hpp"
 
 namespace cw::embedding {

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "ops/embedding/bag_sum.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::embedding {

@@ -3,7 +3,7 @@
 
 #include "ops/embedding/formats.hpp"
 #include "ops/embedding/group.hpp"
-#include "platform/global_address.hpp"
+#include "platform/device/global_address.hpp"
 
 namespace cw::embedding {
 

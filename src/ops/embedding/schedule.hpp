@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ops/embedding/bags.hpp"
-#include "platform/lane_votes.hpp"
+#include "platform/device/lane_votes.hpp"
 #include "tile/wave.hpp"
 
 namespace cw::embedding {

@@ -4,7 +4,7 @@
 
 #include "ops/embedding/problems.hpp"
 #include "ops/embedding/schedule.hpp"
-#include "platform/prefetch.hpp"
+#include "platform/device/prefetch.hpp"
 
 namespace cw::embedding {
 

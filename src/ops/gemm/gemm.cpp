@@ -80,9 +80,7 @@ Problem describe(const cw_gemm_args& args, const Checks& checks) {
 }
 
 void fill_table(Table<Problem>& table) {
-#if defined(CW_BACKEND_CUDA)
-    add_wgmma_instances(table);
-#endif
+    if constexpr (built_for<Hopper>) add_wgmma_instances(table);
     add_mma_instances(table);
     add_mfma_instances(table);
     add_wmma_instances(table);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/moe/epilogue.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::moe {

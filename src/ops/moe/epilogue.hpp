@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/moe/sorted_list.hpp"
-#include "platform/pair_atomics.hpp"
+#include "platform/device/pair_atomics.hpp"
 #include "tile/product/epilogue.hpp"
 
 namespace cw::moe {

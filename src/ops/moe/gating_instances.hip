@@ -1,7 +1,7 @@
 // A few lanes hold a token's logits in registers, and pick the largest that is left, top_k times.
 #include "dispatch/rates.hpp"
 #include "ops/moe/gating.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/activation.hpp"
 #include "tile/architecture.hpp"
 #include "tile/arithmetic.hpp"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/moe/sources.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/product/slab.hpp"
 
 namespace cw::moe {

@@ -3,8 +3,8 @@
 
 #include "ops/moe/block_scan.hpp"
 #include "ops/moe/plan.hpp"
-#include "platform/launch.hpp"
-#include "platform/next_launch.hpp"
+#include "platform/device/next_launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::moe {

@@ -97,9 +97,7 @@ Product describe(const cw_moe_gemm_args& args, const Checks& checks) {
 }
 
 void fill_table(Table<Product>& table) {
-#if defined(CW_BACKEND_CUDA)
-    add_wgmma_instances(table);
-#endif
+    if constexpr (built_for<Hopper>) add_wgmma_instances(table);
     add_tiled_instances(table);
     add_general_instances(table);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "crosswave/moe.h"
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
 
 namespace cw::moe {
 

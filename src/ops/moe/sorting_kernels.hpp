@@ -7,9 +7,9 @@
 
 #include "ops/moe/block_scan.hpp"
 #include "ops/moe/sorting.hpp"
-#include "platform/lane_votes.hpp"
-#include "platform/launch.hpp"
-#include "platform/next_launch.hpp"
+#include "platform/device/lane_votes.hpp"
+#include "platform/device/next_launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::moe {

@@ -1,7 +1,7 @@
 // The rows that sorting clears on the side, in blocks of its own launch.
 #pragma once
 
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
 #include "tile/arithmetic.hpp"
 
 namespace cw::moe {

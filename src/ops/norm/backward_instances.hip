@@ -2,7 +2,7 @@
 #include "ops/norm/backward_kernel.hpp"
 #include "ops/norm/plan.hpp"
 #include "ops/norm/row_sums_kernel.hpp"
-#include "tile/column_sums.hpp"
+#include "tile/rows/column_sums.hpp"
 
 namespace cw::norm {
 

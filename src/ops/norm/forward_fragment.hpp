@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/norm/fragment.hpp"
-#include "tile/row_moments.hpp"
+#include "tile/rows/row_moments.hpp"
 
 namespace cw::norm {
 

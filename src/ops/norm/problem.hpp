@@ -4,7 +4,7 @@
 #include <array>
 
 #include "dispatch/table.hpp"
-#include "tile/row_runs.hpp"
+#include "tile/rows/row_runs.hpp"
 
 namespace cw::norm {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "dispatch/table.hpp"
-#include "platform/float8.hpp"
+#include "platform/numbers/float8.hpp"
 
 namespace cw::quant {
 

@@ -1,7 +1,7 @@
 // A thread converts `Count` neighbours.
 #include "dispatch/rates.hpp"
 #include "ops/quant/conversion.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 #include "tile/arithmetic.hpp"
 #include "tile/floats.hpp"

@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "crosswave/quant.h"
-#include "platform/pair_instructions.hpp"
+#include "platform/numbers/pair_instructions.hpp"
 #include "tile/arithmetic.hpp"
 
 namespace cw::quant {

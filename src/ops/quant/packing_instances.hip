@@ -1,7 +1,7 @@
 // Packing and unpacking. They run once for a layer, so each is written for every format and stride rather than speed.
 #include "dispatch/rates.hpp"
 #include "ops/quant/weight_problems.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::quant {

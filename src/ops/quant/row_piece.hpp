@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ops/quant/row_quantisation.hpp"
-#include "tile/row_moments.hpp"
-#include "tile/row_team.hpp"
+#include "tile/rows/row_moments.hpp"
+#include "tile/rows/row_team.hpp"
 #include "tile/saturate.hpp"
 
 namespace cw::quant {

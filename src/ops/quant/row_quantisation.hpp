@@ -2,8 +2,8 @@
 
 #include "crosswave/quant.h"
 #include "dispatch/table.hpp"
-#include "platform/float8.hpp"
-#include "tile/row_runs.hpp"
+#include "platform/numbers/float8.hpp"
+#include "tile/rows/row_runs.hpp"
 
 namespace cw::quant {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/quant/row_piece.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::quant {

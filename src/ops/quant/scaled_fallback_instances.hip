@@ -1,7 +1,7 @@
 // fp8 through the bf16 instruction, the instance that takes any problem, and the launches around every instance's own.
 #include "ops/quant/scaled_tilings.hpp"
 #include "ops/quant/widening_source.hpp"
-#include "tile/byte_atoms.hpp"
+#include "tile/atoms/byte_atoms.hpp"
 #include "tile/product/gather_source.hpp"
 #include "tile/product/pack.hpp"
 #include "tile/product/staged_loop.hpp"

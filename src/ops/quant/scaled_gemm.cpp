@@ -82,9 +82,7 @@ ScaledProblem describe(const cw_scaled_gemm_args& args, const Checks& checks) {
 }
 
 void fill_table(Table<ScaledProblem>& table) {
-#if defined(CW_BACKEND_CUDA)
-    add_scaled_wgmma_instances(table);
-#endif
+    if constexpr (built_for<Hopper>) add_scaled_wgmma_instances(table);
     add_scaled_native_instances(table);
     add_scaled_fallback_instances(table);
 }

@@ -1,6 +1,6 @@
 // The 8-bit matrix instructions of every chip but Hopper. Only the medium tile has kernels for e5m2.
 #include "ops/quant/scaled_tilings.hpp"
-#include "tile/byte_atoms.hpp"
+#include "tile/atoms/byte_atoms.hpp"
 #include "tile/product/async_loop.hpp"
 #include "tile/product/staged_loop.hpp"
 

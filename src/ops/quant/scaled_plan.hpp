@@ -4,7 +4,7 @@
 #include "dispatch/operand_plan.hpp"
 #include "dispatch/product_rows.hpp"
 #include "ops/quant/scaled_epilogue.hpp"
-#include "platform/float8.hpp"
+#include "platform/numbers/float8.hpp"
 #include "tile/product/partial_slots.hpp"
 
 namespace cw::quant {

@@ -31,9 +31,7 @@ WeightOnlyProblem describe_weight_only(const cw_weight_only_gemm_args& args, con
 }
 
 void fill_weight_only_table(Table<WeightOnlyProblem>& table) {
-#if defined(CW_BACKEND_CUDA)
-    add_weight_only_wgmma_instances(table);
-#endif
+    if constexpr (built_for<Hopper>) add_weight_only_wgmma_instances(table);
     add_weight_only_tiled_instances(table);
     add_weight_only_general_instances(table);
 }

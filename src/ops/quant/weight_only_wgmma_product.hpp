@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/quant/packed_weights.hpp"
-#include "platform/nvidia/bulk_instructions.hpp"
+#include "platform/device/hopper_instructions.hpp"
 #include "tile/hopper/box_source.hpp"
 #include "tile/hopper/persistent_kernel.hpp"
 #include "tile/product/partials.hpp"
@@ -53,9 +53,9 @@ struct WeightWgmma {
         }
         CW_DEVICE void fetch(Stage& stage, int step, TransactionBarrier& filled) const {
             const PackedWeights& weights = params.weights;
-            load_bytes(stage.octets, weights.step_at(panel, step * Steps), sizeof stage.octets, filled);
-            load_bytes(stage.constants, weights.constants_at(panel, step * depth >> weights.group_shift),
-                       constant_bytes, filled);
+            tma_load_bytes(stage.octets, weights.step_at(panel, step * Steps), sizeof stage.octets, filled);
+            tma_load_bytes(stage.constants, weights.constants_at(panel, step * depth >> weights.group_shift),
+                           constant_bytes, filled);
             CW_UNROLL
             for (int part = 0; part < Steps; ++part) {
                 params.a.fetch(stage.activations[part], 0, row, step * Steps + part, filled);

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "ops/quant/packed_weights.hpp"
+#include "tile/atoms/register_tile.hpp"
 #include "tile/product/sources.hpp"
-#include "tile/register_tile.hpp"
 
 namespace cw::quant {
 

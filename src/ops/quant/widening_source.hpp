@@ -2,7 +2,7 @@
 // exactly, and none as a subnormal, which gfx90a would flush. f16 does neither.
 #pragma once
 
-#include "platform/float8.hpp"
+#include "platform/numbers/float8.hpp"
 #include "tile/product/sources.hpp"
 
 namespace cw::quant {

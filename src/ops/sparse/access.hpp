@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ops/sparse/problem.hpp"
-#include "platform/launch.hpp"
-#include "platform/pinned.hpp"
+#include "platform/device/pinned.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 #include "tile/arithmetic.hpp"
 

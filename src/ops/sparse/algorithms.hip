@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "platform/device_algorithms.hpp"
+#include "platform/host/device_algorithms.hpp"
 
 namespace cw::sparse {
 namespace {

@@ -1,8 +1,8 @@
 #include "ops/sparse/arguments.hpp"
 
 #include "dispatch/log.hpp"
-#include "platform/vector.hpp"
-#include "platform/vendor_sparse.hpp"
+#include "platform/host/vendor_sparse.hpp"
+#include "platform/numbers/vector.hpp"
 
 namespace cw::sparse {
 namespace {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/sparse/tiles.hpp"
-#include "platform/lane_votes.hpp"
+#include "platform/device/lane_votes.hpp"
 #include "tile/wave.hpp"
 
 namespace cw::sparse {

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "ops/sparse/bad_data.hpp"
-#include "platform/lane_votes.hpp"
-#include "platform/next_launch.hpp"
+#include "platform/device/lane_votes.hpp"
+#include "platform/device/next_launch.hpp"
 #include "tile/wave.hpp"
 
 namespace cw::sparse {

@@ -1,7 +1,7 @@
 // Adds the partial sums that a row has left in the pieces that it crosses, in a fixed order.
 #pragma once
 
-#include "platform/lane_votes.hpp"
+#include "platform/device/lane_votes.hpp"
 #include "tile/wave.hpp"
 
 namespace cw::sparse {

@@ -5,7 +5,7 @@
 
 #include "dispatch/workspace.hpp"
 #include "ops/sparse/arguments.hpp"
-#include "platform/runtime.hpp"
+#include "platform/host/runtime.hpp"
 
 namespace cw::sparse {
 namespace {

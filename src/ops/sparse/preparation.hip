@@ -3,7 +3,7 @@
 #include "ops/sparse/algorithms.hpp"
 #include "ops/sparse/costs.hpp"
 #include "ops/sparse/preparation_kernels.hpp"
-#include "platform/runtime.hpp"
+#include "platform/host/runtime.hpp"
 
 namespace cw::sparse {
 namespace {

@@ -1,6 +1,6 @@
 // hipSPARSE's or cuSPARSE's routines as rows of the tables.
 #include "ops/sparse/costs.hpp"
-#include "platform/vendor_sparse.hpp"
+#include "platform/host/vendor_sparse.hpp"
 
 #if CW_HAS_VENDOR_SPARSE
 #include "ops/sparse/counting.hpp"

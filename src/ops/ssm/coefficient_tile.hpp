@@ -4,7 +4,7 @@
 #include "ops/ssm/functions.hpp"
 #include "ops/ssm/problem.hpp"
 #include "ops/ssm/signal_tile.hpp"
-#include "platform/quad.hpp"
+#include "platform/numbers/quad.hpp"
 #include "tile/wave.hpp"
 
 namespace cw::ssm {

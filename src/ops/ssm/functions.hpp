@@ -7,7 +7,7 @@
 #include "tile/activation.hpp"
 #include "tile/arithmetic.hpp"
 #include "tile/complex.hpp"
-#include "tile/row_moments.hpp"
+#include "tile/rows/row_moments.hpp"
 
 namespace cw::ssm {
 

@@ -5,7 +5,7 @@
 
 #include "ops/ssm/functions.hpp"
 #include "ops/ssm/problem.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::ssm {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "ops/ssm/gradient_sweep.hpp"
-#include "platform/launch.hpp"
-#include "platform/scheduling.hpp"
+#include "platform/device/scheduling.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::ssm {

@@ -1,6 +1,6 @@
 // Tokens that no scan visits: past a row's length, outside all packed sequences, or in a skipped one.
 #include "ops/ssm/problem.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::ssm {

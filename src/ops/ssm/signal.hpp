@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "ops/ssm/sequences.hpp"
-#include "platform/global_address.hpp"
-#include "platform/prefetch.hpp"
+#include "platform/device/global_address.hpp"
+#include "platform/device/prefetch.hpp"
 
 namespace cw::ssm {
 

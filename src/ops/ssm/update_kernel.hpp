@@ -6,8 +6,8 @@
 #include "crosswave/ssm.h"
 #include "ops/ssm/functions.hpp"
 #include "ops/ssm/update_problem.hpp"
-#include "platform/launch.hpp"
-#include "platform/quad.hpp"
+#include "platform/host/launch.hpp"
+#include "platform/numbers/quad.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::ssm {

@@ -5,7 +5,7 @@
 
 #include "ops/ssm/lanes.hpp"
 #include "ops/ssm/summaries.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::ssm {

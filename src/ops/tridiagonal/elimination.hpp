@@ -8,7 +8,7 @@
 
 #include <limits>
 
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
 #include "tile/complex.hpp"
 
 namespace cw::tridiagonal {

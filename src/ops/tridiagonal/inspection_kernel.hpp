@@ -8,8 +8,8 @@
 #include "ops/tridiagonal/determinant.hpp"
 #include "ops/tridiagonal/plan.hpp"
 #include "ops/tridiagonal/rows.hpp"
-#include "platform/launch.hpp"
-#include "platform/next_launch.hpp"
+#include "platform/device/next_launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::tridiagonal {

@@ -9,8 +9,8 @@
 #include "ops/tridiagonal/forest.hpp"
 #include "ops/tridiagonal/leaves.hpp"
 #include "ops/tridiagonal/plan.hpp"
-#include "platform/launch.hpp"
-#include "platform/next_launch.hpp"
+#include "platform/device/next_launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::tridiagonal {

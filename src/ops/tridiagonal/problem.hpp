@@ -4,7 +4,7 @@
 #include <string>
 
 #include "dispatch/table.hpp"
-#include "platform/compiler.hpp"
+#include "platform/device/compiler.hpp"
 
 namespace cw::tridiagonal {
 

@@ -4,7 +4,7 @@
 
 #include <limits>
 
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
 
 namespace cw::tridiagonal {
 

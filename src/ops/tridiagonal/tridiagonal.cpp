@@ -3,7 +3,7 @@
 
 #include "dispatch/operation.hpp"
 #include "ops/tridiagonal/problem.hpp"
-#include "platform/vector.hpp"
+#include "platform/numbers/vector.hpp"
 #include "tile/arithmetic.hpp"
 
 namespace cw::tridiagonal {

@@ -1,9 +1,9 @@
 // hipSPARSE's or cuSPARSE's gtsv2, one call a system, on diagonals packed as it wants them.
 #include "dispatch/workspace.hpp"
 #include "ops/tridiagonal/rows.hpp"
-#include "platform/launch.hpp"
-#include "platform/runtime.hpp"
-#include "platform/vendor_tridiagonal.hpp"
+#include "platform/host/launch.hpp"
+#include "platform/host/runtime.hpp"
+#include "platform/host/vendor_tridiagonal.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::tridiagonal {

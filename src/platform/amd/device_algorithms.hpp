@@ -1,7 +1,7 @@
 #pragma once
 
 #include "platform/amd/old_headers.hpp"
-#include "platform/last_error.hpp"
+#include "platform/host/last_error.hpp"
 
 // rocPRIM's headers use these without including them.
 #include <cstring>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "platform/hip.hpp"
+#include "platform/host/hip.hpp"
 
 namespace cw::platform {
 

@@ -1,7 +1,7 @@
 // Compiler builtins rather than HIP's device functions, whose headers differ between ROCm 5, 6 and 7.
 #pragma once
 
-#include "platform/access.hpp"
+#include "platform/device/access.hpp"
 
 namespace cw {
 namespace platform {

@@ -1,9 +1,9 @@
-#include "platform/runtime.hpp"
+#include "platform/host/runtime.hpp"
 
 #include <dlfcn.h>
 #include <hip/hip_version.h>
 
-#include "platform/hip.hpp"
+#include "platform/host/hip.hpp"
 
 namespace cw::platform {
 namespace {

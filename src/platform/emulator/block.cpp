@@ -6,7 +6,7 @@
 #include <memory>
 #include <new>
 
-#include "platform/vector.hpp"
+#include "platform/numbers/vector.hpp"
 
 namespace cw::emulator {
 

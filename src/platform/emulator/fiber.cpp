@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "platform/error.hpp"
+#include "platform/host/error.hpp"
 
 #if defined(__SANITIZE_ADDRESS__)
 #define CW_ADDRESS_SANITIZER 1

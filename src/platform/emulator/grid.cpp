@@ -6,7 +6,7 @@
 
 #include "platform/emulator/block.hpp"
 #include "platform/emulator/stream.hpp"
-#include "platform/error.hpp"
+#include "platform/host/error.hpp"
 
 namespace cw::emulator {
 namespace {

@@ -6,7 +6,7 @@
 #include <functional>
 #include <span>
 
-#include "platform/device.hpp"
+#include "platform/host/device.hpp"
 
 namespace cw::emulator {
 

@@ -1,8 +1,8 @@
-#include "platform/matrix_instructions.hpp"
+#include "platform/device/matrix_instructions.hpp"
 
 #include <algorithm>
 
-#include "platform/byte_matrix_instructions.hpp"
+#include "platform/device/byte_matrix_instructions.hpp"
 
 namespace cw::emulator {
 namespace {

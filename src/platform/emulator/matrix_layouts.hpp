@@ -4,7 +4,7 @@
 // code with them: an atom that is wrong cannot agree with its instruction by sharing a mistake.
 #pragma once
 
-#include "platform/target.hpp"
+#include "platform/chips/target.hpp"
 
 namespace cw::emulator {
 

@@ -1,4 +1,4 @@
-#include "platform/runtime.hpp"
+#include "platform/host/runtime.hpp"
 
 #include <sys/mman.h>
 
@@ -7,9 +7,9 @@
 #include <map>
 #include <mutex>
 
-#include "platform/build_configuration.hpp"
+#include "platform/chips/build_configuration.hpp"
 #include "platform/emulator/stream.hpp"
-#include "platform/error.hpp"
+#include "platform/host/error.hpp"
 
 namespace cw::platform {
 namespace {

@@ -1,4 +1,4 @@
-#include "platform/instructions.hpp"
+#include "platform/device/instructions.hpp"
 
 namespace cw::emulator {
 namespace {

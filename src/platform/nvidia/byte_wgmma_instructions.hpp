@@ -1,7 +1,7 @@
 // wgmma for 8-bit inputs, which must both be k-major.
 #pragma once
 
-#include "platform/byte_matrix_instructions.hpp"
+#include "platform/device/byte_matrix_instructions.hpp"
 #include "platform/nvidia/wgmma_instructions.hpp"
 
 namespace cw {

@@ -5,7 +5,7 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
-#include "platform/last_error.hpp"
+#include "platform/host/last_error.hpp"
 
 namespace cw::platform {
 

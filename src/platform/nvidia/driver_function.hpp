@@ -2,7 +2,7 @@
 
 #include <cuda.h>
 
-#include "platform/hip.hpp"
+#include "platform/host/hip.hpp"
 
 namespace cw::platform {
 

@@ -1,5 +1,5 @@
-#include "platform/hip.hpp"
-#include "platform/launch.hpp"
+#include "platform/host/hip.hpp"
+#include "platform/host/launch.hpp"
 
 namespace cw::platform {
 namespace {

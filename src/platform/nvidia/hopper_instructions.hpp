@@ -1,8 +1,8 @@
 // Hopper's transaction barriers, tensor copies and clusters. Only kernels with the Hopper trait may call these.
 #pragma once
 
-#include "platform/matrix_instructions.hpp"
-#include "platform/nvidia/tensor_map.hpp"
+#include "platform/device/matrix_instructions.hpp"
+#include "platform/host/tensor_map.hpp"
 
 namespace cw {
 
@@ -61,7 +61,7 @@ CW_DEVICE void prefetch_tensor_map(const TensorMap& map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-CW_DEVICE void load_box(void* shared, const TensorMap& map, int x, int y, int z, TransactionBarrier& done) {
+CW_DEVICE void tma_load(void* shared, const TensorMap& map, int x, int y, int z, TransactionBarrier& done) {
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(platform::shared_address(shared)),
                  "l"(&map), "r"(x), "r"(y), "r"(z), "r"(done.address())
@@ -69,8 +69,8 @@ CW_DEVICE void load_box(void* shared, const TensorMap& map, int x, int y, int z,
 }
 
 // The box lands at the same place, and counts at the same barrier, in each block of the mask.
-CW_DEVICE void multicast_box(void* shared, const TensorMap& map, int x, int y, int z, TransactionBarrier& done,
-                             uint16_t blocks) {
+CW_DEVICE void tma_load_multicast(void* shared, const TensorMap& map, int x, int y, int z, TransactionBarrier& done,
+                                  uint16_t blocks) {
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
                  " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(platform::shared_address(shared)),
                  "l"(&map), "r"(x), "r"(y), "r"(z), "r"(done.address()), "h"(blocks)
@@ -78,7 +78,7 @@ CW_DEVICE void multicast_box(void* shared, const TensorMap& map, int x, int y, i
 }
 
 // Each store is a group of its own.
-CW_DEVICE void store_box(const TensorMap& map, int x, int y, int z, const void* shared) {
+CW_DEVICE void tma_store(const TensorMap& map, int x, int y, int z, const void* shared) {
     asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
                  "cp.async.bulk.commit_group;" ::"l"(&map),
                  "r"(x), "r"(y), "r"(z), "r"(platform::shared_address(shared))
@@ -87,7 +87,7 @@ CW_DEVICE void store_box(const TensorMap& map, int x, int y, int z, const void* 
 
 // Waits until all but this thread's latest `Pending` stores have read their shared memory.
 template <int Pending>
-CW_DEVICE void wait_box_stores() {
+CW_DEVICE void wait_tma_stores() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
@@ -108,6 +108,48 @@ CW_DEVICE void shrink_registers() {
 template <int Count>
 CW_DEVICE void grow_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+// Barrier `name`, 1 to 15, opens once `Threads` threads have synchronised on it or arrived at it.
+template <int Threads>
+CW_DEVICE void group_sync(int name) {
+    asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(Threads) : "memory");
+}
+
+template <int Threads>
+CW_DEVICE void group_arrive(int name) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(name), "n"(Threads) : "memory");
+}
+
+CW_DEVICE void tma_load(void* shared, const TensorMap& map, int x, int y, int z, int w, TransactionBarrier& done) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(platform::shared_address(shared)),
+                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(done.address())
+                 : "memory");
+}
+
+// Four relaxed additions to one aligned chunk of global memory, with no result to wait for.
+CW_DEVICE void atomic_add_chunk(float* global, Floats4 values) {
+    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(global), "f"(values[0]), "f"(values[1]),
+                 "f"(values[2]), "f"(values[3])
+                 : "memory");
+}
+
+// The copy engine on plain bytes. Both addresses and the length are multiples of 16.
+CW_DEVICE void tma_load_bytes(void* shared, const void* global, int bytes, TransactionBarrier& done) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     platform::shared_address(shared)),
+                 "l"(global), "r"(bytes), "r"(done.address())
+                 : "memory");
+}
+
+// (x, y) is where the first output's first tap lies, and the offsets, at most 255, lead from there to this tap.
+CW_DEVICE void tma_load_im2col(void* shared, const TensorMap& map, int channel, int x, int y, int image,
+                               uint16_t x_offset, uint16_t y_offset, TransactionBarrier& done) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(platform::shared_address(shared)),
+                 "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(done.address()), "h"(x_offset), "h"(y_offset)
+                 : "memory");
 }
 
 } // namespace cw

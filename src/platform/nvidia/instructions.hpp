@@ -1,6 +1,6 @@
 #pragma once
 
-#include "platform/access.hpp"
+#include "platform/device/access.hpp"
 
 namespace cw {
 namespace platform {

@@ -1,8 +1,8 @@
-#include "platform/runtime.hpp"
+#include "platform/host/runtime.hpp"
 
 #include <nvtx3/nvToolsExt.h>
 
-#include "platform/hip.hpp"
+#include "platform/host/hip.hpp"
 
 namespace cw::platform {
 

@@ -1,4 +1,4 @@
-#include "platform/nvidia/tensor_map.hpp"
+#include "platform/host/tensor_map.hpp"
 
 #include <cuda.h>
 #include <cudaTypedefs.h>

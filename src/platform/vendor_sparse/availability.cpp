@@ -2,7 +2,7 @@
 #include <mutex>
 #include <set>
 
-#include "platform/runtime.hpp"
+#include "platform/host/runtime.hpp"
 #include "platform/vendor_sparse/library.hpp"
 
 namespace cw::platform {

@@ -7,8 +7,8 @@
 #include <memory>
 #include <mutex>
 
-#include "platform/last_error.hpp"
-#include "platform/vendor_sparse.hpp"
+#include "platform/host/last_error.hpp"
+#include "platform/host/vendor_sparse.hpp"
 
 #if defined(CW_BACKEND_CUDA)
 #include <cusparse.h>

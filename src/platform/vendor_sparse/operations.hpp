@@ -5,7 +5,7 @@
 #include <cstddef>
 
 #include "crosswave/core.h"
-#include "platform/device.hpp"
+#include "platform/host/device.hpp"
 
 namespace cw::platform {
 

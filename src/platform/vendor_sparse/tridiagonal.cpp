@@ -1,6 +1,6 @@
-#include "platform/error.hpp"
+#include "platform/host/error.hpp"
+#include "platform/host/vendor_tridiagonal.hpp"
 #include "platform/vendor_sparse/library.hpp"
-#include "platform/vendor_tridiagonal.hpp"
 
 namespace cw::platform {
 namespace {

@@ -40,9 +40,9 @@ struct BoxSource {
     CW_DEVICE void fetch(char* tile, int batch, int first_outer, int step, TransactionBarrier& done) const {
         const auto copy = [&](char* destination, int x, int y) CW_INLINE_LAMBDA {
             if constexpr (Blocks > 1) {
-                multicast_box(destination, map, x, y, batched ? batch : 0, done, (1 << Blocks) - 1);
+                tma_load_multicast(destination, map, x, y, batched ? batch : 0, done, (1 << Blocks) - 1);
             } else {
-                load_box(destination, map, x, y, batched ? batch : 0, done);
+                tma_load(destination, map, x, y, batched ? batch : 0, done);
             }
         };
         if (major == Major::k) return copy(tile, step * depth, first_outer);

@@ -1,7 +1,7 @@
 // WgmmaAtom for 8-bit inputs.
 #pragma once
 
-#include "platform/nvidia/byte_wgmma_instructions.hpp"
+#include "platform/device/wgmma_instructions.hpp"
 #include "tile/hopper/wgmma_atom.hpp"
 
 namespace cw {

@@ -7,8 +7,8 @@
 //   Consumer   one for the life of a wave; `run` takes a segment from the ring to memory, and `finish` ends its stores
 #pragma once
 
-#include "platform/launch.hpp"
-#include "platform/next_launch.hpp"
+#include "platform/device/next_launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/hopper/ring.hpp"
 #include "tile/hopper/wgmma_atom.hpp"
 #include "tile/product/schedule.hpp"

@@ -1,7 +1,7 @@
 // A ring of stages between one producing thread and the consuming waves of a cluster.
 #pragma once
 
-#include "platform/nvidia/hopper_instructions.hpp"
+#include "platform/device/hopper_instructions.hpp"
 #include "tile/wave.hpp"
 
 namespace cw {

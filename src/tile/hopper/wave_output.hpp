@@ -57,7 +57,7 @@ class alignas(1024) WaveOutput {
         if (!elect_one()) return;
         CW_UNROLL
         for (int box = 0; box < boxes; ++box) {
-            store_box(map, column + box * BoxOutput::columns, row, batch, &boxes_[box]);
+            tma_store(map, column + box * BoxOutput::columns, row, batch, &boxes_[box]);
         }
     }
 
@@ -86,7 +86,7 @@ class alignas(1024) WaveOutput {
 
     // Also before the block ends: its shared memory must outlive the engine's reads.
     static CW_DEVICE void await_free() {
-        wait_box_stores<0>();
+        wait_tma_stores<0>();
         wave_sync();
     }
 

@@ -1,8 +1,8 @@
 // Hopper's atom: four waves multiply 64 rows by N columns, reading both operands straight from shared memory.
 #pragma once
 
-#include "platform/nvidia/wgmma_instructions.hpp"
-#include "tile/shared_tile.hpp"
+#include "platform/device/wgmma_instructions.hpp"
+#include "tile/atoms/shared_tile.hpp"
 
 namespace cw {
 

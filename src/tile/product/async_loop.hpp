@@ -1,9 +1,9 @@
 // The main loop for mma.sync: cp.async keeps a ring of steps filling while the oldest is multiplied.
 #pragma once
 
+#include "tile/atoms/register_tile.hpp"
 #include "tile/product/schedule.hpp"
 #include "tile/product/sources.hpp"
-#include "tile/register_tile.hpp"
 
 namespace cw {
 

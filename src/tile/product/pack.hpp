@@ -1,7 +1,7 @@
 // Copies operands of any strides and alignment into aligned lines, padded with zeros to whole chunks.
 #pragma once
 
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 #include "tile/arithmetic.hpp"
 #include "tile/product/pack_job.hpp"

@@ -2,7 +2,7 @@
 // so results repeat bit for bit, no block waits for another, and the workspace needs no clearing.
 #pragma once
 
-#include "platform/launch.hpp"
+#include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 #include "tile/product/partial_slots.hpp"
 

@@ -4,8 +4,8 @@
 // An Output has `runs_along_rows`, `contains` and `finish`, as Epilogue does.
 #pragma once
 
+#include "tile/atoms/register_tile.hpp"
 #include "tile/product/epilogue.hpp"
-#include "tile/register_tile.hpp"
 #include "tile/select.hpp"
 
 namespace cw {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "tile/arithmetic.hpp"
-#include "tile/shared_tile.hpp"
+#include "tile/atoms/shared_tile.hpp"
 
 namespace cw {
 

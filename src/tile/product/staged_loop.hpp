@@ -5,9 +5,9 @@
 // each spread among the products of the group before them.
 #pragma once
 
+#include "tile/atoms/register_tile.hpp"
 #include "tile/product/schedule.hpp"
 #include "tile/product/sources.hpp"
-#include "tile/register_tile.hpp"
 
 namespace cw {
 

@@ -1,4 +1,4 @@
-#include "problems/matrix_market.hpp"
+#include "problems/io/matrix_market.hpp"
 
 #include "support/testing.hpp"
 

@@ -1,6 +1,6 @@
 // Real matrices, and sizes beyond 32 bits.
 #include "ops/sparse/cases.hpp"
-#include "problems/matrix_market.hpp"
+#include "problems/io/matrix_market.hpp"
 
 namespace {
 

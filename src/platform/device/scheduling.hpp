@@ -1,0 +1,31 @@
+// Hints to AMD's compiler, which keeps the order of the source unless it can save a register. Elsewhere they do
+// nothing.
+#pragma once
+
+#include "platform/chips/built_targets.hpp"
+#include "platform/numbers/vector.hpp"
+
+namespace cw {
+
+// As schedule_fence for memory and matrix instructions, while vector arithmetic may still fill the gaps between them.
+//
+// The compiler forgets every ordering that passes through this hint, and restores it only for the classes of
+// instructions that the hint holds in place. So barriers must be among those, or LDS accesses cross them. On CDNA a
+// barrier is a scalar instruction. On RDNA it is inline assembly, which is in no class, so there nothing may move.
+CW_DEVICE void memory_schedule_fence() {
+#if defined(__HIP_DEVICE_COMPILE__)
+    constexpr int vector = 0x2, transcendental = 0x400;
+    __builtin_amdgcn_sched_barrier(platform::compiling_for<target::wave64> ? vector | transcendental : 0);
+#endif
+}
+
+// Waits here for the load into a register. Loads finish in order, so one that may still be pending on any path, even a
+// path that is never taken, makes the next use of its register wait for all that have started since.
+template <class T>
+CW_DEVICE void await_load([[maybe_unused]] const T& value) {
+#if defined(__HIP_DEVICE_COMPILE__)
+    asm volatile("" ::"v"(value));
+#endif
+}
+
+} // namespace cw

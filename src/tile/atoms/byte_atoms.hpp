@@ -1,0 +1,83 @@
+// Matrix atoms for 8-bit inputs: see atoms.hpp. Tiles hold bytes, and only the instruction knows their types.
+#pragma once
+
+#include "platform/device/byte_matrix_instructions.hpp"
+#include "tile/atoms/atoms.hpp"
+
+namespace cw {
+
+// Cdna2 has int8 in 16 x 16; Cdna3 has twice the depth, fp8 too, and 32 x 32.
+template <class Chip, class TypeA, class TypeB = TypeA, int Size = 16>
+struct ByteMfmaAtom {
+    using Arch = Chip;
+    using Element = int8_t;
+    using A = std::conditional_t<std::is_same_v<Chip, Cdna2>, uint32_t, Words2>;
+    using B = A;
+    using D = SumsOf<TypeA, Size * Size / 64>;
+    static constexpr int per_lane = sizeof(A);
+    static constexpr int m = Size, n = Size, k = per_lane * 64 / Size;
+    static constexpr bool on_matrix_cores = true;
+
+    static CW_HOST_DEVICE constexpr InputIndex a_index(int lane, int element) {
+        return {lane % Size, lane / Size * per_lane + element};
+    }
+    static CW_HOST_DEVICE constexpr InputIndex b_index(int lane, int element) { return a_index(lane, element); }
+    static CW_HOST_DEVICE constexpr OutputIndex d_index(int lane, int element) {
+        return MfmaAtom<Half, Size>::d_index(lane, element);
+    }
+
+    static CW_DEVICE D multiply(A a, B b, D c) {
+        if constexpr (std::is_same_v<Chip, Cdna2>) {
+            return byte_mfma_16x16x16<TypeA>(a, b, c);
+        } else if constexpr (Size == 16) {
+            return byte_mfma_16x16x32<TypeA, TypeB>(a, b, c);
+        } else {
+            return byte_mfma_32x32x16<TypeA, TypeB>(a, b, c);
+        }
+    }
+};
+
+// The lane maps are those of the 16-bit instruction.
+template <class T>
+struct ByteWmmaAtom : WmmaAtom<Half> {
+    using Element = int8_t;
+    using A = Words4;
+    using B = A;
+    using D = SumsOf<T, 8>;
+
+    static CW_DEVICE D multiply(A a, B b, D c) { return byte_wmma_16x16x16<T>(a, b, c); }
+};
+
+template <class TypeA, class TypeB = TypeA>
+struct ByteMmaAtom : MmaAtom<Half> {
+    using Arch = std::conditional_t<std::is_same_v<TypeA, int8_t>, Ampere, Ada>;
+    using Element = int8_t;
+    using D = SumsOf<TypeA, 4>;
+    static constexpr int k = 32;
+
+    static CW_HOST_DEVICE constexpr InputIndex a_index(int lane, int element) {
+        return {lane / 4 + element / 4 % 2 * 8, lane % 4 * 4 + element % 4 + element / 8 * 16};
+    }
+    static CW_HOST_DEVICE constexpr InputIndex b_index(int lane, int element) {
+        return {lane / 4, lane % 4 * 4 + element % 4 + element / 4 * 16};
+    }
+
+    static CW_DEVICE D multiply(A a, B b, D c) { return byte_mma_16x8x32<TypeA, TypeB>(a, b, c); }
+};
+
+// FmaAtom for int8 values, widened to words: f32 could not hold their sums exactly.
+template <int WaveSize>
+struct IntegerFmaAtom : FmaAtom<WaveSize> {
+    using Element = int32_t;
+    using A = Registers<int32_t, 4>;
+    using B = A;
+    using D = Vector<int32_t, 1>;
+
+    static CW_DEVICE D multiply(A a, B b, D c) {
+        CW_UNROLL
+        for (int term = 0; term < 4; ++term) c[0] += static_cast<int16_t>(a[term]) * static_cast<int16_t>(b[term]);
+        return {opaque(c[0])};
+    }
+};
+
+} // namespace cw
