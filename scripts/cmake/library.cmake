@@ -11,7 +11,7 @@ target_link_libraries(crosswave_internals INTERFACE crosswave_vendor)
 
 function(crosswave_add_sources target folder)
   list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/${folder}/ OUTPUT_VARIABLE patterns)
-  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   target_sources(${target} PRIVATE ${sources})
   list(FILTER sources EXCLUDE REGEX "\\.cpp$")
   set_source_files_properties(${sources} PROPERTIES LANGUAGE ${kernel_language} COMPILE_OPTIONS "${kernel_options}")
