@@ -1,28 +1,32 @@
 #!/usr/bin/env python3
 """Times the cases of perf/cases/ and their baselines on one card, and writes a line of JSON for each.
 
-Each case is verified first. Baselines built into crosswave-bench take turns with our kernel in one process. Others
-are Python files with a function `microseconds(arguments, library)`: see docs/bench.md.
+Cases prepare and verify in waves, and are then timed one at a time while the rest wait.
+Baselines built into crosswave-bench take turns with our kernel in one process. Others are Python files with a function
+`microseconds(arguments, library)`: see docs/bench.md.
 """
 
 import argparse
 import csv
 import json
-import multiprocessing
 import os
-import runpy
+import re
 import shlex
+import signal
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import time
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from waves import Job, run_wave
+
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / "perf/peers"
 AMD_BASELINES = {"cusparse": "hipsparse", "cublaslt": "pytorch", "cudnn": "pytorch"}
+LACK_OF_MEMORY = re.compile(r"out ?of ?memory|alloc|host's memory|Killed$", re.IGNORECASE)
 
 
 class CaseError(Exception):
@@ -84,11 +88,11 @@ def for_amd(cases: list[Case], architecture: str) -> list[Case]:
     return list(distinct.values())
 
 
-def run_bench(bench: Path, *arguments: str) -> list[dict[str, Any]]:
-    done = subprocess.run([bench, *arguments, "--json"], capture_output=True, text=True, check=False)
-    if done.returncode not in (0, 1) or not done.stdout:
+def read_info(bench: Path) -> dict[str, Any]:
+    done = subprocess.run([bench, "info", "--json"], capture_output=True, text=True, check=False)
+    if done.returncode != 0:
         raise CaseError(done.stderr.strip() or f"{bench} ended with status {done.returncode}")
-    return [json.loads(line) for line in done.stdout.splitlines()]
+    return dict(json.loads(done.stdout))
 
 
 def find_bench() -> Path:
@@ -108,44 +112,59 @@ def current_commit() -> str:
         return "unknown"
 
 
-def call_adapter(adapter: Path, arguments: list[str], library: Path | None) -> float:
-    sys.dont_write_bytecode = True
-    sys.path += [str(adapter.parent), str(PEERS)]
-    return float(runpy.run_path(str(adapter))["microseconds"](arguments, library))
-
-
-def time_python_peer(case: Case, given: Path | None) -> float | None:
-    """`given` is an adapter of the user's, or a library for ours to load. None if the peer is absent or fails."""
-    adapter, library = (given, None) if given and given.suffix == ".py" else (case.adapter, given)
-    if not adapter.exists():
-        return None
-    # In a process of its own, which gives the card's memory back and may crash.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        try:
-            return process.submit(call_adapter, adapter, case.baseline_arguments, library).result()
-        except Exception as error:
-            print(f"({case.baseline}: {type(error).__name__}: {error}) ", end="")
-            return None
-
-
-def measure(case: Case, bench: Path, built_in: list[str], peers: dict[str, Path]) -> dict[str, Any]:
-    in_bench = case.baseline in built_in and case.baseline not in peers and not case.adapter.exists()
-    arguments = list(case.arguments)
-    if in_bench:
-        arguments += ["--baseline", case.baseline]
+def make_jobs(case: Case, bench: Path, built_in: list[str], options: argparse.Namespace) -> list[Job]:
+    """Ours, and the Python peer's if there is one."""
+    given = options.peer.get(case.baseline)  # an adapter of the user's, or a library for ours to load
+    adapter, library = (given, "") if given and given.suffix == ".py" else (case.adapter, given or "")
+    ours: list[str | Path] = [bench, "run", *case.arguments, "--verify", "--gate", "--json"]
+    commands = [ours]
+    if adapter.exists():
+        commands.append([sys.executable, ROOT / "perf/run_peer.py", adapter, library, *case.baseline_arguments])
+    elif case.baseline in built_in and not given:
+        ours += ["--baseline", case.baseline]
         if case.baseline_arguments != case.arguments:
-            arguments += ["--baseline-problem", " ".join(case.baseline_arguments)]
-    results = run_bench(bench, "run", *arguments, "--verify")
+            ours += ["--baseline-problem", " ".join(case.baseline_arguments)]
+    return [Job(command, options.timeout) for command in commands]
+
+
+def run_cases(
+    wave: list[tuple[Case, list[Job]]],
+) -> int:
+    """A job that fails beside others runs again alone. Returns how many of ours had failed for more than memory."""
+    if len(wave) > 1:
+        run_wave([job for _, jobs in wave for job in jobs])
+    unexplained = 0
+    for case, jobs in wave:
+        for position, job in enumerate(jobs):
+            if job.results or job.timed_out or job.error.startswith("ModuleNotFoundError"):
+                continue
+            if job.error:
+                print(f"{case.name}: trying alone, after: {job.error}", flush=True)
+                unexplained += position == 0 and not LACK_OF_MEMORY.search(job.error)
+            jobs[position] = Job(job.command, job.timeout)
+            run_wave([jobs[position]])
+    return unexplained
+
+
+def result_line(case: Case, ours: Job, peer: Job | None = None) -> dict[str, Any]:
     # A case may name several instances, and then means the fastest; all of them must be right.
-    best = min(results, key=lambda result: float(result["us"]))
+    best = min(ours.results, key=lambda result: float(result["us"]))
     return {
         "instance": best["instance"],
         "us": best["us"],
         "baseline": case.baseline,
-        "baseline_us": best["baseline_us"] if in_bench else time_python_peer(case, peers.get(case.baseline)),
+        "baseline_us": peer.results[0]["us"] if peer and peer.results else best["baseline_us"],
         "workspace_bytes": best["workspace_bytes"],
-        "verified": all(result["verified"] is True for result in results),
+        "verified": all(result["verified"] is True for result in ours.results),
     }
+
+
+def durations(jobs: list[Job]) -> str:
+    steps = ("prepared", "timed", "finished")
+    return "; its peer ".join(
+        ", ".join(f"{step} in {seconds:.1f} s" for step, seconds in zip(steps, job.seconds, strict=False))
+        for job in jobs
+    )
 
 
 def summary(case: Case, line: dict[str, Any]) -> str:
@@ -164,7 +183,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=FILE", help="a peer that is not installed")
     parser.add_argument("--bench", type=Path, help="the crosswave-bench to use")
     parser.add_argument("--commit", help="what the build came from, where git cannot tell")
+    jobs = min(len(os.sched_getaffinity(0)), 16)
+    parser.add_argument("--jobs", type=int, default=jobs, metavar="N", help=f"about how many cases a wave has ({jobs})")
+    parser.add_argument("--timeout", type=float, default=300, metavar="SECONDS", help="for each step of a case (300)")
     arguments = parser.parse_args()
+    if arguments.jobs < 1 or not 0 < arguments.timeout < 1e6:
+        parser.error("--jobs must be positive, and --timeout between 0 and a million")
     arguments.peer = {name: Path(path) for name, _, path in (word.partition("=") for word in arguments.peer)}
     for name, path in arguments.peer.items():
         if not path.is_file():
@@ -194,8 +218,9 @@ def write_results(path: Path, results: dict[str, dict[str, Any]]) -> None:
 
 
 def sweep(arguments: argparse.Namespace) -> int:
+    start = time.monotonic()
     bench = arguments.bench or find_bench()
-    (info,) = run_bench(bench, "info")
+    info = read_info(bench)
     if info["backend"] == "emu":
         raise CaseError("the emulator's timings say nothing of a GPU's, so it is not swept")
     cases = read_cases(ROOT / "perf/cases")
@@ -210,23 +235,34 @@ def sweep(arguments: argparse.Namespace) -> int:
     write_results(arguments.out, results)  # fails now if it is going to
 
     failures = 0
-    for number, case in enumerate(cases, 1):
-        print(f"[{number}/{len(cases)}] {case.name}: ", end="", flush=True)
-        try:
-            line = measure(case, bench, info["peers"], arguments.peer)
-        except CaseError as error:
-            print(f"failed: {error}")
-            failures += 1
-            continue
-        print(summary(case, line))
-        failures += not line["verified"]
-        # After every case, so that an interrupted sweep keeps what it finished.
-        results[case.name] = {"case": case.name, "device": info["device"], "commit": commit, **line}
-        write_results(arguments.out, results)
+    waves = max(1, round(len(cases) / arguments.jobs))  # of even size: a short last one would take as long as any
+    for index in range(waves):
+        first, end = (bound * len(cases) // waves for bound in (index, index + 1))
+        print(f"wave {index + 1} of {waves}, at {time.monotonic() - start:.0f} s", flush=True)
+        wave = [(case, make_jobs(case, bench, info["peers"], arguments)) for case in cases[first:end]]
+        failures += run_cases(wave)
+        for number, (case, jobs) in enumerate(wave, first + 1):
+            print(f"[{number}/{len(cases)}] {case.name}: ", end="")
+            for peer in jobs[1:]:
+                if peer.error or peer.messages:
+                    print(f"({case.baseline}: {peer.error or peer.messages}) ", end="")
+            if jobs[0].error:
+                print(f"failed: {jobs[0].error}")
+                failures += 1
+                continue
+            line = result_line(case, *jobs)
+            print(f"{summary(case, line)} [{durations(jobs)}]")
+            failures += not line["verified"]
+            results[case.name] = {"case": case.name, "device": info["device"], "commit": commit, **line}
+        write_results(arguments.out, results)  # so that an interrupted sweep keeps the waves that it finished
+    print(f"the sweep took {time.monotonic() - start:.0f} s")
     return 1 if failures else 0
 
 
 def main() -> int:
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)  # ends the cases' processes, as Ctrl-C does
     try:
         return sweep(parse_arguments())
     except (CaseError, OSError) as error:

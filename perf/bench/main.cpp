@@ -32,6 +32,7 @@ void add_run_options(CLI::App& command, bench::Request& request) {
         ->type_name("NAME=FILE")
         ->allow_extra_args(false);
     command.add_flag("--verify", request.verify, "Compare with the float64 reference");
+    command.add_flag("--gate", request.gate, "Print 'waiting' and read a line, before the timing and after it");
     auto* baseline = command.add_option("--baseline", request.baseline, "A peer to time beside ours");
     command.add_option("--baseline-problem", request.baseline_problem, "'OP key=value ...', if the peer's differs")
         ->needs(baseline);

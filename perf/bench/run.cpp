@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <iostream>
 
 #include "bench/timer.hpp"
 #include "problems/io/matrix_market.hpp"
@@ -47,49 +48,83 @@ problems::Files read_operand(const std::string& name, const std::string& path) {
 
 const char* forced(const std::string& instance) { return instance.empty() ? nullptr : instance.c_str(); }
 
-// The peer's fastest algorithm, checked like one of ours: a baseline that did less work would flatter nobody.
-Enqueue prepare_baseline(Problem& problem, const Request& request, Timer& timer) {
+const Peer& find_peer(const Problem& problem, const std::string& name) {
     const auto peer = std::ranges::find_if(peers(), [&](const Peer& known) {
-        return known.name == request.baseline &&
-               (known.operation.empty() || known.operation == problem.library_operation());
+        return known.name == name && (known.operation.empty() || known.operation == problem.library_operation());
     });
-    if (peer == peers().end()) {
-        throw BadInput("this build has no peer '" + request.baseline + "' for " + problem.library_operation());
+    if (peer == peers().end())
+        throw BadInput("this build has no peer '" + name + "' for " + problem.library_operation());
+    return *peer;
+}
+
+class Baseline {
+  public:
+    Baseline(Problem& ours, const Request& request)
+        : own_problem_(parse_problem(ours.handle(), request.baseline_problem)),
+          problem_(own_problem_ ? *own_problem_ : ours), peer_(find_peer(problem_, request.baseline)),
+          algorithms_(peer_.prepare(problem_)) {
+        if (algorithms_.empty()) throw BadInput(peer_.name + " has no algorithm for this problem");
+        for (const Enqueue& algorithm : algorithms_) algorithm(nullptr); // loads its code, which can take long
+        crosswave::check(cw_stream_synchronize(ours.handle(), nullptr));
     }
-    const std::vector<Enqueue> algorithms = peer->prepare(problem);
-    if (algorithms.empty()) throw BadInput(peer->name + " has no algorithm for this problem");
-    const std::vector<double> times = timer.medians(algorithms, 7);
-    Enqueue fastest = algorithms[std::ranges::min_element(times) - times.begin()];
-    if (request.verify && peer->writes_outputs) {
-        problem.reset();
-        fastest(nullptr);
-        const std::string mismatch = problem.verify();
-        if (!mismatch.empty()) throw std::runtime_error("the result of " + peer->name + " is wrong: " + mismatch);
+
+    const Enqueue& choose_fastest(Timer& timer) {
+        const std::vector<double> times = timer.medians(algorithms_, 7);
+        fastest_ = algorithms_[std::ranges::min_element(times) - times.begin()];
+        return fastest_;
     }
-    return fastest;
+
+    // A baseline that did less work would flatter nobody.
+    void verify_fastest() {
+        if (!peer_.writes_outputs) return;
+        problem_.reset();
+        fastest_(nullptr);
+        const std::string mismatch = problem_.verify();
+        if (!mismatch.empty()) throw std::runtime_error("the result of " + peer_.name + " is wrong: " + mismatch);
+    }
+
+  private:
+    static std::unique_ptr<Problem> parse_problem(cw_handle handle, const std::string& words) {
+        if (words.empty()) return nullptr;
+        const size_t space = std::min(words.find(' '), words.size());
+        return make_problem(handle, {words.substr(0, space), {words.substr(space)}});
+    }
+
+    std::unique_ptr<Problem> own_problem_;
+    Problem& problem_;
+    const Peer& peer_;
+    std::vector<Enqueue> algorithms_;
+    Enqueue fastest_;
+};
+
+// Leaves the device idle until whoever shares it out among processes answers.
+void wait_at_gate(cw_handle handle) {
+    crosswave::check(cw_stream_synchronize(handle, nullptr));
+    std::cout << "waiting\n" << std::flush;
+    std::string answer;
+    if (!std::getline(std::cin, answer)) throw BadInput("--gate: the standard input has ended");
 }
 
 void measure(Problem& problem, const Request& request, std::vector<Result>& results) {
     Timer timer(problem.handle(), request.graph);
-    std::unique_ptr<Problem> other;
-    std::vector<Enqueue> baseline;
-    if (!request.baseline_problem.empty()) {
-        const std::string& words = request.baseline_problem;
-        const size_t space = std::min(words.find(' '), words.size());
-        other = make_problem(problem.handle(), {words.substr(0, space), {words.substr(space)}});
-    }
-    if (!request.baseline.empty()) baseline.push_back(prepare_baseline(other ? *other : problem, request, timer));
+    const auto baseline = request.baseline.empty() ? nullptr : std::make_unique<Baseline>(problem, request);
 
+    if (request.gate) wait_at_gate(problem.handle());
+    std::vector<Enqueue> rivals;
+    if (baseline) rivals.push_back(baseline->choose_fastest(timer));
     for (Result& result : results) {
         const crosswave::Buffer workspace(problem.handle(), result.workspace_bytes);
-        std::vector<Enqueue> contenders = baseline;
+        std::vector<Enqueue> contenders = rivals;
         contenders.emplace_back([&](cw_stream stream) {
             problem.enqueue(forced(result.instance), workspace.data(), workspace.bytes(), stream);
         });
         const std::vector<double> times = timer.medians(contenders, request.repeats);
         result.microseconds = times.back();
-        if (!baseline.empty()) result.baseline_microseconds = times.front();
+        if (baseline) result.baseline_microseconds = times.front();
     }
+    if (request.gate) wait_at_gate(problem.handle());
+
+    if (baseline && request.verify) baseline->verify_fastest();
 }
 
 } // namespace

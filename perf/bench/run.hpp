@@ -21,6 +21,7 @@ struct Request {
     bool verify = false;
     bool graph = false;
     bool json = false;
+    bool gate = false;        // waits for a line of input before the timing and after it
     bool shapes_only = false; // as in problems::Setup
 };
 

@@ -1,6 +1,7 @@
 #include "problems/problem.hpp"
 
 #include <algorithm>
+#include <future>
 #include <numeric>
 #include <utility>
 
@@ -12,6 +13,27 @@ namespace {
 std::map<std::string, Factory>& factories() {
     static std::map<std::string, Factory> by_operation;
     return by_operation;
+}
+
+// A large array is drawn by several threads, with the values that one would draw.
+void fill_uniform(Array& array, Random& random, double low, double high) {
+    const bool has_pairs = is_complex(array.dtype());
+    const auto fill = [&](Random& own, int64_t first, int64_t end) {
+        for (int64_t index = first; index < end; ++index) {
+            const double real = own.uniform(low, high);
+            has_pairs ? array.set_complex(index, {real, own.uniform(low, high)}) : array.set(index, real);
+        }
+    };
+    const int64_t share = std::max(array.count() / 16 + 1, int64_t{1} << 22);
+    if (array.count() <= share) return fill(random, 0, array.count());
+    (void)array.bytes(); // allocates, which the threads must not race to do
+    std::vector<std::future<void>> shares;
+    for (int64_t first = 0; first < array.count(); first += share) {
+        const int64_t end = std::min(first + share, array.count());
+        shares.push_back(std::async([=, own = random]() mutable { fill(own, first, end); }));
+        random.skip((end - first) * (has_pairs ? 2 : 1));
+    }
+    for (std::future<void>& drawn : shares) drawn.get();
 }
 
 } // namespace
@@ -117,11 +139,7 @@ Array Problem::values(Setup& setup, const std::string& name, cw_dtype dtype, con
         return array;
     }
     Array array(dtype, sizes);
-    if (setup.shapes_only) return array;
-    for (int64_t index = 0; index < array.count(); ++index) {
-        const double real = random_.uniform(low, high);
-        is_complex(dtype) ? array.set_complex(index, {real, random_.uniform(low, high)}) : array.set(index, real);
-    }
+    if (!setup.shapes_only) fill_uniform(array, random_, low, high);
     return array;
 }
 

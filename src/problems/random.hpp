@@ -13,11 +13,14 @@ class Random {
     explicit Random(uint64_t seed) : state_(seed) {}
 
     uint64_t bits() {
-        uint64_t value = state_ += 0x9E3779B97F4A7C15U;
+        uint64_t value = state_ += step;
         value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9U;
         value = (value ^ value >> 27) * 0x94D049BB133111EBU;
         return value ^ value >> 31;
     }
+
+    // As if `bits` had been called so many times.
+    void skip(uint64_t draws) { state_ += draws * step; }
 
     double uniform(double low = -1, double high = 1) {
         return low + (high - low) * static_cast<double>(static_cast<int64_t>(bits() >> 11)) * 0x1p-53;
@@ -41,6 +44,7 @@ class Random {
     }
 
   private:
+    static constexpr uint64_t step = 0x9E3779B97F4A7C15U;
     uint64_t state_;
 };
 

@@ -8,23 +8,53 @@ from support import ROOT, ToolTest
 
 sys.path.append(str(ROOT / "scripts"))  # for the modules that the scripts share
 
+# What the fake programs share. Each writes down when it begins and ends a step.
+STEPS = """
+import json, os, signal, sys, time
+def step(name):
+    def note(event):
+        with open(os.environ["STEPS"], "a") as file:
+            print(os.getpid(), event, name, file=file)
+    note("begin")
+    time.sleep(0.05)
+    note("end")
+"""
+
 # Stands in for crosswave-bench on a GPU. It fails on the case with m=8192, and offers two instances for the rest.
-FAKE_BENCH = f"""#!{sys.executable}
-import json, os, signal, sys
+# The case with layout=nn meets the trouble that TROUBLE names, at the step that WHEN names.
+FAKE_BENCH = f"""#!{sys.executable} -S
+{STEPS}
 print(*sys.argv[1:], file=open(sys.argv[0] + ".calls", "a"))
 if sys.argv[1] == "info" and "AMD" in os.environ:
     print(json.dumps(dict(backend="rocm", device="B", architecture=os.environ["AMD"], peers=["hipsparse"])))
-elif "layout=nn" in sys.argv and "INTERRUPT" in os.environ:
-    os.kill(os.getppid(), signal.SIGINT)
 elif sys.argv[1] == "info":
     print(json.dumps({{"backend": "cuda", "device": 'Card "A"', "peers": ["cublaslt"]}}))
 elif "m=8192" in sys.argv:
     sys.exit("out of memory")
 else:
+    for name in "prepare", "time", "finish":
+        step(name)
+        if "layout=nn" in sys.argv and name == os.environ.get("WHEN") and not os.path.exists(sys.argv[0] + ".met"):
+            open(sys.argv[0] + ".met", "w")
+            exec(os.environ["TROUBLE"])
+        if name != "finish":
+            print("waiting", flush=True)
+            input()
     for name, us in ("slow", 30), ("fast", 20):
         baseline = 40 if "--baseline" in sys.argv else None
         print(json.dumps(dict(instance=name, us=us, baseline_us=baseline, workspace_bytes=0, verified=True)))
 """
+
+FAKE_PEER = f"""{STEPS}
+def warm_up(arguments, library):
+    step("prepare")
+def microseconds(arguments, library):
+    print("waiting")
+    step("time")
+    return 50
+"""
+THREE_CASES = ["gemm.4096", "gemm.nn", "gemm.skinny"]
+ONE_WAVE = [*(f"--only={name}" for name in THREE_CASES), "--jobs=3"]
 
 
 class Sweep(ToolTest):
@@ -40,9 +70,16 @@ class Sweep(ToolTest):
             self.folder / "out",
             *arguments,
         ]
+        environment["STEPS"] = str(self.write("steps", b""))
+        (self.folder / "bench.met").unlink(missing_ok=True)
         done = subprocess.run(command, capture_output=True, text=True, check=False, env=os.environ | environment)
+        for process, _, _ in self.steps():
+            self.assertFalse(os.path.exists(f"/proc/{process}"))
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         return done
+
+    def steps(self):
+        return [line.split() for line in (self.folder / "steps").read_text().splitlines()]
 
     def results(self):
         return [json.loads(line) for line in (self.folder / "out").read_text().splitlines()]
@@ -70,9 +107,39 @@ class Sweep(ToolTest):
         self.sweep("--only", "gemm.4096", "--peer", f"cublaslt={peer}")
         self.assertEqual([(line["us"], line["baseline_us"]) for line in self.results()], [(20, None)])
 
-    def test_an_interrupted_sweep_keeps_what_it_finished(self):
-        done = self.sweep("--only", "gemm.4096", "--only", "gemm.nn", status=130, INTERRUPT="1")
-        self.assertIn("[2/2] gemm.nn", done.stdout)
+    def test_a_wave_is_timed_one_at_a_time_between_all_preparing_and_all_finishing(self):
+        done = self.sweep(*ONE_WAVE, "--peer", f"cublaslt={self.write('peer.py', FAKE_PEER.encode())}")
+        steps = self.steps()
+        self.assertEqual([name for _, _, name in steps], ["prepare"] * 12 + ["time"] * 12 + ["finish"] * 6)
+        self.assertEqual([event for _, event, name in steps if name == "time"], ["begin", "end"] * 6)
+        self.assertEqual(
+            [(line["case"], line["baseline_us"]) for line in self.results()], [(name, 50) for name in THREE_CASES]
+        )
+        self.assertRegex(done.stdout, r"(?s)prepared in .* timed in .* its peer prepared .*the sweep took")
+
+    def test_one_job_runs_one_process_at_a_time(self):
+        self.sweep("--only=gemm.nn", "--jobs=1", "--peer", f"cublaslt={self.write('peer.py', FAKE_PEER.encode())}")
+        self.assertEqual([name for _, _, name in self.steps()][::2], ["prepare", "time", "finish", "prepare", "time"])
+
+    def test_a_case_that_fails_beside_others_runs_alone_and_only_lack_of_memory_is_excused(self):
+        for when in "prepare", "time", "finish":
+            for trouble, status in ("sys.exit('out of memory')", 0), ("os.kill(os.getpid(), signal.SIGTERM)", 1):
+                self.write("out", b"")
+                self.assertIn(
+                    "gemm.nn: trying alone", self.sweep(*ONE_WAVE, status=status, WHEN=when, TROUBLE=trouble).stdout
+                )
+                self.assertEqual([line["case"] for line in self.results()], THREE_CASES)
+                self.assertEqual(len({process for process, _, _ in self.steps()[-6:]}), 1)
+
+    def test_a_case_that_hangs_costs_only_itself(self):
+        done = self.sweep(*ONE_WAVE, "--timeout=5", status=1, WHEN="time", TROUBLE="time.sleep(600)")
+        self.assertIn("gemm.nn: failed: no answer in 5 s", done.stdout)
+        self.assertEqual([line["case"] for line in self.results()], ["gemm.4096", "gemm.skinny"])
+
+    def test_an_interrupted_sweep_keeps_what_it_finished_and_leaves_no_process(self):
+        for when, ending, jobs in ("prepare", "SIGINT", 3), ("time", "SIGTERM", 3), ("time", "SIGINT", 1):
+            trouble = f"os.kill(os.getppid(), signal.{ending}); time.sleep(600)"
+            self.sweep(*ONE_WAVE, f"--jobs={jobs}", status=130, WHEN=when, TROUBLE=trouble)
         self.assertEqual([line["case"] for line in self.results()], ["gemm.4096"])
 
     def test_an_amd_card_gets_its_own_peers_and_fp8_type(self):

@@ -7,3 +7,6 @@ from torch_attention import least_microseconds
 
 def microseconds(arguments: list[str], library: Path | None) -> float:
     return least_microseconds(arguments, ["CUDNN_ATTENTION"])
+
+
+warm_up = microseconds

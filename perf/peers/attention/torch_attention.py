@@ -45,6 +45,8 @@ def least_microseconds(arguments: list[str], back_ends: list[str]) -> float:
             with warnings.catch_warnings(), torch.cuda.stream(torch.cuda.Stream()):
                 warnings.simplefilter("ignore")  # a back end explains each refusal in warnings
                 times.append(time_back_end(arguments, back_end))
+        except torch.cuda.OutOfMemoryError:
+            raise  # no refusal: this back end may be the fastest
         except RuntimeError as error:
             refusals.append(f"{back_end}: {error}")
     if not times:

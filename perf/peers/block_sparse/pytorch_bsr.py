@@ -39,8 +39,13 @@ def microseconds(arguments: list[str], library: Path | None) -> float:
     for name, kernel in kernels.items():
         try:
             times.append(median_microseconds(kernel))
+        except torch.cuda.OutOfMemoryError:
+            raise  # no refusal: this kernel may be the fastest
         except Exception as error:  # Triton's have no common base
-            print(f"({name}: {type(error).__name__}: {error}) ", end="", flush=True)
+            print(f"{name}: {type(error).__name__}: {error}")
     if not times:
         raise RuntimeError("none of PyTorch's kernels takes the case")
     return min(times)
+
+
+warm_up = microseconds

@@ -56,3 +56,6 @@ def prepare(extension: Any, arguments: list[str]) -> Callable[[], object]:
 
 def microseconds(arguments: list[str], library: Path | None) -> float:
     return median_microseconds(prepare(load_extension(library), arguments))
+
+
+warm_up = microseconds
