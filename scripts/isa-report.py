@@ -25,12 +25,11 @@ from barrier_check import barrier_faults
 ROOT = Path(__file__).resolve().parent.parent
 TOOL_FOLDERS = [ROOT / "build/tools/cuda/bin", Path("/usr/local/cuda/bin"), Path("/opt/rocm/llvm/bin")]
 
-# The bits of src/platform/chips/target.hpp and the promises of src/platform/host/launch.hpp.
-TARGET_HEADER = (ROOT / "src/platform/chips/target.hpp").read_text()
-TARGETS = {name: 1 << int(bit) for name, bit in re.findall(r"(\w+) = 1U << (\d+)", TARGET_HEADER)}
-AMD_CHIPS = {
-    chip: name for name, chips in re.findall(r'{target::(\w+), "(.+)"}', TARGET_HEADER) for chip in chips.split(",")
-}
+# Each record's architectures, in the order of their bits, and the promises of src/platform/host/launch.hpp.
+RECORDS = [
+    re.findall(r"\w+", names)
+    for names in re.findall(r'architectures = ((?:".*?"\s*)+)', (ROOT / "src/platform/chips/chips.hpp").read_text())
+]
 NO_SPILLS, MATRIX_INSTRUCTIONS = 1, 2
 
 ENTRY = re.compile(r"void cw::platform::entry<(\d+)u, (\d+)u, (\d+), (.*?) ?>\(")
@@ -77,13 +76,15 @@ class Kernel:
 
 
 def target_of(architecture: str) -> int:
-    if architecture.startswith("gfx"):
-        if architecture not in AMD_CHIPS:
-            sys.exit(f"isa-report: {architecture} is not among the chips of src/platform/chips/target.hpp")
-        return TARGETS[AMD_CHIPS[architecture]]
-    if architecture == "sm_90a":
-        return TARGETS["sm90a"]
-    return TARGETS["sm89" if int(re.sub(r"\D", "", architecture)) >= 89 else "sm80"]
+    """As in chips.hpp: the record that names it, else for NVIDIA the latest that passes its features on."""
+    named = [bit for bit, names in enumerate(RECORDS) if architecture in names]
+    if not named and architecture.startswith("sm_"):
+        capability = int(re.sub(r"\D", "", architecture))
+        earlier = [f"sm_{number}" for number in range(capability + 1)]
+        named = [bit for bit, names in enumerate(RECORDS) if names[0] in earlier]
+    if not named:
+        sys.exit(f"isa-report: {architecture} is not among the chips of src/platform/chips/chips.hpp")
+    return 1 << named[-1]
 
 
 def run_tool(name: str, *arguments: str | Path, text: str | None = None) -> str:

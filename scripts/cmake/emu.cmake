@@ -1,13 +1,12 @@
 # The emulator: kernels are host code.
 
-set(emulated_chips gfx90a gfx942 gfx1100 sm_80 sm_89 gfx908 gfx1030)
 list(JOIN emulated_chips | emulated_pattern)
 list(JOIN emulated_chips ", " emulated_names)
 crosswave_choose_architectures(${emulated_pattern} ${emulated_names} ${emulated_chips})
 set(kernel_language CXX)
 # GCC merges the identical functions of different tile sizes, and then miscompiles one by the bounds of the other.
 set(kernel_options -x c++ -Wno-array-bounds $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>)
-set(kernel_patterns *.hip)
+set(kernel_patterns *.hip *.cu)
 set(platform_patterns emulator/*.cpp)
 
 # Statically, so that the library needs nothing of Boost's at run time.

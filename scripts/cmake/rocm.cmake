@@ -1,10 +1,7 @@
 # AMD: an installed ROCm as it is, or Debian's HIP 5 headers with clang 19 and newer device libraries.
 
-file(STRINGS ${PROJECT_SOURCE_DIR}/src/platform/chips/target.hpp chip_lines REGEX "^ *{target::")
-string(REGEX MATCHALL "[\",]gfx[0-9a-f]+" known_chips "${chip_lines}")
-list(TRANSFORM known_chips REPLACE "[\",]" "")
-list(JOIN known_chips | known_pattern)
-list(JOIN known_chips ", " known_names)
+list(JOIN amd_chips | known_pattern)
+list(JOIN amd_chips ", " known_names)
 crosswave_choose_architectures(${known_pattern} ${known_names} gfx90a gfx942 gfx1100)
 set(kernel_language HIP)
 set(kernel_options)
@@ -41,7 +38,7 @@ separate_arguments(hip_flags UNIX_COMMAND "${CMAKE_HIP_FLAGS}")
 foreach(card IN LISTS local_cards)
   execute_process(COMMAND ${CMAKE_HIP_COMPILER} ${hip_flags} -x hip --offload-arch=${card} --cuda-device-only -nogpuinc
                           -fsyntax-only /dev/null RESULT_VARIABLE refused OUTPUT_QUIET ERROR_QUIET)
-  if(NOT card IN_LIST known_chips)
+  if(NOT card IN_LIST amd_chips)
     message(WARNING "This machine's ${card} is left out, as its conventions are not known. The library will refuse it")
   elseif(refused)
     message(WARNING "This machine's ${card} is left out, as ${CMAKE_HIP_COMPILER} cannot build it. Use a newer ROCm")

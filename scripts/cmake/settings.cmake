@@ -41,6 +41,14 @@ foreach(family IN LISTS families)
   endif()
 endforeach()
 
+# What the chips' records name: every AMD architecture, and the emulator's cards.
+set(records ${PROJECT_SOURCE_DIR}/src/platform/chips/chips.hpp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${records})
+file(STRINGS ${records} lines REGEX "^ *({.architectures = )?\"gfx")
+string(REGEX MATCHALL "gfx[0-9a-f]+" amd_chips "${lines}")
+file(STRINGS ${records} lines REGEX "\\.emulated = ")
+string(REGEX MATCHALL "(gfx|sm_)[0-9a-f]+" emulated_chips "${lines}")
+
 # Sets `architectures` from the option or a back end's defaults, and `local_cards` to those of this machine's cards that
 # it lacks. A chip that was asked for must build, while a card that was only found must not stop the build.
 macro(crosswave_choose_architectures pattern choices)

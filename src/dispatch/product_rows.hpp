@@ -34,7 +34,7 @@ void add_rows(Table<Problem>& table, const std::string& name) {
 
 // A compute unit's rate on 8-bit inputs, which on gfx90a and gfx1100 is no more than on 16-bit ones.
 inline double byte_matrix_flops(const Device& device) {
-    return rates_of(device).matrix_flops * (device.is(target::gfx942 | target::nvidia) ? 2 : 1);
+    return rates_of(device).byte_matrix_flops;
 }
 
 // Of a TiledKernel around this main loop.
@@ -42,7 +42,7 @@ template <class Loop>
 TileProfile profile_of_loop(const Device& device, int resident, int shared_bytes, double efficiency) {
     using Shape = typename Loop::Shape;
     // Hopper's rate is wgmma's, which mma.sync cannot reach.
-    const bool is_mma_on_hopper = Shape::Atom::on_matrix_cores && device.is(target::sm90a);
+    const bool is_mma_on_hopper = Shape::Atom::on_matrix_cores && device.has(feature::wgmma);
     return {.m = Shape::m,
             .n = Shape::n,
             .k = Shape::k,

@@ -140,7 +140,7 @@ TEST_CASE("the chip's limits are enforced", "[host]") {
         "same inputs in lanes");
     const Device device = describe_device("gfx942", 1, 65536);
     CHECK_THROWS_AS(emulator::enqueue({device, nullptr}, {0, int64_t{1} << 24, 256, 0, {}}), Error);
-    CHECK(most_blocks_in_a_launch(device.target, 256) == (1 << 24) - 1);
+    CHECK(most_blocks_in_a_launch(device, 256) == (1 << 24) - 1);
 }
 
 TEST_CASE("gfx90a flushes subnormal inputs", "[host]") {

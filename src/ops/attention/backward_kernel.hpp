@@ -27,7 +27,7 @@ struct BackwardKernel : Shape<Square, Configuration> {
     static constexpr int columns = smaller(S::size, 128);
     static constexpr int passes = S::size / columns;
     // A tile in flight needs a buffer of its own; one in registers does not.
-    static constexpr int stages = Arch::has_async_copy ? 2 : 1;
+    static constexpr int stages = all_have<Arch, feature::async_copy> ? 2 : 1;
     static constexpr bool transposes = !Square::reads_transposed;
     static_assert(S::extras && Statistics::padding % S::wave_lines == 0 && S::threads >= 2 * S::other_lines);
 

@@ -228,7 +228,7 @@ struct WmmaSquare : OneLineALane<WmmaSquare<T>, T, 32> {
 template <class T, int WaveSize>
 struct FmaSquare : OneLineALane<FmaSquare<T, WaveSize>, T, WaveSize> {
     using Atom = FmaAtom<WaveSize>;
-    using Arch = Architecture<WaveSize == 64 ? target::other_wave64 : target::other_wave32, 64>;
+    using Arch = Wave<WaveSize, feature::fma_only>;
     using Sums = typename FmaSquare::OneLineALane::Sums;
     using FmaSquare::OneLineALane::per_lane;
     using Own = Words8;

@@ -29,7 +29,7 @@ template <class Square, int Rows, int Columns, int Threads, bool AnyStrides, boo
 class Transfer {
     using Element = typename Square::Element;
     using Arch = typename Square::Arch;
-    static constexpr bool is_async = Arch::has_async_copy;
+    static constexpr bool is_async = all_have<Arch, feature::async_copy>;
     static constexpr int row_chunks = Columns / run_length;
     static constexpr int copies = divide_up(Rows * row_chunks, Threads);
     static constexpr bool all_copy = copies * Threads == Rows * row_chunks;
@@ -156,7 +156,7 @@ class Transfer {
 // Between a thread's `land`s and the barrier.
 template <class Arch>
 CW_DEVICE void await_transfers() {
-    if constexpr (Arch::has_async_copy) {
+    if constexpr (all_have<Arch, feature::async_copy>) {
         commit_async_copies<Arch>();
         wait_async_copies<Arch, 0>();
     }

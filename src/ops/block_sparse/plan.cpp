@@ -89,7 +89,7 @@ class Estimate {
         // All the units load at once, and an L2 gives about three times what memory does.
         const double load_rate = std::min(rates.unit_load_bytes, 3 * rates.memory_bytes / device_.compute_units);
         const double matrix_flops =
-            rates.matrix_flops * (kernel_.access == Access::boxes ? 1 : portable_matrix_share(device_));
+            rates.matrix_flops * (kernel_.access == Access::boxes ? 1 : rates_of(device_).mma_share);
         const double flops = tile.efficiency * (kernel_.takes_f32 ? rates.f32_flops : matrix_flops);
         const double step =
             overlapped(2.0 * tile.m * tile.n * tile.k / flops, (tile_rows() + tile_columns()) * step_bytes / load_rate);

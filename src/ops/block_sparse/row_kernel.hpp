@@ -26,7 +26,7 @@ struct RowKernel {
         (SourceA::tuned ? promise::no_spills : 0) | (Shape::Atom::on_matrix_cores ? promise::matrix_instructions : 0);
 
     // On AMD the task waits for the epilogue in scalar registers. On NVIDIA it would take some from the main loop.
-    static constexpr bool parks_task = (Arch::targets & target::nvidia) != 0;
+    static constexpr bool parks_task = !all_have<Arch, feature::scalar_registers>;
     struct Nothing {};
 
     // Each thread lists one strip, so a longer row takes several passes.

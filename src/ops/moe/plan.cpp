@@ -177,7 +177,7 @@ class Planner {
             epilogue.is_atomic = true;
             // They go a word at a time, and where each is a compare and swap, one waits for another.
             const bool has_instruction =
-                device_.is(target::gfx942 | (has_f32_output() ? target::nvidia : target::sm90a));
+                device_.has(has_f32_output() ? feature::f32_atomics : feature::pair_atomics);
             plan_.offer.cost += 8 * (term_cost + (has_instruction ? 0 : term_cost + memory_latency));
             return;
         }

@@ -69,7 +69,7 @@ class Tiling {
     static KernelProfile profile(const Device& device) {
         return {profile_of_loop<typename Configuration::template Loop<Half>>(
                     device, Configuration::resident, shared_bytes,
-                    Configuration::efficiency * portable_matrix_share(device)),
+                    Configuration::efficiency * rates_of(device).mma_share),
                 Access::chunks};
     }
 

@@ -6,10 +6,6 @@
 
 namespace cw::norm {
 
-// NVIDIA's chips other than Hopper have too few registers to load a plain kernel's next row ahead.
-struct TightWave32 : Architecture<target::sm80 | target::sm89, 64> {};
-struct RoomyWave32 : Architecture<target::wave32 & ~TightWave32::targets, 64> {};
-
 namespace {
 
 void sum_parts(const Queue& queue, const Backward& problem, const float* partials, int64_t parts) {
@@ -86,8 +82,8 @@ void add_plain(Table<Backward>& table) {
     using Ahead = Walk<Plain<T>, Threads, ResidentBlocks, 2, 1>;
     using InTurn = Walk<Plain<T>, Threads, ResidentBlocks, 2, 0>;
     table.add<typename Ahead::template Row<Wave<64>>>(name);
-    table.add<typename Ahead::template Row<RoomyWave32>>(name);
-    table.add<typename InTurn::template Row<TightWave32>>(name);
+    table.add<typename Ahead::template Row<Wave<32, feature::roomy_registers>>>(name);
+    table.add<typename InTurn::template Row<Wave<32, feature::tight_registers>>>(name);
 }
 
 } // namespace

@@ -21,7 +21,7 @@ enum class WeightLayout : int32_t {
 };
 
 constexpr WeightLayout layout_for(TargetSet chip) {
-    return (chip & target::nvidia) != 0 ? WeightLayout::fragments : WeightLayout::runs;
+    return (chip & having<feature::mma>) != 0 ? WeightLayout::fragments : WeightLayout::runs;
 }
 
 constexpr int panel_columns = 128;

@@ -49,14 +49,11 @@ struct GeneralBalancedMethod {
     }
 };
 
-struct Wave32ButHopper : Architecture<target::wave32 & ~target::sm90a, 64> {};
-
 void add_balanced_instances(Table<Product>& table) {
-    if constexpr (built_for<Hopper>) {
-        table.add<ProductRow<FixedBalancedMethod<Hopper, float, 128, 16, 8>>>("balanced_f32");
-    }
-    // On sm_80, eight resident blocks would spill.
-    table.add<ProductRow<FixedBalancedMethod<Wave32ButHopper, float, 128, 16, 7>>>("balanced_f32");
+    using Roomy = Wave<32, feature::roomy_registers>;
+    using Tight = Wave<32, feature::tight_registers>; // eight resident blocks would spill
+    table.add<ProductRow<FixedBalancedMethod<Roomy, float, 128, 16, 8>>>("balanced_f32");
+    table.add<ProductRow<FixedBalancedMethod<Tight, float, 128, 16, 7>>>("balanced_f32");
     table.add<ProductRow<FixedBalancedMethod<Wave<64>, float, 128, 16, 8>>>("balanced_f32");
     table.add<ProductRow<FixedBalancedMethod<Wave<32>, double, 128, 12, 6>>>("balanced_f64");
     table.add<ProductRow<FixedBalancedMethod<Wave<64>, double, 128, 12, 6>>>("balanced_f64");

@@ -101,8 +101,8 @@ struct ScatterRow {
 } // namespace
 
 void add_to_dense_instances(Table<ToDense>& table) {
-    table.add<WindowRow<Ampere>>("windows");
-    table.add<WindowRow<AnyAmdChip>>("windows");
+    table.add<WindowRow<AnyWave<large_shared_targets>>>("windows");
+    table.add<WindowRow<AnyWave<small_shared_targets>>>("windows");
     table.add<ScatterRow>("scatter");
 }
 

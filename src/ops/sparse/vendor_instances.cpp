@@ -1,11 +1,9 @@
 // hipSPARSE's or cuSPARSE's routines as rows of the tables.
 #include "ops/sparse/costs.hpp"
-#include "platform/host/vendor_sparse.hpp"
-
-#if CW_HAS_VENDOR_SPARSE
 #include "ops/sparse/counting.hpp"
 #include "ops/sparse/preparation.hpp"
-#include "platform/vendor_sparse/operations.hpp"
+#include "platform/host/vendor_products.hpp"
+#include "platform/host/vendor_sparse.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::sparse {
@@ -28,7 +26,7 @@ platform::VendorDense vendor_dense(const Dense& dense) {
     return {dense.data, dense.rows, dense.columns, row_major, leading_size};
 }
 
-const char* refusal(VendorUse use, const Matrix& a, std::initializer_list<Dense> operands) {
+inline const char* refusal(VendorUse use, const Matrix& a, std::initializer_list<Dense> operands) {
     if (!platform::vendor_sparse_is_dependable && use != VendorUse::forced) return "it runs only when it is forced";
     if (use == VendorUse::excluded) return "the input is not marked as trusted";
     if (a.entries == 0 || !a.ordered) return "it needs some entries, in row order";
@@ -51,7 +49,7 @@ const char* refusal(VendorUse use, const Matrix& a, std::initializer_list<Dense>
 
 template <bool Vectors>
 struct VendorProductRow {
-    using Arch = AnyChip;
+    using Arch = AnyWave<platform::vendor_sparse_targets>;
 
     static Offer assess(const Device& device, const Product& product) {
         const Matrix& a = product.a;
@@ -87,7 +85,7 @@ struct VendorProductRow {
 };
 
 struct VendorToDenseRow {
-    using Arch = AnyChip;
+    using Arch = AnyWave<platform::vendor_sparse_targets>;
 
     static Offer assess(const Device& device, const ToDense& problem) {
         if (const char* reason = refusal(problem.vendor_use, problem.a, {problem.dense})) return Offer::refuse(reason);
@@ -110,12 +108,3 @@ void add_vendor_spmm(Table<Product>& table) { table.add<VendorProductRow<false>>
 void add_vendor_to_dense(Table<ToDense>& table) { table.add<VendorToDenseRow>(platform::vendor_sparse_name); }
 
 } // namespace cw::sparse
-#else
-namespace cw::sparse {
-
-void add_vendor_spmv(Table<Product>& /*table*/) {}
-void add_vendor_spmm(Table<Product>& /*table*/) {}
-void add_vendor_to_dense(Table<ToDense>& /*table*/) {}
-
-} // namespace cw::sparse
-#endif

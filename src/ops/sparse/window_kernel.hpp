@@ -5,13 +5,9 @@
 
 namespace cw::sparse {
 
-struct AnyAmdChip : AnyChip {
-    static constexpr TargetSet targets = target::all & ~target::nvidia;
-};
-
-// Four blocks must fit on a compute unit, and CDNA's has 64 KiB.
+// Four blocks must fit on a compute unit.
 template <class Arch>
-constexpr int window_sum_bytes = (std::is_same_v<Arch, AnyAmdChip> ? 14 : 32) * 1024;
+constexpr int window_sum_bytes = (Arch::shared_bytes > portable_shared_bytes ? 32 : 14) * 1024;
 
 template <class Chip, class T>
 struct WindowKernel : KernelDefaults {

@@ -79,7 +79,7 @@ void add_backward_instances(Table<BackwardProblem>& table) {
 
 void add_tiled_instances(Table<BackwardProblem>& table) {
     add_backward_instances<Wave<64>>(table);
-    add_backward_instances<Rdna>(table);
+    add_backward_instances<SmallSharedWave32>(table);
     add_backward_instances<Ampere>(table);
 }
 

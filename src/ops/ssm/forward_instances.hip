@@ -54,7 +54,7 @@ void add_broad_instances(Table<ForwardProblem>& table) {
 
 void add_tiled_instances(Table<ForwardProblem>& table) {
     add_broad_instances<Wave<64>>(table);
-    add_broad_instances<Rdna>(table);
+    add_broad_instances<SmallSharedWave32>(table);
     add_broad_instances<Ampere>(table);
     table.add<TiledForward<Narrow, false>>("tiled_narrow");
 }

@@ -35,7 +35,7 @@ struct GradientKernel : KernelDefaults {
     static constexpr int threads = Sweep::threads;
     // By shared memory at wave 64, and otherwise by registers.
     static constexpr int resident_blocks = Arch::wave_size == 64 ? Arch::shared_bytes / sizeof(SharedStorage)
-                                           : sizeof(T) == 2 && Arch::shared_bytes > 64 * 1024 ? 3
+                                           : sizeof(T) == 2 && Arch::shared_bytes > portable_shared_bytes ? 3
                                                                                               : 2;
     // In registers, which only wave 64 has to spare. So it is with the next checkpoint.
     static constexpr bool holds_next_tile = Arch::wave_size == 64;

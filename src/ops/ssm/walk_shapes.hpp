@@ -7,9 +7,6 @@
 
 namespace cw::ssm {
 
-// AMD's chips of wave 32 have too little shared memory for NVIDIA's kernel.
-struct Rdna : Architecture<target::wave32 & ~target::nvidia, 64> {};
-
 // For a full chip. On AMD's, 32 KiB of shared memory let two blocks share a compute unit.
 template <class Arch>
 struct Broad : WalkShape<Arch, 64, 4, 2, 16> {

@@ -8,7 +8,6 @@
 
 namespace cw::tridiagonal {
 
-#if CW_HAS_VENDOR_SPARSE
 namespace {
 
 // Packs one system's diagonals, and copies its b to x unless they are the same.
@@ -42,7 +41,7 @@ struct PackSystem : KernelDefaults {
 };
 
 struct Vendor {
-    using Arch = AnyChip;
+    using Arch = AnyWave<platform::vendor_sparse_targets>;
 
     static Offer assess(const Device& device, const Problem& problem) {
         if (!problem.instance_is_forced) return Offer::refuse("it runs only when it is forced");
@@ -97,8 +96,5 @@ struct Vendor {
 } // namespace
 
 void add_vendor_instance(Table<Problem>& table) { table.add<Vendor>(platform::vendor_sparse_name); }
-#else
-void add_vendor_instance(Table<Problem>& /*table*/) {}
-#endif
 
 } // namespace cw::tridiagonal

@@ -16,7 +16,7 @@ CW_DEVICE void await_lds() {
 #if defined(__GFX12__)
     asm volatile("s_wait_dscnt 0" ::: "memory");
 #else
-    __builtin_amdgcn_s_waitcnt(compiling_for<target::gfx1100> ? 0xFC07 : 0xC07F); // lgkmcnt(0)
+    __builtin_amdgcn_s_waitcnt(compiling_for<having<feature::wmma>> ? 0xFC07 : 0xC07F); // lgkmcnt(0)
 #endif
 }
 
@@ -35,9 +35,9 @@ CW_DEVICE void block_sync() { platform::barrier_between_fences(); }
 
 CW_DEVICE void shared_sync() {
     // On CDNA a block's fence already leaves global loads alone. On RDNA it would wait for them.
-    if constexpr (platform::compiling_for<target::wave64>) {
+    if constexpr (platform::compiling_for<wave64_targets>) {
         platform::barrier_between_fences();
-    } else if constexpr (platform::compiling_for<target::gfx1100>) {
+    } else if constexpr (platform::compiling_for<having<feature::wmma>>) {
         asm volatile("s_waitcnt lgkmcnt(0)\n\ts_barrier" ::: "memory");
     } else {
         platform::barrier_between_fences();
@@ -127,7 +127,7 @@ CW_DEVICE void store_streaming(void* address, const T& value) {
 
 CW_DEVICE Chunk load_chunk_or_zero(const void* base, uint32_t offset, bool wanted) {
     // The descriptor's length is `window_bytes`, and the hardware answers a read beyond it with zeros.
-    constexpr uint32_t raw_words = platform::compiling_for<target::wave64> ? 0x00020000U : 0x31014000U;
+    constexpr uint32_t raw_words = platform::compiling_for<wave64_targets> ? 0x00020000U : 0x31014000U;
     const auto address = reinterpret_cast<uintptr_t>(base);
     const Chunk descriptor = {static_cast<uint32_t>(wave_uniform(static_cast<int>(address))),
                               static_cast<uint32_t>(wave_uniform(static_cast<int>(address >> 32))) & 0xFFFFU,

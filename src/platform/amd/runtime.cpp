@@ -25,12 +25,8 @@ int runtime_major_version() { return HIP_VERSION_MAJOR; }
 Device describe_properties(const hipDeviceProp_t& properties) {
     Device device = describe_device(properties.gcnArchName, properties.multiProcessorCount,
                                     static_cast<int>(properties.sharedMemPerBlock));
-    // The runtime reports the L2, and not the Infinity Cache behind it.
-    constexpr int64_t mebibyte = 1 << 20;
-    device.cache_bytes = properties.l2CacheSize;
-    if (device.is(target::gfx942)) device.cache_bytes = 256 * mebibyte;
-    if (device.is(target::gfx1100)) device.cache_bytes = 96 * mebibyte;
-    if (device.is(target::other_wave32)) device.cache_bytes = 128 * mebibyte;
+    const int64_t outer_cache_bytes = int64_t{device.chip().outer_cache_mebibytes} << 20;
+    device.cache_bytes = outer_cache_bytes != 0 ? outer_cache_bytes : properties.l2CacheSize;
     return device;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "platform/chips/build_configuration.hpp"
-#include "platform/chips/target.hpp"
+#include "platform/chips/chips.hpp"
 
 namespace cw {
 
@@ -23,11 +23,11 @@ namespace platform {
 constexpr TargetSet compiling_targets = built_targets;
 #elif defined(__amdgcn_processor__)
 constexpr TargetSet compiling_targets = target_of(__amdgcn_processor__);
-static_assert(compiling_targets != 0, "the conventions of " __amdgcn_processor__ " are not known: see target.hpp");
+static_assert(compiling_targets != 0, "the conventions of " __amdgcn_processor__ " are not known: see chips.hpp");
 #elif defined(__CUDA_ARCH_FEAT_SM90_ALL)
-constexpr TargetSet compiling_targets = target::sm90a;
+constexpr TargetSet compiling_targets = target_of("sm_90a");
 #elif defined(__CUDA_ARCH__)
-constexpr TargetSet compiling_targets = __CUDA_ARCH__ >= 890 ? target::sm89 : target::sm80;
+constexpr TargetSet compiling_targets = target_of_capability(__CUDA_ARCH__ / 10);
 #else
 constexpr TargetSet compiling_targets = 0;
 #endif

@@ -15,7 +15,7 @@ namespace cw {
 CW_DEVICE void memory_schedule_fence() {
 #if defined(__HIP_DEVICE_COMPILE__)
     constexpr int vector = 0x2, transcendental = 0x400;
-    __builtin_amdgcn_sched_barrier(platform::compiling_for<target::wave64> ? vector | transcendental : 0);
+    __builtin_amdgcn_sched_barrier(platform::compiling_for<wave64_targets> ? vector | transcendental : 0);
 #endif
 }
 

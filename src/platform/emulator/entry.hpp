@@ -9,7 +9,7 @@ void launch_blocks(const Queue& queue, Grid grid, int64_t first_block, const typ
     const auto body = [params](void* shared, int64_t block) {
         Kernel::run(params, *static_cast<typename Kernel::SharedStorage*>(shared), block);
     };
-    emulator::enqueue(queue, {first_block, grid.blocks, Kernel::threads, shared_bytes_of<Kernel>, body});
+    emulator::enqueue(queue, {first_block, grid.blocks, Kernel::threads, shared_bytes_of<Kernel>, body, grid.cluster});
 }
 
 } // namespace cw::platform

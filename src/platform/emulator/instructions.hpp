@@ -20,7 +20,7 @@ uint32_t shuffle(uint32_t value, int source_lane);
 uint64_t ballot(bool predicate);
 int wave_uniform(int value);
 
-inline int running_lane() { return running_thread % ((running_target() & target::wave64) != 0 ? 64 : 32); }
+inline int running_lane() { return running_thread % running_chip().wave_size; }
 
 inline float flush_subnormal(float value) { return std::abs(value) < 0x1p-126F ? std::copysign(0.0F, value) : value; }
 
@@ -112,7 +112,7 @@ inline Chunk load_chunk_or_zero(const void* base, uint32_t offset, bool wanted) 
 
 template <class Arch>
 void copy_chunk_async(void* shared, const void* base, uint32_t offset, bool wanted) {
-    emulator::require_target(target::nvidia, "cp.async");
+    emulator::require_features(feature::async_copy, "cp.async");
     emulator::start_copy(shared, wanted ? emulator::in_window(base, offset) : nullptr);
 }
 

@@ -7,10 +7,6 @@
 namespace cw::emulator {
 namespace {
 
-void require_whole_wave(Lanes lanes, const char* instruction) {
-    if (std::ranges::find(lanes, nullptr) != lanes.end()) fault("%s needs every lane of the wave", instruction);
-}
-
 template <class T>
 T element_of(const void* registers, int element) {
     T value;
@@ -69,10 +65,9 @@ void resolve_matrix_load(Lanes lanes) {
 
 template <class Layout, class A, class B, class Sum>
 void resolve_product(Lanes lanes) {
-    require_target(Layout::targets, Layout::name);
+    require_features(Layout::needs, Layout::name);
     require_whole_wave(lanes, Layout::name);
-    // gfx90a's 16-bit instructions flush subnormal inputs and results.
-    const bool flush = sizeof(A) == 2 && running_target() == target::gfx90a;
+    const bool flush = sizeof(A) == 2 && (running_chip().features & feature::flushes_subnormal_products) != 0;
 
     Sum b[Layout::k][Layout::n];
     for (int depth = 0; depth < Layout::k; ++depth) {
@@ -103,23 +98,23 @@ template void resolve_product<WmmaLayout, Half>(Lanes);
 template void resolve_product<WmmaLayout, BFloat16>(Lanes);
 template void resolve_product<MmaLayout<16>, Half>(Lanes);
 template void resolve_product<MmaLayout<16>, BFloat16>(Lanes);
-template void resolve_product<MfmaLayout<16, 16, target::gfx90a>, int8_t, int8_t, int32_t>(Lanes);
-template void resolve_product<MfmaLayout<16, 32, target::gfx942>, int8_t, int8_t, int32_t>(Lanes);
-template void resolve_product<MfmaLayout<32, 16, target::gfx942>, int8_t, int8_t, int32_t>(Lanes);
+template void resolve_product<MfmaLayout<16, 16, feature::int8_mfma>, int8_t, int8_t, int32_t>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, feature::byte_mfma>, int8_t, int8_t, int32_t>(Lanes);
+template void resolve_product<MfmaLayout<32, 16, feature::byte_mfma>, int8_t, int8_t, int32_t>(Lanes);
 template void resolve_product<WmmaLayout, int8_t, int8_t, int32_t>(Lanes);
 template void resolve_product<MmaLayout<32>, int8_t, int8_t, int32_t>(Lanes);
-template void resolve_product<MfmaLayout<16, 32, target::gfx942>, E4M3Fnuz, E4M3Fnuz>(Lanes);
-template void resolve_product<MfmaLayout<16, 32, target::gfx942>, E4M3Fnuz, E5M2Fnuz>(Lanes);
-template void resolve_product<MfmaLayout<16, 32, target::gfx942>, E5M2Fnuz, E4M3Fnuz>(Lanes);
-template void resolve_product<MfmaLayout<16, 32, target::gfx942>, E5M2Fnuz, E5M2Fnuz>(Lanes);
-template void resolve_product<MmaLayout<32, target::sm89>, E4M3, E4M3>(Lanes);
-template void resolve_product<MmaLayout<32, target::sm89>, E4M3, E5M2>(Lanes);
-template void resolve_product<MmaLayout<32, target::sm89>, E5M2, E4M3>(Lanes);
-template void resolve_product<MmaLayout<32, target::sm89>, E5M2, E5M2>(Lanes);
-template void resolve_product<MfmaLayout<32, 16, target::gfx942>, E4M3Fnuz, E4M3Fnuz>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, feature::byte_mfma>, E4M3Fnuz, E4M3Fnuz>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, feature::byte_mfma>, E4M3Fnuz, E5M2Fnuz>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, feature::byte_mfma>, E5M2Fnuz, E4M3Fnuz>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, feature::byte_mfma>, E5M2Fnuz, E5M2Fnuz>(Lanes);
+template void resolve_product<MmaLayout<32, feature::fp8_mma>, E4M3, E4M3>(Lanes);
+template void resolve_product<MmaLayout<32, feature::fp8_mma>, E4M3, E5M2>(Lanes);
+template void resolve_product<MmaLayout<32, feature::fp8_mma>, E5M2, E4M3>(Lanes);
+template void resolve_product<MmaLayout<32, feature::fp8_mma>, E5M2, E5M2>(Lanes);
+template void resolve_product<MfmaLayout<32, 16, feature::byte_mfma>, E4M3Fnuz, E4M3Fnuz>(Lanes);
 
 Words4 load_matrices(const void* shared_row, bool transposed) {
-    require_target(target::nvidia, "ldmatrix");
+    require_features(feature::mma, "ldmatrix");
     require_alignment(shared_row, chunk_bytes);
     if (!in_shared_memory(shared_row, chunk_bytes)) fault("ldmatrix reads outside shared memory");
     MatrixLoad operands{shared_row, {}};

@@ -4,7 +4,7 @@
 // code with them: an atom that is wrong cannot agree with its instruction by sharing a mistake.
 #pragma once
 
-#include "platform/chips/target.hpp"
+#include "platform/chips/chip.hpp"
 
 namespace cw::emulator {
 
@@ -14,10 +14,10 @@ struct Place {
 };
 
 // A layout has m, n, k, and a(i, k), b(k, j), d(i, j). With `copies` = 2, lane + 16 holds each input again.
-template <int Size, int Depth, TargetSet Targets = target::gfx90a | target::gfx942>
+template <int Size, int Depth, Features Needs = feature::mfma>
 struct MfmaLayout {
     static constexpr const char* name = "MFMA";
-    static constexpr TargetSet targets = Targets;
+    static constexpr Features needs = Needs;
     static constexpr int m = Size, n = Size, k = Depth, copies = 1;
     static constexpr int per_lane = Size * Depth / 64;
 
@@ -31,7 +31,7 @@ struct MfmaLayout {
 
 struct WmmaLayout {
     static constexpr const char* name = "WMMA";
-    static constexpr TargetSet targets = target::gfx1100;
+    static constexpr Features needs = feature::wmma;
     static constexpr int m = 16, n = 16, k = 16, copies = 2;
 
     static constexpr Place a(int i, int depth) { return {i, depth}; }
@@ -40,10 +40,10 @@ struct WmmaLayout {
 };
 
 // m16n8k16 for 16-bit inputs and m16n8k32 for 8-bit ones: a register holds `run` neighbours along k.
-template <int Depth, TargetSet Targets = target::nvidia>
+template <int Depth, Features Needs = feature::mma>
 struct MmaLayout {
     static constexpr const char* name = "mma.sync";
-    static constexpr TargetSet targets = Targets;
+    static constexpr Features needs = Needs;
     static constexpr int m = 16, n = 8, k = Depth, copies = 1;
     static constexpr int run = Depth / 8, half = Depth / 2;
 

@@ -14,20 +14,10 @@
 namespace cw::platform {
 namespace {
 
-struct Chip {
-    std::string_view architecture;
-    int compute_units;
-    int shared_kibibytes;
-};
-
-// As the runtime reports an MI250X die, an MI300X, an RX 7900 XTX, an A100, an RTX 4090, an MI100 and an RX 6900 XT.
-constexpr Chip chips[] = {{"gfx90a", 110, 64}, {"gfx942", 304, 64}, {"gfx1100", 48, 64}, {"sm_80", 108, 163},
-                          {"sm_89", 128, 99},  {"gfx908", 120, 64}, {"gfx1030", 40, 64}};
-
 // A chip with few units reaches the schedules of large problems with small ones.
 int compute_units_of(const Chip& chip) {
     const char* setting = std::getenv("CROSSWAVE_EMU_UNITS");
-    if (setting == nullptr || *setting == '\0') return chip.compute_units;
+    if (setting == nullptr || *setting == '\0') return chip.emulated.compute_units;
     const long units = std::strtol(setting, nullptr, 10);
     if (units < 1 || units > Device::most_compute_units) {
         fail(CW_INVALID_ARGUMENT, "CROSSWAVE_EMU_UNITS is \"%s\": it must be 1 to %d", setting,
@@ -65,8 +55,12 @@ Device open_device(int index) {
     const char* setting = std::getenv("CROSSWAVE_EMU_ARCH");
     const char* wanted = setting != nullptr && *setting != '\0' ? setting : "gfx942";
     for (const Chip& chip : chips) {
-        if (chip.architecture != wanted) continue;
-        Device device = describe_device(chip.architecture, compute_units_of(chip), chip.shared_kibibytes * 1024);
+        std::string_view architecture = chip.emulated.architecture;
+        if (architecture != wanted) continue;
+        if (compute_capability(architecture) != 0 && architecture.ends_with('a')) {
+            architecture.remove_suffix(1); // a card reports sm_90 for the code of sm_90a
+        }
+        Device device = describe_device(architecture, compute_units_of(chip), chip.shared_kibibytes * 1024);
         device.name = "emulated " + device.architecture;
         device.index = index;
         return device;

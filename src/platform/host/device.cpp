@@ -35,9 +35,17 @@ TargetSet target_of_loaded_code(std::string_view chip) {
 } // namespace
 
 int Device::chiplets() const {
-    if (!is(target::gfx942)) return 1;
-    // MI300 dies have 38 compute units, except for the MI308X's 20.
-    return std::max(1, compute_units / (compute_units % 38 == 0 ? 38 : 20));
+    const auto [usual, other] = chip().chiplet_units;
+    return usual == 0 ? 1 : std::max(1, compute_units / (compute_units % usual == 0 ? usual : other));
+}
+
+Rates rates_of(const Device& device) {
+    // mma.sync code runs on data-centre and desktop chips alike. The former have over 100 KiB of shared memory.
+    constexpr TargetSet data_centre = target_of("sm_80"), desktop = target_of("sm_89");
+    const TargetSet alike = device.shared_bytes > 100 * 1024 ? data_centre : desktop;
+    Rates rates = chip_of(device.is(data_centre | desktop) ? alike : device.target).rates;
+    rates.memory_bytes *= device.compute_units;
+    return rates;
 }
 
 Device describe_device(std::string_view architecture, int compute_units, int shared_bytes) {

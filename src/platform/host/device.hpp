@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "platform/chips/target.hpp"
+#include "platform/chips/chips.hpp"
 
 namespace cw {
 
@@ -21,14 +21,16 @@ struct Device {
     int64_t memory_bytes = 0;
 
     [[nodiscard]] bool is(TargetSet targets) const { return (target & targets) != 0; }
-    [[nodiscard]] int wave_size() const { return is(target::wave64) ? 64 : 32; }
-    // For all the blocks on a compute unit. RDNA's unit is a pair of CUs, with twice what one block may use.
-    [[nodiscard]] int unit_shared_bytes() const {
-        return is(target::gfx1100 | target::other_wave32) ? 2 * shared_bytes : shared_bytes;
-    }
+    [[nodiscard]] const Chip& chip() const { return chip_of(target); }
+    [[nodiscard]] bool has(Features features) const { return (chip().features & features) == features; }
+    [[nodiscard]] int wave_size() const { return chip().wave_size; }
+    // For all the blocks on a compute unit.
+    [[nodiscard]] int unit_shared_bytes() const { return chip().blocks_of_full_shared * shared_bytes; }
     // Dies with an L2 of their own, to which the hardware deals blocks in turn.
     [[nodiscard]] int chiplets() const;
 };
+
+Rates rates_of(const Device& device);
 
 // Fails, naming the chip and the option to rebuild with, if the build has no code for it.
 Device describe_device(std::string_view architecture, int compute_units, int shared_bytes);

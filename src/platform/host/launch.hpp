@@ -39,9 +39,8 @@ struct Grid {
     int cluster = 1; // Hopper: consecutive blocks that run together and reach each other's shared memory
 };
 
-// NVIDIA limits the blocks of a launch, and AMD its threads.
-constexpr int64_t most_blocks_in_a_launch(TargetSet chip, int threads) {
-    return (chip & target::nvidia) != 0 ? int64_t{INT32_MAX} : std::min<int64_t>(INT32_MAX, UINT32_MAX / threads);
+inline int64_t most_blocks_in_a_launch(const Device& device, int threads) {
+    return std::min<int64_t>(INT32_MAX, device.chip().most_launched_threads / threads);
 }
 
 } // namespace cw
@@ -66,7 +65,7 @@ void launch(const Queue& queue, Grid grid, const typename Kernel::Params& params
         fail(CW_INTERNAL_ERROR, "a kernel was launched on %s, for which it has no body",
              queue.device.architecture.c_str());
     }
-    const int64_t most = most_blocks_in_a_launch(queue.device.target, Kernel::threads) / grid.cluster * grid.cluster;
+    const int64_t most = most_blocks_in_a_launch(queue.device, Kernel::threads) / grid.cluster * grid.cluster;
     for (int64_t first = 0; first < grid.blocks; first += most) {
         platform::launch_blocks<Kernel>(queue, {std::min(most, grid.blocks - first), grid.cluster}, first, params);
     }

@@ -1,21 +1,19 @@
 // hipSPARSE or cuSPARSE, loaded when it is first needed: the library does not link it, and works without it.
 //
 // A routine is a plain function in a file of vendor_sparse/, written with vendor_sparse/library.hpp. That folder is
-// compiled only if `has_vendor_sparse`, so a table adds its row under `if constexpr` or `#if CW_HAS_VENDOR_SPARSE`.
+// left out of some builds. A row that calls one has `vendor_sparse_targets` for its trait, and so is left out too.
 #pragma once
 
 #include "platform/chips/build_configuration.hpp"
 #include "platform/host/device.hpp"
 
-#if CROSSWAVE_VENDOR_SPARSE && !defined(CW_BACKEND_EMU)
-#define CW_HAS_VENDOR_SPARSE 1
-#else
-#define CW_HAS_VENDOR_SPARSE 0
-#endif
-
 namespace cw::platform {
 
-constexpr bool has_vendor_sparse = CW_HAS_VENDOR_SPARSE != 0;
+#if CROSSWAVE_VENDOR_SPARSE && !defined(CW_BACKEND_EMU)
+constexpr TargetSet vendor_sparse_targets = all_targets;
+#else
+constexpr TargetSet vendor_sparse_targets = 0;
+#endif
 
 // The name is the instances'. hipSPARSE is not dependable: it allocates in its calls, which ends a capture, and it does
 // not check its launches, so it reports success on a chip that it has no code for. Selection knows no stream and may

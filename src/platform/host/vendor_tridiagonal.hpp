@@ -1,4 +1,4 @@
-// gtsv2 of hipSPARSE or cuSPARSE. Defined only if `has_vendor_sparse`.
+// gtsv2 of hipSPARSE or cuSPARSE. See vendor_sparse.hpp.
 #pragma once
 
 #include <cstddef>

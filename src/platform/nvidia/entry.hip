@@ -25,7 +25,7 @@ void launch_entry(const Queue& queue, Entry& entry, Grid grid, void** arguments)
     config.dynamicSmemBytes = entry.shared_bytes;
     config.stream = static_cast<cudaStream_t>(queue.stream);
     config.attrs = attributes;
-    if (queue.device.is(target::sm90a)) {
+    if (queue.device.has(feature::wgmma)) {
         // Hides the launch behind the end of the kernel before it.
         attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
         attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;

@@ -11,7 +11,7 @@ __global__ __launch_bounds__(Kernel::threads, Kernel::resident_blocks) void entr
                                                                                   int64_t first_block) {
     if constexpr (compiling_for<Targets>) {
         // Hopper kernels may start while their predecessor drains (see launch_entry), and touch nothing until here.
-        if constexpr (compiling_for<target::sm90a>) asm volatile("griddepcontrol.wait;" ::: "memory");
+        if constexpr (compiling_for<having<feature::wgmma>>) asm volatile("griddepcontrol.wait;" ::: "memory");
         extern __shared__ __align__(1024) char shared[];
         Kernel::run(params, *reinterpret_cast<typename Kernel::SharedStorage*>(shared), first_block + blockIdx.x);
     } else {

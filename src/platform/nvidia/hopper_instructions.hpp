@@ -1,60 +1,43 @@
-// Hopper's transaction barriers, tensor copies and clusters. Only kernels with the Hopper trait may call these.
 #pragma once
-
-#include "platform/device/matrix_instructions.hpp"
-#include "platform/host/tensor_map.hpp"
 
 namespace cw {
 
-// An mbarrier: a phase ends when its arrivals, and the bytes that they announced, are all in.
-class TransactionBarrier {
-  public:
-    CW_DEVICE void initialize(int arrivals) {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
-    }
+CW_DEVICE uint32_t shared_address(const void* shared) { return platform::shared_address(shared); }
 
-    CW_DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+CW_DEVICE void TransactionBarrier::initialize(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+}
 
-    CW_DEVICE void arrive_expecting(int bytes) {
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
-    }
+CW_DEVICE void TransactionBarrier::arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory"); }
 
-    // Arrives at this barrier's twin in another block of the cluster.
-    CW_DEVICE void arrive_in(int block_rank) {
-        asm volatile("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;\n"
-                     "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(address()),
-                     "r"(block_rank)
-                     : "memory");
-    }
+CW_DEVICE void TransactionBarrier::arrive_expecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
+}
 
-    // Waits until the phase of this parity has ended. On a new barrier, parity 1 passes at once.
-    CW_DEVICE void wait(int parity) {
-        asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-                     "@!done bra again; }" ::"r"(address()),
-                     "r"(parity)
-                     : "memory");
-    }
+CW_DEVICE void TransactionBarrier::arrive_in(int block_rank) {
+    asm volatile("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;\n"
+                 "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(shared_address(this)),
+                 "r"(block_rank)
+                 : "memory");
+}
 
-    [[nodiscard]] CW_DEVICE uint32_t address() const { return platform::shared_address(&state_); }
+CW_DEVICE void TransactionBarrier::wait(int parity) {
+    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+                 "@!done bra again; }" ::"r"(shared_address(this)),
+                 "r"(parity)
+                 : "memory");
+}
 
-  private:
-    uint64_t state_;
-};
-
-// True in one lane of the wave. Under this test, unlike `lane == 0`, the compiler knows that a single thread runs,
-// and gives the copy engine its operands straight from uniform registers.
 CW_DEVICE bool elect_one() {
     int elected;
     asm volatile("{ .reg .pred one; elect.sync _|one, 0xFFFFFFFF; selp.b32 %0, 1, 0, one; }" : "=r"(elected));
     return elected != 0;
 }
 
-// Between initialising barriers and the sync that lets others use them.
 CW_DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 CW_DEVICE void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
-// Orders this thread's ordinary shared-memory accesses before those of the copy engine and the tensor cores.
 CW_DEVICE void fence_for_async_reads() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 CW_DEVICE void prefetch_tensor_map(const TensorMap& map) {
@@ -63,43 +46,38 @@ CW_DEVICE void prefetch_tensor_map(const TensorMap& map) {
 
 CW_DEVICE void tma_load(void* shared, const TensorMap& map, int x, int y, int z, TransactionBarrier& done) {
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(platform::shared_address(shared)),
-                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(done.address())
+                 " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(shared)),
+                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(&done))
                  : "memory");
 }
 
-// The box lands at the same place, and counts at the same barrier, in each block of the mask.
 CW_DEVICE void tma_load_multicast(void* shared, const TensorMap& map, int x, int y, int z, TransactionBarrier& done,
                                   uint16_t blocks) {
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-                 " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(platform::shared_address(shared)),
-                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(done.address()), "h"(blocks)
+                 " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(shared)),
+                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(&done)), "h"(blocks)
                  : "memory");
 }
 
-// Each store is a group of its own.
 CW_DEVICE void tma_store(const TensorMap& map, int x, int y, int z, const void* shared) {
     asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
                  "cp.async.bulk.commit_group;" ::"l"(&map),
-                 "r"(x), "r"(y), "r"(z), "r"(platform::shared_address(shared))
+                 "r"(x), "r"(y), "r"(z), "r"(shared_address(shared))
                  : "memory");
 }
 
-// Waits until all but this thread's latest `Pending` stores have read their shared memory.
 template <int Pending>
 CW_DEVICE void wait_tma_stores() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
-// stmatrix, the inverse of load_matrices.
 CW_DEVICE void store_matrices(void* shared_row, Words4 words) {
     asm volatile(
-        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(platform::shared_address(shared_row)),
+        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(shared_row)),
         "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
         : "memory");
 }
 
-// A warpgroup hands registers back to the block, or takes what another handed back.
 template <int Count>
 CW_DEVICE void shrink_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
@@ -110,7 +88,6 @@ CW_DEVICE void grow_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
-// Barrier `name`, 1 to 15, opens once `Threads` threads have synchronised on it or arrived at it.
 template <int Threads>
 CW_DEVICE void group_sync(int name) {
     asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(Threads) : "memory");
@@ -123,32 +100,29 @@ CW_DEVICE void group_arrive(int name) {
 
 CW_DEVICE void tma_load(void* shared, const TensorMap& map, int x, int y, int z, int w, TransactionBarrier& done) {
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(platform::shared_address(shared)),
-                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(done.address())
+                 " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(shared)),
+                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(&done))
                  : "memory");
 }
 
-// Four relaxed additions to one aligned chunk of global memory, with no result to wait for.
 CW_DEVICE void atomic_add_chunk(float* global, Floats4 values) {
     asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(global), "f"(values[0]), "f"(values[1]),
                  "f"(values[2]), "f"(values[3])
                  : "memory");
 }
 
-// The copy engine on plain bytes. Both addresses and the length are multiples of 16.
 CW_DEVICE void tma_load_bytes(void* shared, const void* global, int bytes, TransactionBarrier& done) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                     platform::shared_address(shared)),
-                 "l"(global), "r"(bytes), "r"(done.address())
+                     shared_address(shared)),
+                 "l"(global), "r"(bytes), "r"(shared_address(&done))
                  : "memory");
 }
 
-// (x, y) is where the first output's first tap lies, and the offsets, at most 255, lead from there to this tap.
 CW_DEVICE void tma_load_im2col(void* shared, const TensorMap& map, int channel, int x, int y, int image,
                                uint16_t x_offset, uint16_t y_offset, TransactionBarrier& done) {
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(platform::shared_address(shared)),
-                 "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(done.address()), "h"(x_offset), "h"(y_offset)
+                 " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(shared_address(shared)),
+                 "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(shared_address(&done)), "h"(x_offset), "h"(y_offset)
                  : "memory");
 }
 

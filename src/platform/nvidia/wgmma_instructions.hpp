@@ -1,11 +1,8 @@
 // Hopper's warpgroup matrix instruction. PTX wants every accumulator register spelled out, hence the macros.
 #pragma once
 
-#include "platform/nvidia/hopper_instructions.hpp"
-
 namespace cw {
 
-// Before the first wgmma, and again after ordinary code has touched its registers.
 CW_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 CW_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -15,20 +12,16 @@ CW_DEVICE void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PendingGroups) : "memory");
 }
 
-// Keeps the compiler from moving a use of the sums above the wait that completes them.
-template <int Count>
-CW_DEVICE void pin_registers(float (&sums)[Count]) {
+template <class Sum, int Count>
+CW_DEVICE void pin_registers(Sum (&sums)[Count]) {
     CW_UNROLL
-    for (int index = 0; index < Count; ++index) asm volatile("" : "+f"(sums[index])::"memory");
-}
-
-// An operand of 128-byte swizzled rows. Groups of eight rows lie 1024 bytes apart; an operand that is not k-major
-// and is wider than one row continues `panel_bytes` further on.
-CW_DEVICE uint64_t wgmma_descriptor(const void* shared, uint32_t panel_bytes) {
-    constexpr uint64_t swizzle_128_bytes = uint64_t{1} << 62;
-    constexpr uint64_t group_stride = uint64_t{1024 >> 4} << 32;
-    return swizzle_128_bytes | group_stride | (panel_bytes >> 4) << 16 |
-           (platform::shared_address(shared) & 0x3FFFFU) >> 4;
+    for (int index = 0; index < Count; ++index) {
+        if constexpr (std::is_same_v<Sum, float>) {
+            asm volatile("" : "+f"(sums[index])::"memory");
+        } else {
+            asm volatile("" : "+r"(sums[index])::"memory");
+        }
+    }
 }
 
 #define CW_NAMES_4 "%0, %1, %2, %3"
@@ -83,17 +76,32 @@ CW_DEVICE uint64_t wgmma_descriptor(const void* shared, uint32_t panel_bytes) {
                  : CW_SUMS_##count("+f", 0)                                                                            \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate}), "n"(int{TransposeB}))
 
-// sums = a b, plus sums if `accumulate`. Both operands are descriptors; a transposed one is not k-major.
-template <class T, int N, bool TransposeA, bool TransposeB>
-CW_DEVICE void wgmma(float (&sums)[N / 2], uint64_t a, uint64_t b, bool accumulate) {
-    if constexpr (std::is_same_v<T, Half>) {
+#define CW_BYTE_WGMMA(n, count, types, as, signs, x0, x1, x2, x3, x4, x5, x6)                                          \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " x2 ", 0;\n"                                                   \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k32." types " {" CW_NAMES_##count "}, " x0 ", " x1            \
+                                                                                           ", keep" signs "; }"        \
+                 : CW_SUMS_##count(as, 0)                                                                              \
+                 : "l"(a), "l"(b), "r"(int{accumulate}))
+
+template <class A, class B, int N, bool TransposeA, bool TransposeB>
+CW_DEVICE void wgmma(SumOf<A> (&sums)[N / 2], uint64_t a, uint64_t b, bool accumulate) {
+    if constexpr (std::is_same_v<A, Half>) {
         CW_FOR_WGMMA_WIDTH(CW_WGMMA_SHARED_A, "f16")
-    } else {
+    } else if constexpr (std::is_same_v<A, BFloat16>) {
         CW_FOR_WGMMA_WIDTH(CW_WGMMA_SHARED_A, "bf16")
+    } else if constexpr (std::is_same_v<A, int8_t>) {
+        CW_FOR_WGMMA_WIDTH(CW_BYTE_WGMMA, "s32.s8.s8", "+r", "")
+    } else if constexpr (std::is_same_v<A, E4M3> && std::is_same_v<B, E4M3>) {
+        CW_FOR_WGMMA_WIDTH(CW_BYTE_WGMMA, "f32.e4m3.e4m3", "+f", ", 1, 1")
+    } else if constexpr (std::is_same_v<A, E4M3>) {
+        CW_FOR_WGMMA_WIDTH(CW_BYTE_WGMMA, "f32.e4m3.e5m2", "+f", ", 1, 1")
+    } else if constexpr (std::is_same_v<B, E4M3>) {
+        CW_FOR_WGMMA_WIDTH(CW_BYTE_WGMMA, "f32.e5m2.e4m3", "+f", ", 1, 1")
+    } else {
+        CW_FOR_WGMMA_WIDTH(CW_BYTE_WGMMA, "f32.e5m2.e5m2", "+f", ", 1, 1")
     }
 }
 
-// The same with each wave's 16 rows of A in registers, laid out as for mma.sync.
 template <class T, int N, bool TransposeB>
 CW_DEVICE void wgmma(float (&sums)[N / 2], const Words4& a, uint64_t b, bool accumulate) {
     if constexpr (std::is_same_v<T, Half>) {

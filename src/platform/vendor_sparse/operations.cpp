@@ -1,4 +1,4 @@
-#include "platform/vendor_sparse/operations.hpp"
+#include "platform/host/vendor_products.hpp"
 
 #include "platform/vendor_sparse/library.hpp"
 

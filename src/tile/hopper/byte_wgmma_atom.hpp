@@ -1,7 +1,7 @@
 // WgmmaAtom for 8-bit inputs.
 #pragma once
 
-#include "platform/device/wgmma_instructions.hpp"
+#include "platform/device/hopper_instructions.hpp"
 #include "tile/hopper/wgmma_atom.hpp"
 
 namespace cw {
@@ -19,7 +19,7 @@ struct ByteWgmmaAtom : WgmmaAtom<int8_t, N> {
         wgmma_fence();
         CW_UNROLL
         for (int part = 0; part < step_bytes / depth; ++part) {
-            byte_wgmma<TypeA, TypeB, N>(sums, first_a + part * depth / 16, first_b + part * depth / 16,
+            wgmma<TypeA, TypeB, N>(sums.values, first_a + part * depth / 16, first_b + part * depth / 16,
                                         accumulate || part > 0);
         }
         wgmma_commit();

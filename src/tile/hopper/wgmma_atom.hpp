@@ -1,7 +1,7 @@
 // Hopper's atom: four waves multiply 64 rows by N columns, reading both operands straight from shared memory.
 #pragma once
 
-#include "platform/device/wgmma_instructions.hpp"
+#include "platform/device/hopper_instructions.hpp"
 #include "tile/atoms/shared_tile.hpp"
 
 namespace cw {
@@ -32,7 +32,7 @@ struct WgmmaAtom {
         wgmma_fence();
         CW_UNROLL
         for (int part = 0; part < step_depth<T> / k; ++part) {
-            wgmma<T, N, OrderA == Major::outer, OrderB == Major::outer>(
+            wgmma<T, T, N, OrderA == Major::outer, OrderB == Major::outer>(
                 sums, first_a + part * advance(OrderA), first_b + part * advance(OrderB), accumulate || part > 0);
         }
         wgmma_commit();
@@ -44,5 +44,10 @@ struct WgmmaAtom {
         return k * (order == Major::k ? sizeof(T) : step_bytes) / 16;
     }
 };
+
+template <class Sum, int Count>
+CW_DEVICE void pin_registers(Vector<Sum, Count>& sums) {
+    pin_registers(sums.values);
+}
 
 } // namespace cw

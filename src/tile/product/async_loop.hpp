@@ -12,7 +12,7 @@ struct AsyncLoop {
     using Shape = ShapeType;
     using Arch = typename Shape::Arch;
     static constexpr int steps_in_flight = Stages - 1;
-    static_assert(Arch::has_async_copy && Stages >= 2);
+    static_assert(all_have<Arch, feature::async_copy> && Stages >= 2);
 
     template <int Outer, Major Order>
     using Layout = CopyLayout<typename Shape::Element, Outer, Shape::threads, Order, false>;
