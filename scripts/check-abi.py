@@ -69,7 +69,7 @@ def describe(library: Path, headers: Path) -> tuple[Entries, list[str]]:
     entries = {("library", "soname"): soname[1] if soname else "none"}
     entries |= {("typedef", name): text for name, text in api.aliases.items()}
     entries |= compiled_entries(api, headers)
-    entries |= {("inline", name): text for name, text in api.inline_functions.items()}
+    entries |= {("inline", name): str(text) for name, text in api.inline_functions.items()}
     entries |= {("function", name): f"{text} {versions.get(name, '')}".strip() for name, text in api.functions.items()}
     faults = [f"{name} is exported, but no header declares it" for name in versions if name not in api.functions]
     faults += [

@@ -15,6 +15,7 @@ has_header() { [[ -e /usr/include/$1 || -e /usr/local/include/$1 || -e $unpacked
 plan_build() {
   has g++ || installed+=(g++)
   has python3 || installed+=(python3)
+  python3 -c 'import pip' 2>/dev/null || installed+=(python3-pip)
   has cmake || portable+=(cmake)
   has ninja || portable+=(ninja-build)
   has ccache || portable+=(ccache)
@@ -114,6 +115,12 @@ add_old_transformers() {
 
 install_tools() {
   case $1 in
+    emu | cuda | rocm) # for the tests
+      if [[ ! -d $tools/site/pytest ]]; then
+        say "installing pycparser and pytest under build/tools"
+        PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 \
+          python3 -m pip install --quiet --target "$tools/site" 'pycparser==3.*' 'pytest==9.*'
+      fi ;;&
     rocm) # Debian's device libraries are older than gfx942, and its CMake does not find its HIP
       has_rocm || [[ -x $tools/rocm/bin/cmake ]] || from_conda_forge rocm rocm-device-libs=6.4.3 cmake=3.31 ;;
     isa)
@@ -127,8 +134,8 @@ install_tools() {
       fi ;;
     oracles) # Other people's code that tests compare with. PyPI's torch would bring gigabytes of NVIDIA's libraries.
       [[ -x $tools/oracles/bin/python ]] || from_conda_forge oracles python=3.12 pip numpy=2 'pytorch=2.10.0=cpu_generic*'
-      add_oracles --no-deps fbgemm-gpu-cpu==1.5.0
-      add_oracles pytest==9.2.0 scipy==1.18.1 transformers==5.27.1 jax==0.11.2 jaxlib==0.11.2 nanobind==3.1.0 \
+      add_oracles --no-deps fbgemm-gpu-cpu==1.5.0 apache-tvm-ffi==0.1.16
+      add_oracles pytest==9.2.0 pycparser==3.12 scipy==1.18.1 transformers==5.27.1 jax==0.11.2 jaxlib==0.11.2 nanobind==3.1.0 \
         scikit-build-core==1.2.1 cmake==3.31.6 mypy==1.18.2
       add_oracles einops==0.8.2 httpx==0.29.0 requests==2.34.2 # for the releases below
       add_old_transformers 5.17.0 huggingface-hub==1.33.0

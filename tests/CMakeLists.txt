@@ -46,6 +46,17 @@ function(crosswave_add_test_on_chips name label chips)
   endforeach()
 endfunction()
 
+# Under the Python that has the other projects' packages, if scripts/setup.sh has installed that.
+find_program(test_python python PATHS ${PROJECT_SOURCE_DIR}/build/tools/oracles/bin NO_DEFAULT_PATH NO_CACHE)
+if(NOT test_python)
+  set(test_python PYTHONPATH=${PROJECT_SOURCE_DIR}/build/tools/site ${Python3_EXECUTABLE})
+endif()
+
+function(crosswave_add_pytest name script)
+  crosswave_add_test(${name} tools "" "" env CROSSWAVE_BENCH=$<TARGET_FILE:crosswave-bench> ${test_python} -B -m pytest
+                     -q -rs --disable-plugin-autoload ${script})
+endfunction()
+
 list(GET architectures 0 first_chip)
 
 function(crosswave_add_suite name)
@@ -110,8 +121,7 @@ endif()
 foreach(script IN LISTS shared_tool_tests tool_tests)
   get_filename_component(name ${script} NAME_WE)
   string(REPLACE test_ tools. name ${name})
-  crosswave_add_test(${name} tools "" "" ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/tools/run.py
-                     $<TARGET_FILE:crosswave-bench> ${script})
+  crosswave_add_pytest(${name} ${script})
 endforeach()
 
 # The emulator and the tile layer, from the inside.

@@ -23,7 +23,7 @@ typedef struct cw_bsr_matrix {
     cw_tensor columns;    /* [..., blocks]; i32 or i64 */
 } cw_bsr_matrix;
 
-/* D = alpha A B + beta C, where A is m x k. */
+/* D = activation(alpha A B + beta C), where A is m x k. */
 typedef struct cw_bsr_mm_args {
     size_t struct_size;
     const char* instance; /* forces an instance by name; null lets the library choose */
@@ -35,8 +35,9 @@ typedef struct cw_bsr_mm_args {
     cw_tensor
         bad_count; /* optional, one i64: gains 1 for each block that is skipped and each block row that is clamped */
 
-    float alpha; /* default 1; at 0, a and b are not read */
-    float beta;  /* default 0; at 0, c is not read */
+    float alpha;              /* default 1; at 0, a and b are not read */
+    float beta;               /* default 0; at 0, c is not read */
+    cw_activation activation;
 } cw_bsr_mm_args;
 
 static inline void cw_bsr_mm_args_init(cw_bsr_mm_args* args) {
@@ -52,7 +53,7 @@ CW_API cw_status cw_bsr_mm_explain(cw_handle handle, const cw_bsr_mm_args* args,
                                    cw_candidate* candidates, size_t capacity, size_t* count);
 CW_BIND_OPERATION(bsr_mm)
 
-/* d[r] = alpha S + beta c[r], where S is the sum of a[p] b[q] over the pairs (p, q) from offsets[r] up to
+/* d[r] = activation(alpha S + beta c[r]), where S is the sum of a[p] b[q] over the pairs (p, q) from offsets[r] up to
  * offsets[r + 1]. A pair with an index out of range is skipped, and offsets are clamped as a cw_bsr_matrix's are. */
 typedef struct cw_scatter_mm_args {
     size_t struct_size;
@@ -69,6 +70,7 @@ typedef struct cw_scatter_mm_args {
     int64_t longest_sum; /* a hint that affects speed alone: the most pairs of one block of d; 0 if that is unknown */
     float alpha;         /* default 1; at 0, a, b, offsets and pairs are not read */
     float beta;          /* default 0; at 0, c is not read */
+    cw_activation activation;
 } cw_scatter_mm_args;
 
 static inline void cw_scatter_mm_args_init(cw_scatter_mm_args* args) {

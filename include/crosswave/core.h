@@ -64,8 +64,10 @@ typedef int32_t cw_activation;
 enum {
     CW_ACTIVATION_NONE = 0,
     CW_ACTIVATION_RELU = 1,
-    CW_ACTIVATION_GELU = 2, /* x (1 + erf(x / sqrt 2)) / 2 */
-    CW_ACTIVATION_SILU = 3  /* x / (1 + exp(-x)) */
+    CW_ACTIVATION_GELU = 2,        /* x (1 + erf(x / sqrt 2)) / 2 */
+    CW_ACTIVATION_SILU = 3,        /* x / (1 + exp(-x)) */
+    CW_ACTIVATION_GELU_TANH = 4,   /* x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2 */
+    CW_ACTIVATION_SQUARED_RELU = 5 /* max(x, 0)^2 */
 };
 
 /* A view of device memory. Strides are in elements and not negative; `data` is aligned to one element.

@@ -199,6 +199,10 @@ void check_range(const char* name, int64_t value, int64_t least, int64_t most) {
     fail(CW_INVALID_ARGUMENT, "%s is %" PRId64 ": it must be %" PRId64 " to %" PRId64, name, value, least, most);
 }
 
+void check_activation(cw_activation activation) {
+    check_range("activation", activation, CW_ACTIVATION_NONE, CW_ACTIVATION_SQUARED_RELU);
+}
+
 void check_limit(const char* name, int64_t value, int64_t most) {
     if (value > most) fail(CW_UNSUPPORTED, "%s is %" PRId64 ": the limit is %" PRId64, name, value, most);
 }

@@ -100,6 +100,7 @@ class Checks {
 
 // For enumerations and counts.
 void check_range(const char* name, int64_t value, int64_t least, int64_t most);
+void check_activation(cw_activation activation);
 // For a valid value that is more than the library can take: CW_UNSUPPORTED.
 void check_limit(const char* name, int64_t value, int64_t most);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -25,8 +26,8 @@ struct Instance {
     std::string name;
     TargetSet targets;
     int shared_bytes;
-    Offer (*assess)(const Device&, const Problem&);
-    void (*launch)(const Queue&, const Problem&, void* workspace);
+    std::function<Offer(const Device&, const Problem&)> assess;
+    std::function<void(const Queue&, const Problem&, void* workspace)> launch;
 
     [[nodiscard]] bool exists_on(const Device& device) const {
         return device.is(targets) && shared_bytes <= device.shared_bytes;
@@ -41,6 +42,8 @@ class Table {
         Offer offer;
     };
 
+    void add(Instance<Problem> instance) { instances_.push_back(std::move(instance)); }
+
     // A row has `Arch`, `assess` and `launch`, and `shared_bytes` if some chips of its trait have too little.
     // Its kernels are compiled only if the build has one of the trait's targets. Rows for different chips may share
     // a name.
@@ -49,7 +52,9 @@ class Table {
         if constexpr (built_for<typename Row::Arch>) {
             int shared_bytes = 0;
             if constexpr (requires { Row::shared_bytes; }) shared_bytes = Row::shared_bytes;
-            instances_.push_back({std::move(name), Row::Arch::targets, shared_bytes, &Row::assess, &Row::launch});
+            Offer (*const assess)(const Device&, const Problem&) = &Row::assess;
+            void (*const launch)(const Queue&, const Problem&, void*) = &Row::launch;
+            add({std::move(name), Row::Arch::targets, shared_bytes, assess, launch});
         }
     }
 

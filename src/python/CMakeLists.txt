@@ -6,6 +6,15 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
+# PyPI has DLPack's header in the package of its makers' FFI, which need not be importable.
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import importlib.util as util; print(util.find_spec('tvm_ffi').origin)"
+                OUTPUT_VARIABLE ffi_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+cmake_path(GET ffi_package PARENT_PATH ffi_folder)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS ${ffi_folder}/include NO_CACHE)
+if(NOT DLPACK_INCLUDE_DIR)
+  message(FATAL_ERROR "The Python package needs dlpack/dlpack.h, 1.2 or later: pip install apache-tvm-ffi")
+endif()
+
 set(package_folder ${PROJECT_BINARY_DIR}/python/crosswave)
 add_custom_target(crosswave-python)
 
@@ -20,12 +29,12 @@ function(crosswave_package_module target)
 endfunction()
 
 file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/crosswave/*.h)
-add_custom_command(OUTPUT tables.cpp DEPENDS generate_tables.py ${headers} VERBATIM
-                   COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/generate_tables.py
-                           ${PROJECT_SOURCE_DIR}/include/crosswave tables.cpp)
+add_custom_command(OUTPUT tables.cpp DEPENDS generate_tables.py ../../scripts/c_api.py ${headers} VERBATIM
+                   COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/generate_tables.py tables.cpp)
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN crosswave ${sources} tables.cpp)
 target_include_directories(_native PRIVATE native)
+target_include_directories(_native SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
 crosswave_package_module(_native)
 

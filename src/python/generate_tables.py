@@ -1,4 +1,4 @@
-"""usage: generate_tables.py INCLUDE_FOLDER OUTPUT.cpp
+"""usage: generate_tables.py OUTPUT.cpp
 
 Reads the C API's headers and writes the tables of native/tables.hpp, so that an operation needs no binding code.
 The compiler works out every offset and value: this script only finds the names.
@@ -7,8 +7,12 @@ The compiler works out every offset and value: this script only finds the names.
 import os.path
 import re
 import sys
-from dataclasses import dataclass, field
 from pathlib import Path
+
+sys.dont_write_bytecode = True
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "scripts"))
+
+from c_api import Api, read  # noqa: E402
 
 KINDS = {
     "cw_tensor": "tensor",
@@ -25,49 +29,9 @@ SUPPLIED = {"cw_handle": "handle", "cw_stream": "stream"}  # parameters that the
 BOUND_BY_HAND = {"core.h", "runtime.h"}
 
 
-@dataclass
-class Declaration:
-    type: str
-    name: str
-    count: str = "1"
-
-
-@dataclass
-class Api:
-    structs: dict[str, list[Declaration]] = field(default_factory=dict)
-    enumerations: dict[str, list[str]] = field(default_factory=dict)
-    resources: set[str] = field(default_factory=set)
-    operations: list[str] = field(default_factory=list)
-    functions: dict[str, list[Declaration]] = field(default_factory=dict)
-    constants: list[str] = field(default_factory=list)
-
-
-def declarations(text: str, separator: str) -> list[Declaration]:
-    found = []
-    for part in filter(str.strip, text.split(separator)):
-        match = re.fullmatch(r"([\w ]+?\**) ?\b(\w+)(?:\[(\w+)\])?", " ".join(part.split()))
-        if not match:
-            sys.exit(f"generate_tables.py cannot read the declaration '{part.strip()}'")
-        found.append(Declaration(match[1], match[2], match[3] or "1"))
-    return found
-
-
-def read_header(path: Path, api: Api) -> None:
-    text = re.sub(r"/\*.*?\*/", "", path.read_text(encoding="utf-8"), flags=re.S)
-    api.constants += re.findall(r"^#define (CW_\w+) +\(?-?\d", text, flags=re.M)
-    for name, body in re.findall(r"(?:typedef int32_t (\w+);\s*)?enum \{(.*?)\}", text, flags=re.S):
-        constants = [item.split()[0] for item in body.split(",") if item.strip()]
-        api.constants += constants
-        if name:
-            api.enumerations[name] = constants
-    if path.name in BOUND_BY_HAND:
-        return
-    for body, name in re.findall(r"typedef struct \w+ \{(.*?)\} (\w+);", text, flags=re.S):
-        api.structs[name] = declarations(body, ";")
-    api.resources.update(re.findall(r"typedef struct \w+\* (\w+);", text))
-    api.operations += re.findall(r"^CW_BIND_OPERATION\((\w+)\)", text, flags=re.M)
-    for name, parameters in re.findall(r"CW_API\s+cw_status\s+cw_(\w+)\((.*?)\);", text, flags=re.S):
-        api.functions[name] = declarations(parameters, ",")
+def is_resource(api: Api, type: str) -> bool:
+    """An opaque pointer that a function of the library makes."""
+    return api.aliases.get(type, "").startswith("struct ") and api.headers[type] not in BOUND_BY_HAND
 
 
 def choices_table(name: str, constants: list[str]) -> str:
@@ -77,23 +41,25 @@ def choices_table(name: str, constants: list[str]) -> str:
     return f"[[maybe_unused]] constexpr Choice {name}_choices[] = {{\n{rows}}};\n"
 
 
-def field_row(api: Api, owner: str, member: Declaration, path: str = "") -> str:
-    if member.type in KINDS:
-        kind, detail = KINDS[member.type], ""
-    elif member.type in api.enumerations:
-        kind, detail = "choice", f", .choices = {member.type}_choices"
-    elif member.type in api.structs:
-        kind, detail = "record", f", .members = &{member.type}_fields"
-    elif member.type in api.resources:
-        kind, detail = "resource", f', .resource = "{member.type}"'
+def field_row(api: Api, owner: str, name: str, type: str, path: str = "") -> str:
+    element, count, *_ = *re.split(r"[\[\]]", type), "1"
+    if element in KINDS:
+        kind, detail = KINDS[element], ""
+    elif element in api.enumerations:
+        kind, detail = "choice", f", .choices = {element}_choices"
+    elif element in api.structs:
+        kind, detail = "record", f", .members = &{element}_fields"
+    elif is_resource(api, element):
+        kind, detail = "resource", f', .resource = "{element}"'
     else:
-        sys.exit(f"generate_tables.py does not know the type '{member.type}' of {owner}.{member.name}")
-    place = f".offset = offsetof({owner}, {path}{member.name}), .count = {member.count}"
-    return f'    {{.name = "{member.name}", .kind = Kind::{kind}, {place}{detail}}},\n'
+        sys.exit(f"generate_tables.py does not know the type '{element}' of {owner}.{name}")
+    place = f".offset = offsetof({owner}, {path}{name}), .count = {count}"
+    return f'    {{.name = "{name}", .kind = Kind::{kind}, {place}{detail}}},\n'
 
 
-def struct_rows(api: Api, name: str, owner: str, path: str = "") -> list[str]:
-    return [field_row(api, owner, member, path) for member in api.structs[name] if member.name != "struct_size"]
+def struct_rows(api: Api, struct: str, owner: str, path: str = "") -> list[str]:
+    fields = api.structs[struct].items()
+    return [field_row(api, owner, name, type, path) for name, type in fields if name != "struct_size"]
 
 
 def fields_table(name: str, rows: list[str]) -> str:
@@ -115,21 +81,20 @@ def plain_function(api: Api, name: str) -> tuple[str, str]:
     members, setup, arguments = "", "", []
     inputs: list[str] = []
     results: list[str] = []
-    for parameter in api.functions[name]:
-        if parameter.type in SUPPLIED:
-            arguments.append(SUPPLIED[parameter.type])
+    for parameter, type in api.functions[f"cw_{name}"].parameters.items():
+        if type in SUPPLIED:
+            arguments.append(SUPPLIED[type])
             continue
-        by_address = parameter.type.endswith("*") and parameter.type not in KINDS
-        value_type = parameter.type.removeprefix("const ").removesuffix("*") if by_address else parameter.type
-        member = Declaration(value_type, parameter.name)
-        members += f"    {member.type} {member.name};\n"
-        arguments.append("&" * by_address + member.name)
-        if member.type.endswith("_args"):
-            setup += f"{member.type}_init(&{member.name});"
-            inputs += struct_rows(api, member.type, owner, f"{member.name}.")
+        by_address = type.endswith("*") and type not in KINDS
+        value_type = type.removeprefix("const ").removesuffix("*") if by_address else type
+        members += f"    {value_type} {parameter};\n"
+        arguments.append("&" * by_address + parameter)
+        if value_type.endswith("_args"):
+            setup += f"{value_type}_init(&{parameter});"
+            inputs += struct_rows(api, value_type, owner, f"{parameter}.")
         else:
-            is_result = by_address and not parameter.type.startswith("const ")
-            (results if is_result else inputs).append(field_row(api, owner, member))
+            is_result = by_address and not type.startswith("const ")
+            (results if is_result else inputs).append(field_row(api, owner, parameter, value_type))
     definition = (
         f"struct {owner} {{\n{members}    void set_defaults() {{ {setup} }}\n"
         "    cw_status invoke(void* symbol, [[maybe_unused]] cw_handle handle, [[maybe_unused]] cw_stream stream) {\n"
@@ -143,10 +108,16 @@ def plain_function(api: Api, name: str) -> tuple[str, str]:
 
 
 def tables(api: Api) -> str:
-    of_operations = {name + suffix for name in api.operations for suffix in ("", "_workspace_size", "_explain")}
-    destructors = {name.removeprefix("cw_") + "_destroy" for name in api.resources}
-    plain = [plain_function(api, name) for name in api.functions if name not in of_operations | destructors]
-    nested_first = sorted(api.structs, key=lambda name: name.endswith("_args"))
+    bound = {name for name, header in api.headers.items() if header not in BOUND_BY_HAND}
+    bound -= {f"cw_{name}{suffix}" for name in api.operations() for suffix in ("", "_workspace_size", "_explain")}
+    bound -= {f"{name}_destroy" for name in api.aliases if is_resource(api, name)}
+    plain = [
+        plain_function(api, name.removeprefix("cw_"))
+        for name, function in api.functions.items()
+        if name in bound and function.result == "cw_status"
+    ]
+    nested_first = sorted((name for name in api.structs if name in bound), key=lambda name: name.endswith("_args"))
+    versions = [f"CW_VERSION_{part}" for part in ("MAJOR", "MINOR", "PATCH")]
     return "".join(
         [
             '// Written by generate_tables.py.\n#include "crosswave/crosswave.h"\n#include "tables.hpp"\n\n',
@@ -155,10 +126,10 @@ def tables(api: Api) -> str:
             *(fields_table(name, struct_rows(api, name, name)) for name in nested_first),
             *(definition for definition, _ in plain),
             "constexpr Function function_rows[] = {\n",
-            *map(operation_row, api.operations),
+            *map(operation_row, api.operations()),
             *(row for _, row in plain),
             "};\nconstexpr Constant constant_rows[] = {\n",
-            *(f'    {{"{name}", {name}}},\n' for name in api.constants),
+            *(f'    {{"{name}", {name}}},\n' for name in versions + api.constants),
             "};\n\n} // namespace\n\n",
             "std::span<const Function> functions() { return function_rows; }\n",
             "std::span<const Constant> constants() { return constant_rows; }\n\n} // namespace cw::python\n",
@@ -166,12 +137,5 @@ def tables(api: Api) -> str:
     )
 
 
-def main() -> None:
-    api = Api()
-    for header in sorted(Path(sys.argv[1]).glob("*.h")):
-        read_header(header, api)
-    Path(sys.argv[2]).write_text(tables(api), encoding="utf-8")
-
-
 if __name__ == "__main__":
-    main()
+    Path(sys.argv[1]).write_text(tables(read()), encoding="utf-8")

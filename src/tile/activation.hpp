@@ -23,19 +23,27 @@ CW_DEVICE float gelu(float value) {
     return value * (value < 0 ? tail : 1 - tail);
 }
 
-// One branch for all the values.
+// 1 + tanh(y) is 2 sigmoid(2 y), which does not cancel in the negative tail.
+CW_DEVICE float gelu_tanh(float value) {
+    constexpr float linear = -2 * 0.7978845608F * log2_of_e;
+    return value * fast_reciprocal(1 + fast_exp2(value * (linear + linear * 0.044715F * value * value)));
+}
+
+CW_DEVICE float relu(float value) { return value < 0 ? 0 : value; } // keeps NaN
+
+// Every product's epilogue calls this. One branch serves all the values.
 template <int Count>
 CW_DEVICE void activate(cw_activation activation, Vector<float, Count>& vector) {
-    if (activation == CW_ACTIVATION_RELU) {
+    const auto apply = [&](const auto& function) CW_INLINE_LAMBDA {
         CW_UNROLL
-        for (float& value : vector.values) value = value < 0 ? 0 : value; // keeps NaN
-    } else if (activation == CW_ACTIVATION_GELU) {
-        CW_UNROLL
-        for (float& value : vector.values) value = gelu(value);
-    } else if (activation == CW_ACTIVATION_SILU) {
-        CW_UNROLL
-        for (float& value : vector.values) value = silu(value);
-    }
+        for (float& value : vector.values) value = function(value);
+    };
+    if (activation == CW_ACTIVATION_NONE) return;
+    if (activation == CW_ACTIVATION_SILU) return apply([](float x) CW_INLINE_LAMBDA { return silu(x); });
+    if (activation == CW_ACTIVATION_GELU) return apply([](float x) CW_INLINE_LAMBDA { return gelu(x); });
+    if (activation == CW_ACTIVATION_GELU_TANH) return apply([](float x) CW_INLINE_LAMBDA { return gelu_tanh(x); });
+    apply([](float x) CW_INLINE_LAMBDA { return relu(x); });
+    if (activation == CW_ACTIVATION_SQUARED_RELU) apply([](float x) CW_INLINE_LAMBDA { return x * x; });
 }
 
 } // namespace cw

@@ -32,11 +32,9 @@ def leaves(api: c_api.Api, struct: str, prefix: str = "") -> list[tuple[str, str
 def main() -> None:
     api = c_api.read()
     lines = []
-    for function in api.functions:
-        if operation := re.fullmatch(r"cw_(\w+)_explain", function):
-            name = operation[1]
-            fields = "".join(f"\n    FIELD({name}, {path}, {kind})" for path, kind in leaves(api, f"cw_{name}_args"))
-            lines.append(f"OPERATION({name},{fields})\n")
+    for name in api.operations():
+        fields = "".join(f"\n    FIELD({name}, {path}, {kind})" for path, kind in leaves(api, f"cw_{name}_args"))
+        lines.append(f"OPERATION({name},{fields})\n")
     Path(sys.argv[1]).write_text("".join(lines))
 
 

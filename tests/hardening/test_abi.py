@@ -39,7 +39,7 @@ class AbiTest(unittest.TestCase):
         (self.folder / "crosswave.h").write_text(HEADER.replace(*change))
         command = [sys.executable, SCRIPT, self.folder / "library.so", "--list", self.list, "--headers", self.folder]
         done = subprocess.run([*command, *options], capture_output=True, text=True, check=False)
-        self.assertEqual(done.returncode, status, done.stderr)
+        assert done.returncode == status, done.stderr
         return done.stderr
 
     def test_a_break_is_named_and_never_recorded(self):
@@ -55,28 +55,25 @@ class AbiTest(unittest.TestCase):
             (("size_t bytes", "int bytes"), "function cw_add was"),
         ]:
             with self.subTest(words):
-                self.assertIn(words, self.check("--update", change=change, status=1))
-        self.assertEqual(self.list.read_text(), before)
+                assert words in self.check("--update", change=change, status=1)
+        assert self.list.read_text() == before
 
     def test_an_addition_must_be_recorded_and_then_stays(self):
         longer = ("int32_t last;", "int32_t last; int64_t more;")
-        self.assertIn("cw_add_args.more is newer than the list", self.check(change=longer, status=1))
+        assert "cw_add_args.more is newer than the list" in self.check(change=longer, status=1)
         self.check("--update", change=longer)
         self.check(change=longer)
-        self.assertIn("cw_add_args.more is gone", self.check(status=1))
+        assert "cw_add_args.more is gone" in self.check(status=1)
         self.check("--afresh")
         self.check(change=("size_t bytes", "size_t renamed"))
 
     def test_the_exports_are_the_declarations(self):
         self.export("cw_secret")
         message = self.check("--afresh", status=1)
-        self.assertIn("cw_secret is exported", message)
-        self.assertIn("cw_add is declared", message)
+        assert "cw_secret is exported" in message
+        assert "cw_add is declared" in message
 
     def test_what_it_cannot_read_is_not_passed(self):
-        self.assertIn("cannot read", self.check(change=("int32_t last;", "int32_t last : 3;"), status=2))
+        assert "cannot read" in self.check(change=("int32_t last;", "int32_t last : 3;"), status=2)
         (self.folder / "forgotten.h").write_text("")
-        self.assertIn("does not include forgotten.h", self.check(status=2))
-
-
-unittest.main()
+        assert "does not include forgotten.h" in self.check(status=2)

@@ -25,6 +25,10 @@ def widened(value):
 def activated(x, activation):
     if activation == "gelu":  # step by step, as its negative tail is a difference of terms that are far larger
         return x * (1 + torch.erf(x * 0.5**0.5)) / 2
+    if activation == "gelu_tanh":
+        return x * (1 + torch.tanh((2 / torch.pi) ** 0.5 * (x + 0.044715 * x * x * x))) / 2
+    if activation == "squared_relu":
+        return x.relu() * x.relu()
     return getattr(torch.nn.functional, activation)(x) if activation else x
 
 

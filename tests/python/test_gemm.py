@@ -11,7 +11,7 @@ pytestmark = pytest.mark.family("gemm")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("activation", [None, "relu", "gelu", "silu"])
+@pytest.mark.parametrize("activation", [None, "relu", "gelu", "silu", "gelu_tanh", "squared_relu"])
 def test_linear(device, dtype, activation):
     assert_matches(
         lambda **operands: cw.linear(**operands, activation=activation),

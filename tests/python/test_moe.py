@@ -73,6 +73,8 @@ def grouped(ids, a, weight, bias=None):
         (torch.float32, "relu", ["bias", "scales"], True, True),
         (torch.float32, "gelu", ["bias", "gate_weight", "gate_bias", "scales"], True, False),
         (torch.float16, "silu", ["gate_weight"], False, True),
+        (torch.float32, "gelu_tanh", ["gate_weight"], False, True),
+        (torch.float32, "squared_relu", ["bias"], False, True),
         (torch.bfloat16, None, ["scales"], True, True),
     ],
 )

@@ -3,8 +3,9 @@
 
 #include "platform/host/launch.hpp"
 #include "support/testing.hpp"
-#include "tile/product/slab.hpp"
+#include "tile/product/dense_operand.hpp"
 #include "tile/product/staged_loop.hpp"
+#include "tile/product/staging.hpp"
 
 namespace {
 
@@ -27,12 +28,12 @@ struct OneTile : KernelDefaults {
     };
     struct SharedStorage {
         typename Loop::template Storage<Source, Source> tiles;
-        BlockSlabs<typename Loop::Shape> slabs;
+        BlockStaging<typename Loop::Shape> staging;
     };
 
     static void run(const Params& params, SharedStorage& shared, int64_t /*block*/) {
-        const Source a(params.a, 0, 0);
-        const Source b(params.b, 0, 0);
+        const Source a(params.a, {0, 0});
+        const Source b(params.b, {0, 0});
         typename Loop::Shape::WaveSums sums;
         Loop::run(shared.tiles, a, b, {0, 1, 0}, sums);
 
@@ -48,7 +49,7 @@ struct OneTile : KernelDefaults {
             operands.read(shared.tiles, group);
             sums.add_product(operands.a, operands.b);
         }
-        shared.slabs.finish(sums, params.epilogue, {0, 0, 0});
+        shared.staging.finish(sums, params.epilogue, {0, 0, 0});
     }
 };
 
@@ -67,7 +68,7 @@ bool multiplies_rightly(const char* chip) {
     const Epilogue epilogue{OutputMatrix::make({d.data(), CW_F32}, 0, size, 1), {}, {}, size, size, 1, 0, 0};
     launch<OneTile<Atom, HasBarrier>>(
         {describe_device(chip, 1, 65536), nullptr}, {1},
-        {{a.data(), size, depth, 0, depth, 1}, {b.data(), size, depth, 0, depth, 1}, epilogue});
+        {{a.data(), CW_F16, size, depth, 0, depth, 1}, {b.data(), CW_F16, size, depth, 0, depth, 1}, epilogue});
     bool right = true;
     for (int index = 0; index < size * size; ++index) {
         float sum = 0;
@@ -111,13 +112,13 @@ TEST_CASE("a schedule covers each step of each tile once, and a tile's slots fol
     problems::Random random(7);
     const auto between = [&](int least, int most) { return static_cast<int>(random.integer(least, most)); };
     for (int round = 0; round < 2000; ++round) {
-        Schedule schedule{between(1, 20), between(1, 20), between(2, 40), between(1, 8), random.pick({1, 6, 8})};
+        TileSchedule schedule{{between(1, 20), between(1, 20), between(1, 8), random.pick({1, 6, 8})}, between(2, 40)};
         const int tiles = between(1, 2) * schedule.tile_rows * schedule.tile_columns;
         schedule.split_tiles = between(0, std::min(tiles, 30));
         schedule.whole_tiles = tiles - schedule.split_tiles;
-        schedule.run_steps = between(1, schedule.steps - 1);
-        schedule.tile_pitch = random.chance(0.5) ? schedule.steps : round_up(schedule.steps, schedule.run_steps);
-        schedule.count_runs();
+        schedule.span_steps = between(1, schedule.steps - 1);
+        schedule.tile_pitch = random.chance(0.5) ? schedule.steps : round_up(schedule.steps, schedule.span_steps);
+        schedule.count_spans();
         const auto number_of = [&](TileIndex tile) {
             return (tile.batch * schedule.tile_rows + tile.row) * schedule.tile_columns + tile.column;
         };

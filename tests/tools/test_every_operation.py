@@ -2,7 +2,7 @@
 
 import json
 
-from support import ToolTest
+from tool_test import ToolTest
 
 BAGS = "tables=64 batch=1048576 length=16 rows=100000000"
 WEIGHTS = "k=262144 n=131072"
@@ -90,7 +90,7 @@ class EveryOperation(ToolTest):
             for keys in HUGE[operation]:
                 with self.subTest(f"{operation} {keys}"):
                     explained = self.bench("explain", operation, *keys.split(), limits=f"ulimit -d {kibibytes}")
-                    self.assertIn("\n* ", explained.stdout)
+                    assert "\n* " in explained.stdout
 
     def saved(self, problem, names, suffix):
         paths = {name: self.folder / f"{name}.{suffix}.npy" for name in names}
@@ -106,7 +106,7 @@ class EveryOperation(ToolTest):
                     problem = [operation, *keys.split(), *[f"--in={name}={path}" for name, path in files.items()]]
                     refusal = self.bench("run", *problem, "--out", "unknown=file", status=2).stderr
                     names = refusal.partition("there are")[2].split()
-                    self.assertGreater(len(names), len(files), refusal)
+                    assert len(names) > len(files), refusal
                     first, second = (self.saved([*problem, f"seed={seed}"], names, seed) for seed in (2, 3))
                     changed = [name for name in names if first[name].read_bytes() != second[name].read_bytes()]
-                    self.assertEqual(changed, [])
+                    assert changed == []

@@ -1,10 +1,11 @@
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
 
-from support import ROOT, ToolTest
+from tool_test import ROOT, ToolTest
 
 sys.path.append(str(ROOT / "scripts"))  # for the modules that the scripts share
 
@@ -74,8 +75,8 @@ class Sweep(ToolTest):
         (self.folder / "bench.met").unlink(missing_ok=True)
         done = subprocess.run(command, capture_output=True, text=True, check=False, env=os.environ | environment)
         for process, _, _ in self.steps():
-            self.assertFalse(os.path.exists(f"/proc/{process}"))
-        self.assertEqual(done.returncode, status, done.stdout + done.stderr)
+            assert not os.path.exists(f"/proc/{process}")
+        assert done.returncode == status, done.stdout + done.stderr
         return done
 
     def steps(self):
@@ -88,84 +89,79 @@ class Sweep(ToolTest):
         self.sweep("--only", "gemm.4096", "--commit", "abc")
         expected = {"case": "gemm.4096", "device": 'Card "A"', "commit": "abc", "instance": "fast", "us": 20}
         expected |= {"baseline": "cublaslt", "baseline_us": 40, "workspace_bytes": 0, "verified": True}
-        self.assertEqual(self.results(), [expected])
+        assert self.results() == [expected]
 
     def test_earlier_cases_are_kept_and_a_failed_one_stops_nothing(self):
         self.sweep("--only", "gemm.skinny")
-        self.assertIn("out of memory", self.sweep("--only", "gemm.8192", "--only", "gemm.nn", status=1).stdout)
-        self.assertEqual([line["case"] for line in self.results()], ["gemm.skinny", "gemm.nn"])
+        assert "out of memory" in self.sweep("--only", "gemm.8192", "--only", "gemm.nn", status=1).stdout
+        assert [line["case"] for line in self.results()] == ["gemm.skinny", "gemm.nn"]
 
     def test_a_peer_from_a_file(self):
         peer = self.write("peer.py", b"def microseconds(arguments, library):\n    return len(arguments)\n")
         self.sweep("--only", "gemm.4096", "--peer", f"cublaslt={peer}")
-        self.assertEqual(self.results()[0]["baseline_us"], 4)
+        assert self.results()[0]["baseline_us"] == 4
         self.write("peer.py", b"import a_package_that_is_not_installed\n")
-        self.assertIn("is absent", self.sweep("--only", "gemm.4096", "--peer", f"cublaslt={peer}").stdout)
+        assert "is absent" in self.sweep("--only", "gemm.4096", "--peer", f"cublaslt={peer}").stdout
 
     def test_a_peer_that_crashes_costs_only_its_own_figure(self):
         peer = self.write("peer.py", b"import os\nos._exit(1)\n")
         self.sweep("--only", "gemm.4096", "--peer", f"cublaslt={peer}")
-        self.assertEqual([(line["us"], line["baseline_us"]) for line in self.results()], [(20, None)])
+        assert [(line["us"], line["baseline_us"]) for line in self.results()] == [(20, None)]
 
     def test_a_wave_is_timed_one_at_a_time_between_all_preparing_and_all_finishing(self):
         done = self.sweep(*ONE_WAVE, "--peer", f"cublaslt={self.write('peer.py', FAKE_PEER.encode())}")
         steps = self.steps()
-        self.assertEqual([name for _, _, name in steps], ["prepare"] * 12 + ["time"] * 12 + ["finish"] * 6)
-        self.assertEqual([event for _, event, name in steps if name == "time"], ["begin", "end"] * 6)
-        self.assertEqual(
-            [(line["case"], line["baseline_us"]) for line in self.results()], [(name, 50) for name in THREE_CASES]
-        )
-        self.assertRegex(done.stdout, r"(?s)prepared in .* timed in .* its peer prepared .*the sweep took")
+        assert [name for _, _, name in steps] == ["prepare"] * 12 + ["time"] * 12 + ["finish"] * 6
+        assert [event for _, event, name in steps if name == "time"] == ["begin", "end"] * 6
+        assert [(line["case"], line["baseline_us"]) for line in self.results()] == [(name, 50) for name in THREE_CASES]
+        assert re.search(r"(?s)prepared in .* timed in .* its peer prepared .*the sweep took", done.stdout)
 
     def test_one_job_runs_one_process_at_a_time(self):
         self.sweep("--only=gemm.nn", "--jobs=1", "--peer", f"cublaslt={self.write('peer.py', FAKE_PEER.encode())}")
-        self.assertEqual([name for _, _, name in self.steps()][::2], ["prepare", "time", "finish", "prepare", "time"])
+        assert [name for _, _, name in self.steps()][::2] == ["prepare", "time", "finish", "prepare", "time"]
 
     def test_a_case_that_fails_beside_others_runs_alone_and_only_lack_of_memory_is_excused(self):
         for when in "prepare", "time", "finish":
             for trouble, status in ("sys.exit('out of memory')", 0), ("os.kill(os.getpid(), signal.SIGTERM)", 1):
                 self.write("out", b"")
-                self.assertIn(
-                    "gemm.nn: trying alone", self.sweep(*ONE_WAVE, status=status, WHEN=when, TROUBLE=trouble).stdout
+                assert (
+                    "gemm.nn: trying alone" in self.sweep(*ONE_WAVE, status=status, WHEN=when, TROUBLE=trouble).stdout
                 )
-                self.assertEqual([line["case"] for line in self.results()], THREE_CASES)
-                self.assertEqual(len({process for process, _, _ in self.steps()[-6:]}), 1)
+                assert [line["case"] for line in self.results()] == THREE_CASES
+                assert len({process for process, _, _ in self.steps()[-6:]}) == 1
 
     def test_a_case_that_hangs_costs_only_itself(self):
         done = self.sweep(*ONE_WAVE, "--timeout=5", status=1, WHEN="time", TROUBLE="time.sleep(600)")
-        self.assertIn("gemm.nn: failed: no answer in 5 s", done.stdout)
-        self.assertEqual([line["case"] for line in self.results()], ["gemm.4096", "gemm.skinny"])
+        assert "gemm.nn: failed: no answer in 5 s" in done.stdout
+        assert [line["case"] for line in self.results()] == ["gemm.4096", "gemm.skinny"]
 
     def test_an_interrupted_sweep_keeps_what_it_finished_and_leaves_no_process(self):
         for when, ending, jobs in ("prepare", "SIGINT", 3), ("time", "SIGTERM", 3), ("time", "SIGINT", 1):
             trouble = f"os.kill(os.getppid(), signal.{ending}); time.sleep(600)"
             self.sweep(*ONE_WAVE, f"--jobs={jobs}", status=130, WHEN=when, TROUBLE=trouble)
-        self.assertEqual([line["case"] for line in self.results()], ["gemm.4096"])
+        assert [line["case"] for line in self.results()] == ["gemm.4096"]
 
     def test_an_amd_card_gets_its_own_peers_and_fp8_type(self):
         peer = self.write("peer.py", b"def microseconds(arguments, library):\n    return len(arguments[0])\n")
         globs = [
             f"--only={glob}" for glob in ("gemm.portable", "moe.gemm", "quant.w4a16.m1", "quant.fp8", "spmv.graph")
         ]
-        self.assertNotIn("bar", self.sweep(*globs, "--peer", f"pytorch={peer}", AMD="gfx942").stdout)
-        self.assertEqual(
-            [(line["case"], line["baseline"], line["baseline_us"]) for line in self.results()],
-            [
-                ("moe.gemm", "pytorch", len("gemm")),
-                ("quant.w4a16.m1", "pytorch", len("gemm")),
-                ("quant.fp8", "pytorch", len("scaled_gemm")),
-                ("spmv.graph", "hipsparse", 40),
-            ],
-        )
+        assert "bar" not in self.sweep(*globs, "--peer", f"pytorch={peer}", AMD="gfx942").stdout
+        assert [(line["case"], line["baseline"], line["baseline_us"]) for line in self.results()] == [
+            ("moe.gemm", "pytorch", len("gemm")),
+            ("quant.w4a16.m1", "pytorch", len("gemm")),
+            ("quant.fp8", "pytorch", len("scaled_gemm")),
+            ("spmv.graph", "hipsparse", 40),
+        ]
         calls = (self.folder / "bench.calls").read_text()
-        self.assertIn("dtype=e4m3fnuz", calls)
-        self.assertNotIn("--instance", calls)
+        assert "dtype=e4m3fnuz" in calls
+        assert "--instance" not in calls
 
     def test_a_file_that_is_not_ours_is_left_alone(self):
         for text, words in [(b"notes\n", "does not hold"), (b'{"case": "x", "device": "B"}\n', "another card")]:
             self.write("out", text)
-            self.assertIn(words, self.sweep("--only", "gemm.4096", status=2).stderr)
-            self.assertEqual((self.folder / "out").read_bytes(), text)
+            assert words in self.sweep("--only", "gemm.4096", status=2).stderr
+            assert (self.folder / "out").read_bytes() == text
 
 
 class IsaCheck(ToolTest):
@@ -174,13 +170,13 @@ class IsaCheck(ToolTest):
         return " ".join(kernel("", "", spilled_bytes=spilled, assembly=list(assembly), promises=promises).faults())
 
     def test_each_promise_can_fail(self):
-        self.assertEqual(self.faults("v_mfma_f32_16x16x16_f16 a[0:3]", "global_store_dword v0"), "")
-        self.assertIn("no matrix instruction", self.faults("FFMA R0, R1, R2, R3", "@P0 STG.E [R2], R0"))
-        self.assertIn("scratch", self.faults("HMMA.16816.F32 R0", spilled=8))
-        self.assertEqual(self.faults("FFMA R0", spilled=8, promises=0), "")
-        self.assertIn("no body", self.faults("s_trap 2", "s_endpgm", promises=0))
-        self.assertIn("no body", self.faults("MOV R1, c[0x0][0x28]", "BPT.TRAP 0x1", promises=0))
-        self.assertIn("waits for each", self.faults("HGMMA.64x64x16.F32 R24, gsb0", "HGMMA.64x64x16.F32 R24, gsb0"))
+        assert self.faults("v_mfma_f32_16x16x16_f16 a[0:3]", "global_store_dword v0") == ""
+        assert "no matrix instruction" in self.faults("FFMA R0, R1, R2, R3", "@P0 STG.E [R2], R0")
+        assert "scratch" in self.faults("HMMA.16816.F32 R0", spilled=8)
+        assert self.faults("FFMA R0", spilled=8, promises=0) == ""
+        assert "no body" in self.faults("s_trap 2", "s_endpgm", promises=0)
+        assert "no body" in self.faults("MOV R1, c[0x0][0x28]", "BPT.TRAP 0x1", promises=0)
+        assert "waits for each" in self.faults("HGMMA.64x64x16.F32 R24, gsb0", "HGMMA.64x64x16.F32 R24, gsb0")
 
 
 class BarrierCheck(ToolTest):
@@ -195,11 +191,11 @@ class BarrierCheck(ToolTest):
 
     def test_an_access_on_the_wrong_side(self):
         write, read, sync = self.WRITE, self.READ, self.SYNC
-        self.assertEqual(self.faults(write, *sync, read, *sync, write), "")
-        self.assertIn("between instructions 7 (ds_read_b32", self.faults(write, *sync, *sync, read, write))
-        self.assertIn("race", self.faults(*sync, write, read, *sync))
-        self.assertIn("race", self.faults(write, *sync, read, "s_cbranch_scc1 2"))
-        self.assertEqual(self.faults(write, *sync, read, *sync, "s_cbranch_scc1 2"), "")
+        assert self.faults(write, *sync, read, *sync, write) == ""
+        assert "between instructions 7 (ds_read_b32" in self.faults(write, *sync, *sync, read, write)
+        assert "race" in self.faults(*sync, write, read, *sync)
+        assert "race" in self.faults(write, *sync, read, "s_cbranch_scc1 2")
+        assert self.faults(write, *sync, read, *sync, "s_cbranch_scc1 2") == ""
 
     def test_addresses_decide(self):
         for read, races in [
@@ -209,25 +205,25 @@ class BarrierCheck(ToolTest):
             ("ds_read2st64_b32 v[4:5], v1 offset0:2 offset1:3", False),
             ("ds_load_2addr_stride64_b32 v[4:5], v1 offset1:1", True),
         ]:
-            self.assertEqual("race" in self.faults(*self.SYNC, self.WRITE, read), races, read)
+            assert ("race" in self.faults(*self.SYNC, self.WRITE, read)) == races, read
 
     def test_what_only_some_lanes_or_paths_do_is_no_race(self):
         begin, end = "s_and_saveexec_b64 s[0:1], vcc", "s_or_b64 exec, exec, s[0:1]"
-        self.assertEqual(self.faults(*self.SYNC, begin, self.WRITE, end, self.READ), "")
-        self.assertIn("race", self.faults(*self.SYNC, begin, end, self.WRITE, self.READ))
-        self.assertEqual(self.faults(self.WRITE, "s_cbranch_scc1 6", *self.SYNC, self.READ), "")
+        assert self.faults(*self.SYNC, begin, self.WRITE, end, self.READ) == ""
+        assert "race" in self.faults(*self.SYNC, begin, end, self.WRITE, self.READ)
+        assert self.faults(self.WRITE, "s_cbranch_scc1 6", *self.SYNC, self.READ) == ""
 
     def test_an_access_in_flight(self):
         shuffle, wait = "ds_bpermute_b32 v4, v1, v4", "s_waitcnt vmcnt(0) lgkmcnt(1)"
-        self.assertIn("in flight", self.faults(self.READ, "s_barrier"))
-        self.assertIn("in flight", self.faults(shuffle, self.READ, wait, "s_barrier"))
-        self.assertIn("in flight", self.faults(self.READ, "s_cbranch_scc1 5", *self.SYNC))
-        self.assertEqual(self.faults(self.READ, shuffle, wait, "s_barrier"), "")
+        assert "in flight" in self.faults(self.READ, "s_barrier")
+        assert "in flight" in self.faults(shuffle, self.READ, wait, "s_barrier")
+        assert "in flight" in self.faults(self.READ, "s_cbranch_scc1 5", *self.SYNC)
+        assert self.faults(self.READ, shuffle, wait, "s_barrier") == ""
 
     def test_branches_are_read_from_a_listing(self):
         listing = "\tv_mov_b32 v1, 0x100 // 0100: 0 0\n\ts_cbranch_scc1 65533 // 0108: 0 <k>\n\ts_endpgm // 010C: 0"
         assembly = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["amd_assembly"](listing)
-        self.assertEqual(assembly, ["v_mov_b32 v1, 0x100", "s_cbranch_scc1 0", "s_endpgm"])
+        assert assembly == ["v_mov_b32 v1, 0x100", "s_cbranch_scc1 0", "s_endpgm"]
 
 
 class Configuration(ToolTest):
@@ -236,19 +232,19 @@ class Configuration(ToolTest):
             options = [f"-DCROSSWAVE_BACKEND={backend}", f"-DCROSSWAVE_ARCHITECTURES={chip}"]
             command = ["cmake", "-GNinja", "-S", ROOT, "-B", self.folder, *options]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
-            self.assertEqual(done.returncode, 1)
-            self.assertIn(f"cannot build '{chip}'", done.stderr)
+            assert done.returncode == 1
+            assert f"cannot build '{chip}'" in done.stderr
 
 
 class Layers(ToolTest):
     def check(self, *folder):
         command = [sys.executable, ROOT / "scripts/check-layers.py", *folder]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
-        self.assertEqual(done.returncode, 1 if done.stderr else 0)
+        assert done.returncode == (1 if done.stderr else 0)
         return done.stderr
 
     def test_the_sources_keep_the_rules(self):
-        self.assertEqual(self.check(), "")
+        assert self.check() == ""
 
     def test_each_rule_can_fail(self):
         for name, line, words in [
@@ -261,5 +257,5 @@ class Layers(ToolTest):
         ]:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             path = self.write(name, line.encode())
-            self.assertIn(words, self.check(self.folder))
+            assert words in self.check(self.folder)
             path.unlink()

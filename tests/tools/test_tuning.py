@@ -3,7 +3,7 @@ import json
 import zlib
 from pathlib import Path
 
-from support import ToolTest
+from tool_test import ToolTest
 
 PROBLEM = ["gemm", "m=40", "n=24", "k=32", "dtype=f32"]
 OTHER_PROBLEM = ["gemm", "m=41", "n=24", "k=32", "dtype=f32"]
@@ -41,26 +41,26 @@ class TuningTest(ToolTest):
 class Loading(TuningTest):
     def test_an_entry_chooses_for_its_problem_and_layout_alone(self):
         self.file.write_text(tuning_text(self.entry(self.other)))
-        self.assertEqual(self.chosen(), self.other)
-        self.assertEqual(self.chosen(OTHER_PROBLEM), self.untuned)
-        self.assertEqual(self.chosen([*PROBLEM, "layout=nn"]), self.untuned)
+        assert self.chosen() == self.other
+        assert self.chosen(OTHER_PROBLEM) == self.untuned
+        assert self.chosen([*PROBLEM, "layout=nn"]) == self.untuned
 
     def test_an_instance_that_is_gone_or_refuses_leaves_the_choice_to_the_library(self):
         for instance in ["gone", self.refusing]:
             self.file.write_text(tuning_text(self.entry(instance)))
-            self.assertEqual(self.chosen(), self.untuned)
+            assert self.chosen() == self.untuned
 
     def test_other_cards_entries_do_not_apply(self):
         architecture, units = self.card
         ours = (*self.card, "gone_operation", "any problem", "any")
         self.file.write_text(tuning_text(ours, self.entry(self.other, (architecture, units + 1))))
-        self.assertEqual(self.chosen(), self.untuned)
+        assert self.chosen() == self.untuned
 
     def test_a_file_survives_an_editor(self):
         text = tuning_text(self.entry(self.other))
         for edited in ["\ufeff" + text, text.replace("\n", "\r\n"), text.replace("\n", " \n\n"), text.rstrip()]:
             self.file.write_bytes(edited.encode())
-            self.assertEqual(self.chosen(), self.other)
+            assert self.chosen() == self.other
 
     def test_a_damaged_or_foreign_file_is_refused_with_the_cause(self):
         good = tuning_text(self.entry(self.other))
@@ -77,10 +77,10 @@ class Loading(TuningTest):
         ]:
             self.file.write_text(text)
             message = self.bench("info", status=2, CROSSWAVE_TUNING_FILE=str(self.file)).stderr
-            self.assertIn(words, message)
-            self.assertIn(str(self.file), message)
+            assert words in message
+            assert str(self.file) in message
         for path in [self.folder, self.folder / "missing"]:
-            self.assertIn("cannot be read", self.bench("info", status=2, CROSSWAVE_TUNING_FILE=str(path)).stderr)
+            assert "cannot be read" in self.bench("info", status=2, CROSSWAVE_TUNING_FILE=str(path)).stderr
 
     def test_problems_keep_the_names_that_stored_files_know_them_by(self):
         named = set()
@@ -88,9 +88,9 @@ class Loading(TuningTest):
             words, name = line.split("\t")
             done = self.bench("explain", *words.split(), status=None)
             if "there is no operation" not in done.stderr:  # in a build of some families
-                self.assertEqual(done.stdout.partition("\n")[0], name, done.stderr)
+                assert done.stdout.partition("\n")[0] == name, done.stderr
                 named.add(name.split()[0])
-        self.assertEqual(named, {line.split()[0] for line in self.bench("list").stdout.splitlines()})
+        assert named == {line.split()[0] for line in self.bench("list").stdout.splitlines()}
 
 
 class Tuning(TuningTest):
@@ -98,39 +98,39 @@ class Tuning(TuningTest):
         foreign = self.entry("any", ("a_chip", 7))
         self.file.write_text(tuning_text(foreign, self.entry("replaced")))
         self.tune(*PROBLEM, "--instance", self.other)
-        self.assertEqual(self.file.read_text(), tuning_text(foreign, self.entry(self.other)))
+        assert self.file.read_text() == tuning_text(foreign, self.entry(self.other))
 
     def test_it_may_make_the_file_that_the_environment_names(self):
         self.tune(*PROBLEM, "--instance", self.other, CROSSWAVE_TUNING_FILE=str(self.file))
-        self.assertEqual(self.chosen(), self.other)
+        assert self.chosen() == self.other
 
     def test_a_list_keeps_what_came_before_a_bad_line(self):
         lines = ["\ufeff# mine", " ".join(PROBLEM) + "  # a layer", "", "\t".join(OTHER_PROBLEM), "gemm depth=3"]
         problems = self.write("problems.txt", "\r\n".join(lines).encode())
         done = self.tune("--problems", problems, "--instance", self.other, status=2)
-        self.assertIn("[2/3] gemm m=41", done.stdout)
-        self.assertIn("gemm depth=3: ", done.stderr)
-        self.assertEqual([self.chosen(), self.chosen(OTHER_PROBLEM)], [self.other] * 2)
+        assert "[2/3] gemm m=41" in done.stdout
+        assert "gemm depth=3: " in done.stderr
+        assert [self.chosen(), self.chosen(OTHER_PROBLEM)] == [self.other] * 2
 
     def test_a_list_is_read_however_it_was_saved(self):
         text = f"{' '.join(PROBLEM)} # première couche\n{' '.join(OTHER_PROBLEM)}\n"
         for data in [text.encode("utf-16"), text.replace("\n", "\r").encode("latin-1"), gzip.compress(text.encode())]:
             done = self.tune("--problems", self.write("problems", data), "--instance", self.other)
-            self.assertIn("[2/2] gemm m=41", done.stdout)
+            assert "[2/2] gemm m=41" in done.stdout
 
     def test_a_link_is_written_through(self):
         self.file.symlink_to(self.write("shared.tuning", tuning_text().encode()))
         self.tune(*PROBLEM, "--instance", self.other)
-        self.assertEqual((self.folder / "shared.tuning").read_text(), tuning_text(self.entry(self.other)))
+        assert (self.folder / "shared.tuning").read_text() == tuning_text(self.entry(self.other))
 
     def test_only_timings_choose_among_instances(self):
-        self.assertIn("only timings", self.tune(*PROBLEM, "--repeats", 0, status=2).stderr)
+        assert "only timings" in self.tune(*PROBLEM, "--repeats", 0, status=2).stderr
         if self.backend == "emu":
-            self.assertIn("only timings", self.tune(*PROBLEM, status=2).stderr)
-            self.assertFalse(self.file.exists())
+            assert "only timings" in self.tune(*PROBLEM, status=2).stderr
+            assert not self.file.exists()
         else:
             timed = [json.loads(line) for line in self.tune(*PROBLEM, "--json").stdout.splitlines()]
-            self.assertIn(self.chosen(), [min(timed, key=lambda line: line["us"])["instance"], self.untuned])
+            assert self.chosen() in [min(timed, key=lambda line: line["us"])["instance"], self.untuned]
 
     def test_bad_requests_are_refused_and_write_nothing(self):
         for arguments, words in [
@@ -142,10 +142,10 @@ class Tuning(TuningTest):
             (["gemm", "m=0"], "nothing to tune"),
             ([*PROBLEM, "--instance", self.refusing], "refuses"),
         ]:
-            self.assertIn(words, self.tune(*arguments, status=2).stderr)
-            self.assertFalse(self.file.exists())
+            assert words in self.tune(*arguments, status=2).stderr
+            assert not self.file.exists()
 
     def test_a_file_of_another_kind_is_not_replaced(self):
         self.file.write_text("my notes")
-        self.assertIn("not a tuning file", self.tune(*PROBLEM, "--instance", self.other, status=2).stderr)
-        self.assertEqual(self.file.read_text(), "my notes")
+        assert "not a tuning file" in self.tune(*PROBLEM, "--instance", self.other, status=2).stderr
+        assert self.file.read_text() == "my notes"

@@ -245,7 +245,7 @@ struct WgmmaBackwardKernel : WgmmaShape {
         CW_UNROLL
         for (int step = 0; step < own_lines / square; ++step) {
             wgmma<T, T, panel_outer, true, true>(flat(sums), first_gradient + gradients.down(step),
-                                              first_key + k.down(step), step > 0);
+                                                 first_key + k.down(step), step > 0);
         }
         wgmma_commit();
     }

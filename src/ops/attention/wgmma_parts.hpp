@@ -220,8 +220,7 @@ CW_DEVICE void start_scores(SquareRow<Rows>& scores, const PanelTile<T, OwnLines
     wgmma_fence();
     CW_UNROLL
     for (int step = 0; step < Columns / square; ++step) {
-        wgmma<T, T, Rows>(flat(scores), first_own + own.along(step), first_other + other.along(step),
-                                     step > 0);
+        wgmma<T, T, Rows>(flat(scores), first_own + own.along(step), first_other + other.along(step), step > 0);
     }
     wgmma_commit();
 }

@@ -29,6 +29,17 @@ struct ConvEpilogue {
     // [r][s][filter] is the zero point times the sum of that filter's taps above row r and left of column s.
     const uint32_t* shifts;
 
+    // y as one matrix a group, which has no chunks if its pixels are not evenly spaced.
+    [[nodiscard]] Epilogue as_dense() const {
+        const int rows = geometry.height.outputs.value, columns = geometry.width.outputs.value;
+        const int64_t pixel_stride =
+            joint_stride({{pixels / rows / columns, y.image_stride}, {rows, y.row_stride}, {columns, y.column_stride}});
+        OutputMatrix d = OutputMatrix::make({y.data, dtype}, y.group_stride, pixel_stride, y.channel_stride);
+        d.has_chunks = d.has_chunks && pixel_stride >= 0 && !has_integer_sums;
+        const OutputMatrix bias = OutputMatrix::make(float_bias, filters * float_bias_stride, 0, float_bias_stride);
+        return {d, {}, bias, pixels, filters, 1, 0, activation};
+    }
+
     static CW_DEVICE bool runs_along_rows(Origin /*origin*/, int /*width*/) { return true; }
     [[nodiscard]] CW_DEVICE bool contains(Origin origin) const {
         return origin.row < pixels && origin.column < filters;

@@ -1,6 +1,9 @@
 // How outputs, filter taps and input pixels relate.
 #pragma once
 
+#include <initializer_list>
+#include <iterator>
+
 #include "tile/divisor.hpp"
 
 namespace cw::conv {
@@ -33,6 +36,23 @@ struct Axis {
         return {taps_before(0), taps_before(inputs)};
     }
 };
+
+struct Extent {
+    int64_t size;
+    int64_t stride;
+};
+
+// The one stride that walks these axes in row-major order, or -1.
+inline int64_t joint_stride(std::initializer_list<Extent> axes) {
+    int64_t stride = 0;
+    int64_t count = 1;
+    for (auto axis = std::rbegin(axes); axis != std::rend(axes); ++axis) {
+        if (count == 1) stride = axis->size > 1 ? axis->stride : 0;
+        if (axis->size > 1 && axis->stride != stride * count) return -1;
+        count *= axis->size;
+    }
+    return stride;
+}
 
 struct Pixel {
     int64_t image;

@@ -1,11 +1,14 @@
 #pragma once
 
-#include "dispatch/table.hpp"
+#include "dispatch/product/planner.hpp"
 #include "ops/conv/epilogue.hpp"
+#include "ops/conv/operands.hpp"
 
 namespace cw::conv {
 
 struct Problem {
+    using Arguments = ProductArguments<PatchView, FilterView, TileSchedule, ConvEpilogue>;
+
     cw_dtype dtype; // of x and the filter
     int element_bytes;
     int64_t images;
@@ -22,6 +25,12 @@ struct Problem {
     [[nodiscard]] double bytes() const;
 };
 
+// Channels that are not whole, aligned chunks are copied into some that are: x once, never its patches.
+const char* plan(Planner<Problem::Arguments>& planner, const Problem& problem);
+
+template <class Tile, class... Types>
+using Convolution = Product<Tile, Each<Patches, Types...>, Each<Filters, Types...>, TileSchedule, ConvEpilogue>;
+
 // Calls `visit` with a value of the inputs' type.
 template <class Visit>
 void dispatch_input_type(cw_dtype dtype, const Visit& visit) {
@@ -31,7 +40,7 @@ void dispatch_input_type(cw_dtype dtype, const Visit& visit) {
 }
 
 void add_wgmma_instances(Table<Problem>& table);
-void add_implicit_instances(Table<Problem>& table);
+void add_tiled_instances(Table<Problem>& table);
 void add_direct_instances(Table<Problem>& table);
 
 } // namespace cw::conv

@@ -1,14 +1,13 @@
 #pragma once
 
-#include "dispatch/table.hpp"
-#include "tile/product/epilogue.hpp"
-#include "tile/product/sources.hpp"
+#include "dispatch/product/planner.hpp"
 
 namespace cw::gemm {
 
 // D is row-major if it is contiguous either way: a column-major product is restated as its transpose.
 struct Problem {
-    cw_dtype dtype; // of a and b
+    using Arguments = ProductArguments<MatrixView, MatrixView>;
+
     int64_t batches;
     MatrixView a; // outer is m
     MatrixView b; // outer is n
@@ -17,6 +16,8 @@ struct Problem {
     [[nodiscard]] bool empty() const { return batches == 0 || a.outer == 0 || b.outer == 0; }
     [[nodiscard]] std::string summary() const;
 };
+
+const char* plan(Planner<Problem::Arguments>& planner, const Problem& problem);
 
 // One source file each, so that they compile side by side.
 void add_wgmma_instances(Table<Problem>& table);

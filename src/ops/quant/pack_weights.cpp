@@ -177,7 +177,7 @@ cw_status cw_pack_weights_describe(cw_handle handle, const cw_pack_weights_args*
         cw_pack_weights_args ours{};
         cw::read_args(&ours, sizeof ours, offsetof(cw_pack_weights_args, dtype) + sizeof ours.dtype, args);
         *descriptor = cw::quant::check_sources(ours, cw::Checks(cw::Checks::Purpose::query));
-        descriptor->layout = static_cast<int32_t>(cw::quant::layout_for(device.target));
+        descriptor->layout = static_cast<int32_t>(cw::layout_for(device.target));
     });
 }
 

@@ -1,10 +1,11 @@
 // The problems of packing and unpacking, and the check of a descriptor.
 #pragma once
 
+#include "crosswave/quant.h"
 #include "dispatch/arguments.hpp"
 #include "dispatch/table.hpp"
-#include "ops/quant/packed_weights.hpp"
 #include "tile/floats.hpp"
+#include "tile/product/packed_weights.hpp"
 
 namespace cw::quant {
 

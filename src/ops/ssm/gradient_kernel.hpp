@@ -36,7 +36,7 @@ struct GradientKernel : KernelDefaults {
     // By shared memory at wave 64, and otherwise by registers.
     static constexpr int resident_blocks = Arch::wave_size == 64 ? Arch::shared_bytes / sizeof(SharedStorage)
                                            : sizeof(T) == 2 && Arch::shared_bytes > portable_shared_bytes ? 3
-                                                                                              : 2;
+                                                                                                          : 2;
     // In registers, which only wave 64 has to spare. So it is with the next checkpoint.
     static constexpr bool holds_next_tile = Arch::wave_size == 64;
     static constexpr int channels = gradient_slab_channels;

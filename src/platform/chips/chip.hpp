@@ -21,8 +21,8 @@ constexpr Features byte_mfma = 1U << 6; // 32 deep, for int8 and FNUZ fp8
 constexpr Features fp8_mma = 1U << 7;
 constexpr Features flushes_subnormal_products = 1U << 8; // in the 16-bit matrix instructions
 
-constexpr Features async_copy = 1U << 9;   // from global to shared memory, through no register
-constexpr Features f32_atomics = 1U << 10; // one instruction, where others compare and swap
+constexpr Features async_copy = 1U << 9;    // from global to shared memory, through no register
+constexpr Features f32_atomics = 1U << 10;  // one instruction, where others compare and swap
 constexpr Features pair_atomics = 1U << 11; // the same for two 16-bit floats
 
 constexpr Features scalar_registers = 1U << 12; // a wave-uniform value of any kind takes no register of a lane's

@@ -122,7 +122,8 @@ constexpr void for_each_architecture(std::string_view list, const Visit& visit) 
     }
 }
 
-// Code for a compute capability may use what the latest record before it has. A name that ends in "a" passes nothing on.
+// Code for a compute capability may use what the latest record before it has. A name that ends in "a" passes nothing
+// on.
 constexpr TargetSet target_of_capability(int capability) {
     return std::bit_floor(targets_where([=](const Chip& chip) {
         const int own = compute_capability(chip.architectures);
@@ -134,7 +135,8 @@ constexpr TargetSet target_of_capability(int capability) {
 constexpr TargetSet target_of(std::string_view architecture) {
     const TargetSet named = targets_where([=](const Chip& chip) {
         bool found = false;
-        for_each_architecture(chip.architectures, [&](std::string_view name) { found = found || name == architecture; });
+        for_each_architecture(chip.architectures,
+                              [&](std::string_view name) { found = found || name == architecture; });
         return found;
     });
     return named != 0 ? named : target_of_capability(compute_capability(architecture));

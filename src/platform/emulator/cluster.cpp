@@ -96,7 +96,8 @@ int ClusterRunner::next_thread() {
         while (++turn_ < chip_->wave_size) {
             const int index = thread_at(wave_, turn_);
             Thread& thread = threads_[index];
-            if (thread.state == State::waiting && thread.wait->is_over(thread.wait->subject)) thread.state = State::ready;
+            if (thread.state == State::waiting && thread.wait->is_over(thread.wait->subject))
+                thread.state = State::ready;
             if (thread.state != State::ready) continue;
             round_has_run_ = true;
             return index;
@@ -144,7 +145,8 @@ bool ClusterRunner::release_barriers() {
         if (block.at_barrier != grid_->threads) {
             emulator::fault("%d of %d threads missed a barrier", grid_->threads - block.at_barrier, grid_->threads);
         }
-        for (int index = 0; index < grid_->threads; ++index) threads_[rank * grid_->threads + index].state = State::ready;
+        for (int index = 0; index < grid_->threads; ++index)
+            threads_[rank * grid_->threads + index].state = State::ready;
         block.at_barrier = 0;
         released = true;
     }
@@ -173,7 +175,8 @@ void ClusterRunner::meet(Instruction instruction, void* operands) {
 }
 
 void ClusterRunner::fault(const char* message) {
-    fault_ = "block " + std::to_string(first_block_ + rank_) + ", thread " + std::to_string(running_thread) + ": " + message;
+    fault_ =
+        "block " + std::to_string(first_block_ + rank_) + ", thread " + std::to_string(running_thread) + ": " + message;
     threads_[running_].fiber.leave_for(host_);
 }
 

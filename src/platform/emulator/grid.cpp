@@ -57,10 +57,12 @@ void check_limits(const Device& device, const Grid& grid) {
         fail(CW_DEVICE_ERROR, "a block asks for %d bytes of shared memory; %s has %d", grid.shared_bytes, chip,
              device.shared_bytes);
     }
-    if (grid.blocks < 1 || grid.blocks > INT32_MAX || grid.blocks * grid.threads > device.chip().most_launched_threads) {
+    if (grid.blocks < 1 || grid.blocks > INT32_MAX ||
+        grid.blocks * grid.threads > device.chip().most_launched_threads) {
         fail(CW_DEVICE_ERROR, "a grid of %ld blocks is outside the limits of %s", grid.blocks, chip);
     }
-    if (grid.blocks % grid.cluster != 0 || grid.cluster > (device.has(feature::wgmma) ? ClusterRunner::most_blocks : 1)) {
+    if (grid.blocks % grid.cluster != 0 ||
+        grid.cluster > (device.has(feature::wgmma) ? ClusterRunner::most_blocks : 1)) {
         fail(CW_DEVICE_ERROR, "%s cannot run %ld blocks in clusters of %d", chip, grid.blocks, grid.cluster);
     }
 }

@@ -8,10 +8,13 @@ CW_DEVICE void TransactionBarrier::initialize(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
 }
 
-CW_DEVICE void TransactionBarrier::arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory"); }
+CW_DEVICE void TransactionBarrier::arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+}
 
 CW_DEVICE void TransactionBarrier::arrive_expecting(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+                 : "memory");
 }
 
 CW_DEVICE void TransactionBarrier::arrive_in(int block_rank) {
@@ -72,10 +75,9 @@ CW_DEVICE void wait_tma_stores() {
 }
 
 CW_DEVICE void store_matrices(void* shared_row, Words4 words) {
-    asm volatile(
-        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(shared_row)),
-        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-        : "memory");
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(shared_row)),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
 }
 
 template <int Count>
@@ -122,7 +124,8 @@ CW_DEVICE void tma_load_im2col(void* shared, const TensorMap& map, int channel, 
                                uint16_t x_offset, uint16_t y_offset, TransactionBarrier& done) {
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(shared_address(shared)),
-                 "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(shared_address(&done)), "h"(x_offset), "h"(y_offset)
+                 "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(shared_address(&done)), "h"(x_offset),
+                 "h"(y_offset)
                  : "memory");
 }
 

@@ -1,5 +1,6 @@
 // bsr_mm and scatter_mm. In row-major order a matrix is also a stack of its row panels, so one reference serves both.
 // docs/block_sparse.md lists the keys.
+#include "problems/activation.hpp"
 #include "problems/block_sparse/pattern.hpp"
 #include "problems/dot.hpp"
 
@@ -26,6 +27,7 @@ class BlockProduct : public Problem {
         const cw_dtype out = options.dtype("out_dtype", dtype);
         alpha_ = static_cast<float>(options.number("alpha", 1));
         beta_ = static_cast<float>(options.number("beta", setup.file("c") != nullptr ? 1 : 0));
+        activation_ = activation_from(options);
         const Sizes batch = options.integers("batch");
         a_batch_ = batch_of(setup, a, 3, {});
         b_batch_ = batch_of(setup, "b", static_cast<int>(b_sizes.size()), batch);
@@ -53,6 +55,7 @@ class BlockProduct : public Problem {
         args.bad_count = tensor_of(bad_count_);
         args.alpha = alpha_;
         args.beta = beta_;
+        args.activation = activation_;
         bind(args);
     }
 
@@ -97,13 +100,15 @@ class BlockProduct : public Problem {
             }
             const double c =
                 beta_ != 0 ? beta_ * c_->values().at(serving(c_->values().sizes(), d_->values().sizes(), index)) : 0;
-            d_->expect(index, alpha_ * dot.sum + c,
-                       std::abs(alpha_) * dot.error(length) + 0x1p-22 * (std::abs(alpha_ * dot.sum) + std::abs(c)));
+            const double value = alpha_ * dot.sum + c;
+            const double error = std::abs(alpha_) * dot.error(length) + 0x1p-22 * (std::abs(alpha_ * dot.sum) + std::abs(c));
+            d_->expect(index, activate(activation_, value), activation_error(activation_, value, error));
         }
     }
 
     float alpha_ = 1;
     float beta_ = 0;
+    cw_activation activation_ = CW_ACTIVATION_NONE;
     Sizes batch_;
     Sizes a_batch_;
     Sizes b_batch_;

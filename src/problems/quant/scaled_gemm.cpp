@@ -104,7 +104,7 @@ class ScaledGemm : public Problem {
         const std::vector<float> b = b_->values().floats();
         const std::string chip = cw_get_device_info(handle())->architecture;
         const bool has_narrow_adder =
-            args_.a.dtype != CW_I8 && std::string("cuda") == cw_backend() && (chip == "sm_89" || chip == "sm_90");
+            args_.a.dtype != CW_I8 && (chip == "sm_90" || (chip == "sm_89" && std::string("cuda") == cw_backend()));
 
         const std::vector<int64_t> indices = sample(m_ * n_, 8 * static_cast<double>(k_) + 50);
         double saturated = 0;

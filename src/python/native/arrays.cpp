@@ -11,25 +11,25 @@ namespace {
 struct ElementType {
     cw_dtype ours;
     const char* torch_name;
-    uint8_t dlpack_code;
+    DLDataTypeCode dlpack_code;
 };
 
 constexpr ElementType element_types[] = {
-    {CW_BF16, "bfloat16", 4},
-    {CW_F32, "float32", 2},
-    {CW_F16, "float16", 2},
-    {CW_I32, "int32", 0},
-    {CW_I64, "int64", 0},
-    {CW_I8, "int8", 0},
-    {CW_U8, "uint8", 1},
-    {CW_BOOL, "bool", 6},
-    {CW_F64, "float64", 2},
-    {CW_C64, "complex64", 5},
-    {CW_C128, "complex128", 5},
-    {CW_F8_E4M3, "float8_e4m3fn", 10},
-    {CW_F8_E4M3_FNUZ, "float8_e4m3fnuz", 11},
-    {CW_F8_E5M2, "float8_e5m2", 12},
-    {CW_F8_E5M2_FNUZ, "float8_e5m2fnuz", 13},
+    {CW_BF16, "bfloat16", kDLBfloat},
+    {CW_F32, "float32", kDLFloat},
+    {CW_F16, "float16", kDLFloat},
+    {CW_I32, "int32", kDLInt},
+    {CW_I64, "int64", kDLInt},
+    {CW_I8, "int8", kDLInt},
+    {CW_U8, "uint8", kDLUInt},
+    {CW_BOOL, "bool", kDLBool},
+    {CW_F64, "float64", kDLFloat},
+    {CW_C64, "complex64", kDLComplex},
+    {CW_C128, "complex128", kDLComplex},
+    {CW_F8_E4M3, "float8_e4m3fn", kDLFloat8_e4m3fn},
+    {CW_F8_E4M3_FNUZ, "float8_e4m3fnuz", kDLFloat8_e4m3fnuz},
+    {CW_F8_E5M2, "float8_e5m2", kDLFloat8_e5m2},
+    {CW_F8_E5M2_FNUZ, "float8_e5m2fnuz", kDLFloat8_e5m2fnuz},
 };
 
 nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
@@ -82,7 +82,7 @@ void read_integers(nb::handle tuple, int32_t count, int64_t* out) {
     for (int32_t i = 0; i < count; ++i) out[i] = nb::cast<int64_t>(nb::handle(PyTuple_GetItem(tuple.ptr(), i)));
 }
 
-cw_dtype element_type_of(nb::dlpack::dtype dtype) {
+cw_dtype element_type_of(DLDataType dtype) {
     for (const ElementType& type : element_types) {
         if (dtype.code == type.dlpack_code && dtype.bits == 8 * cw_dtype_size(type.ours) && dtype.lanes == 1) {
             return type.ours;
@@ -139,9 +139,9 @@ std::optional<cw_tensor> Arrays::exchanged_view(std::string_view name, nb::handl
     const auto described = torch.exchange.describe(tensor);
     if (!described) return std::nullopt;
     const int device_type = described->device.device_type;
-    const bool on_gpu = device_type == nb::device::cuda::value || device_type == nb::device::rocm::value;
+    const bool on_gpu = device_type == kDLCUDA || device_type == kDLROCM;
     cw_tensor view{static_cast<char*>(described->data) + described->byte_offset, element_type_of(described->dtype)};
-    if (view.dtype == CW_NONE || !(on_gpu || (is_emulator() && device_type == nb::device::cpu::value))) {
+    if (view.dtype == CW_NONE || !(on_gpu || (is_emulator() && device_type == kDLCPU))) {
         return std::nullopt;
     }
     if (on_gpu) note_gpu_memory(name, described->device.device_id);
@@ -203,7 +203,7 @@ cw_tensor Arrays::dlpack_view(std::string_view name, nb::handle array) {
     }
 
     cw_tensor view{};
-    view.dtype = element_type_of(borrowed.dtype());
+    view.dtype = element_type_of({borrowed.dtype().code, borrowed.dtype().bits, borrowed.dtype().lanes});
     if (view.dtype == CW_NONE) refuse(name, "has an element type that the library lacks");
     view.data = borrowed.data();
     view.rank = checked_rank(name, borrowed.ndim());

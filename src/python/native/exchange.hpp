@@ -2,7 +2,8 @@
 // Python attributes take six.
 #pragma once
 
-#include <nanobind/ndarray.h>
+#include <dlpack/dlpack.h>
+#include <nanobind/nanobind.h>
 
 #include <optional>
 
@@ -14,31 +15,21 @@ class Exchange {
         constexpr const char* name = "dlpack_exchange_api";
         const nanobind::object capsule = nanobind::getattr(type, "__dlpack_c_exchange_api__", nanobind::none());
         if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return;
-        const auto* table = static_cast<const Table*>(PyCapsule_GetPointer(capsule.ptr(), name));
-        if (table->major_version == 1) describe_ = table->describe;
+        const auto* table = static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), name));
+        if (table->header.version.major == DLPACK_MAJOR_VERSION) describe_ = table->dltensor_from_py_object_no_sync;
     }
 
     // Its sizes and strides are the tensor's own. Empty if there is no table, or it cannot describe the tensor.
-    [[nodiscard]] std::optional<nanobind::dlpack::dltensor> describe(nanobind::handle tensor) const {
+    [[nodiscard]] std::optional<DLTensor> describe(nanobind::handle tensor) const {
         if (describe_ == nullptr) return std::nullopt;
-        nanobind::dlpack::dltensor described;
+        DLTensor described;
         if (describe_(tensor.ptr(), &described) == 0) return described;
         PyErr_Clear();
         return std::nullopt;
     }
 
   private:
-    using Describe = int (*)(void* object, nanobind::dlpack::dltensor* out);
-
-    struct Table {
-        uint32_t major_version;
-        uint32_t minor_version;
-        const void* older_table;
-        const void* owning_functions[3];
-        Describe describe;
-    };
-
-    Describe describe_ = nullptr;
+    DLPackDLTensorFromPyObjectNoSync describe_ = nullptr;
 };
 
 } // namespace cw::python

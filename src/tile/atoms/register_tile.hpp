@@ -7,8 +7,6 @@
 
 namespace cw {
 
-enum class Side : uint8_t { a, b };
-
 template <class Atom>
 concept LoadsByMatrix = Atom::loads_by_matrix;
 

@@ -5,6 +5,8 @@
 
 namespace cw {
 
+enum class Side : uint8_t { a, b };
+
 // Which index of an operand is contiguous.
 enum class Major : uint8_t { k, outer };
 

@@ -1,39 +1,60 @@
-// The consumers' main loop on Hopper. Loading is the producer's business, so a step is four instructions and a wait.
+// The consumers' main loops on Hopper. Loading is the producer's business, so a step is four instructions and a wait.
+// Each overwrites `sums` with the product of the ring's next `steps` stages, of which there is at least one.
 #pragma once
 
+#include "tile/arithmetic.hpp"
 #include "tile/hopper/ring.hpp"
 #include "tile/hopper/wgmma_atom.hpp"
 
 namespace cw {
 
-template <int M, int N>
-struct alignas(1024) WgmmaStage {
-    char a[M * step_bytes];
-    char b[N * step_bytes];
-};
-
-// Overwrites `sums` with the product of the ring's next `steps` stages, of which there is at least one.
 // `meanwhile(step)` runs while that step's products do; it must not touch the sums.
-template <class Atom, Major OrderA, Major OrderB, class Stage, int Stages, int Cluster, class Meanwhile>
-CW_DEVICE void wgmma_loop(typename Atom::D& sums, const Stage (&stages)[Stages], RingBarriers<Stages, Cluster>& ring,
-                          RingCursor<Stages>& cursor, int warpgroup, int steps, const Meanwhile& meanwhile) {
+template <class A, class B, class Sums, class Shared, class Cursor, class Meanwhile>
+CW_DEVICE void wgmma_loop(Sums& sums, Shared& shared, Cursor& cursor, int warpgroup, int steps,
+                          const Meanwhile& meanwhile) {
     int previous = 0;
     int step = 0;
     CW_NO_UNROLL
     do {
-        const Stage& stage = stages[cursor.stage];
-        ring.await(cursor);
-        Atom::template multiply_step<OrderA, OrderB>(sums, stage.a + warpgroup * panel_bytes, stage.b, step > 0);
+        const auto& stage = shared.stages[cursor.stage];
+        shared.ring.await(cursor);
+        start_wgmma_step<A, B>(sums, stage.a[0] + warpgroup * panel_bytes, stage.b, step > 0);
         // One step stays in flight, so the tensor cores never wait for this loop.
         wgmma_wait<1>();
-        if (step > 0) ring.release(previous);
+        if (step > 0) shared.ring.release(previous);
         meanwhile(step);
         previous = cursor.stage;
         cursor.advance();
     } while (++step < steps);
     wgmma_wait<0>();
     pin_registers(sums);
-    ring.release(previous);
+    shared.ring.release(previous);
+}
+
+// The fp8 instruction adds with too few bits for a long k, so each step's sums start afresh and are then added in f32.
+// That makes a warpgroup wait for its own products; the other one keeps the tensor cores busy meanwhile.
+template <class A, class B, int Count, class Shared, class Cursor>
+CW_DEVICE void promoting_loop(float (&sums)[Count], Shared& shared, Cursor& cursor, int warpgroup, int steps) {
+    constexpr int part = smaller(Count, 64); // the registers hold no more beside the sums
+    CW_UNROLL
+    for (float& sum : sums) sum = 0;
+    CW_NO_UNROLL
+    for (int step = 0; step < steps; ++step) {
+        const auto& stage = shared.stages[cursor.stage];
+        shared.ring.await(cursor);
+        CW_UNROLL
+        for (int first = 0; first < Count; first += part) {
+            float fresh[part];
+            start_wgmma_step<A, B>(fresh, stage.a[0] + warpgroup * panel_bytes, stage.b + 2 * first * step_bytes,
+                                   false);
+            wgmma_wait<0>();
+            pin_registers(fresh);
+            if (first + part == Count) shared.ring.release(cursor.stage);
+            CW_UNROLL
+            for (int index = 0; index < part; ++index) sums[first + index] += fresh[index];
+        }
+        cursor.advance();
+    }
 }
 
 } // namespace cw

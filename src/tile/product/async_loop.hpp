@@ -2,8 +2,8 @@
 #pragma once
 
 #include "tile/atoms/register_tile.hpp"
+#include "tile/product/operand.hpp"
 #include "tile/product/schedule.hpp"
-#include "tile/product/sources.hpp"
 
 namespace cw {
 
@@ -11,7 +11,6 @@ template <class ShapeType, int Stages>
 struct AsyncLoop {
     using Shape = ShapeType;
     using Arch = typename Shape::Arch;
-    static constexpr int steps_in_flight = Stages - 1;
     static_assert(all_have<Arch, feature::async_copy> && Stages >= 2);
 
     template <int Outer, Major Order>

@@ -72,6 +72,9 @@ struct Epilogue {
     float beta;
     cw_activation activation;
 
+    // Every epilogue has this: what is left of it for Hopper's TMA store, once hopper/row_store.hpp's hook has run.
+    [[nodiscard]] Epilogue as_dense() const { return *this; }
+
     // Whether a region that starts here and is `width` wide can be finished along its rows.
     [[nodiscard]] CW_DEVICE bool runs_along_rows(Origin origin, int width) const {
         return d.has_chunks && (origin.column + width <= columns || columns % Run::length == 0);

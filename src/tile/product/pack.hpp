@@ -91,10 +91,4 @@ struct PackOperands : KernelDefaults {
     }
 };
 
-template <class T>
-void pack_operands(const Queue& queue, const PackJob& first, const PackJob& second) {
-    using Kernel = PackOperands<T>;
-    launch<Kernel>(queue, {Kernel::blocks_of(first) + Kernel::blocks_of(second)}, {first, second});
-}
-
 } // namespace cw

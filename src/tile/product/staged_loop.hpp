@@ -7,7 +7,7 @@
 
 #include "tile/atoms/register_tile.hpp"
 #include "tile/product/schedule.hpp"
-#include "tile/product/sources.hpp"
+#include "tile/product/tiles.hpp"
 
 namespace cw {
 
@@ -63,14 +63,10 @@ struct StagedChunks {
     }
 };
 
-// What covers a wave's accesses: its own products, or those of another wave on the same SIMD.
-enum class Overlap : uint8_t { intrawave, interwave };
-
-// `Prefetch` steps are in flight from global memory. One is enough where a step's products outlast the latency.
+// `Prefetch` steps are in flight from global memory.
 template <class ShapeType, int Prefetch = 1, Overlap Cover = Overlap::intrawave>
 struct StagedLoop {
     using Shape = ShapeType;
-    static constexpr int steps_in_flight = Prefetch;
 
     template <int Outer, Major Order>
     using Layout = CopyLayout<typename Shape::Element, Outer, Shape::threads, Order, true>;

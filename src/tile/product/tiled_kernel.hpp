@@ -1,60 +1,129 @@
-// The product kernel of every chip but Hopper: a block takes one item of the schedule through a main loop.
+// The product kernel of every chip but Hopper: a block takes its schedule's tasks through a main loop.
 #pragma once
 
-#include "tile/product/partials.hpp"
-#include "tile/product/slab.hpp"
-#include "tile/product/sources.hpp"
+#include "platform/host/launch.hpp"
+#include "tile/product/async_loop.hpp"
+#include "tile/product/product.hpp"
+#include "tile/product/staged_loop.hpp"
+#include "tile/product/staging.hpp"
 
 namespace cw {
 
-// A source is made from its view, a batch and its first outer index.
-template <class ViewA, class ViewB, class Final>
-struct TiledParams {
-    ViewA a;
-    ViewB b;
-    Schedule schedule;
-    Partials partials;
-    Final epilogue;
+// What a pair of operands makes of a tile.
+template <class Tile, class Atom, class A, class B>
+struct TiledForm {
+    using Shape = typename B::template Shape<BlockShape<Atom, Tile::m, Tile::n, Tile::wave_rows, Tile::wave_columns>>;
+    using Loop =
+        std::conditional_t<all_have<typename Atom::Arch, feature::async_copy> && A::copies_async && B::copies_async,
+                           AsyncLoop<Shape, Tile::steps_in_flight + 1>,
+                           StagedLoop<Shape, Tile::steps_in_flight, Tile::overlap>>;
+    using SourceA = typename A::template Source<Loop, Tile::m>;
+    using SourceB = typename B::template Source<Loop, Tile::n>;
 };
 
-template <class Loop, class SourceA, class SourceB, int Resident, class ParamsType>
-struct TiledKernel {
-    using Shape = typename Loop::Shape;
-    using Arch = typename Shape::Arch;
-    using Params = ParamsType;
-    static constexpr int threads = Shape::threads;
-    static constexpr int resident_blocks = Resident;
-    static constexpr unsigned promises =
-        (SourceA::tuned ? promise::no_spills : 0) | (Shape::Atom::on_matrix_cores ? promise::matrix_instructions : 0);
+// One tile, or part of one, as a schedule gives it to a block. Each schedule specialises this with what the kernel
+// below calls, and with the `Storage` that it needs in shared memory.
+template <class Schedule, class Form>
+class TiledTask;
 
-    union SharedStorage {
-        typename Loop::template Storage<SourceA, SourceB> tiles;
-        BlockSlabs<Shape> slabs;
+// A source's view is the planner's, or is made from it.
+template <class View, class Planned>
+View view_from(const Planned& planned) {
+    if constexpr (std::is_base_of_v<View, Planned>) {
+        return planned;
+    } else {
+        return View::of(planned);
+    }
+}
+
+template <class Tile, class Atom, class A, class B, class Schedule, class Final>
+struct TiledKernel {
+    using Form = TiledForm<Tile, Atom, A, B>;
+    using Shape = typename Form::Shape;
+    using Loop = typename Form::Loop;
+    using SourceA = typename Form::SourceA;
+    using SourceB = typename Form::SourceB;
+    using Task = TiledTask<Schedule, Form>;
+
+    using Arch = typename Atom::Arch;
+    using Params = ProductArguments<typename SourceA::View, typename SourceB::View, Schedule, Final>;
+    static constexpr int threads = Shape::threads;
+    static constexpr int resident_blocks = Tile::resident;
+    static constexpr unsigned promises = (A::access != Access::elements ? promise::no_spills : 0) |
+                                         (Atom::on_matrix_cores ? promise::matrix_instructions : 0);
+
+    struct SharedStorage {
+        union {
+            typename Loop::template Storage<SourceA, SourceB> tiles;
+            BlockStaging<Shape> staging;
+        };
+        [[no_unique_address]] typename Task::Storage task;
     };
 
+    template <class Arguments>
+    static void launch(const Queue& queue, const Arguments& arguments, int64_t blocks, int /*pair*/) {
+        cw::launch<TiledKernel>(queue, {blocks},
+                                {view_from<typename SourceA::View>(arguments.a),
+                                 view_from<typename SourceB::View>(arguments.b), arguments.schedule,
+                                 arguments.epilogue});
+    }
+
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        Task::for_each(params, shared.task, block, [&](Task task) CW_INLINE_LAMBDA {
+            // A's source comes first, so that any loads of its own are in flight with those that decide the next line.
+            const SourceA a(params.a, task.start_of_a());
+            if (!task.is_needed()) return;
+            const SourceB b(params.b, task.start_of_b());
+            typename Shape::WaveSums sums;
+            task.for_each_pass(params,
+                               [&](Steps steps) CW_INLINE_LAMBDA { Loop::run(shared.tiles, a, b, steps, sums); });
+            task.store(sums, params.epilogue, shared.staging);
+        });
+    }
+};
+
+template <class Form>
+class TiledTask<TileSchedule, Form> {
+  public:
+    struct Storage {};
+
+    template <class Params, class Visit>
+    static CW_DEVICE void for_each(const Params& params, Storage& /*storage*/, int64_t block, const Visit& visit) {
         const int item = static_cast<int>(block);
         CW_NO_UNROLL
         for (int index = 0; index < params.schedule.segments(item); ++index) {
-            if (index > 0) shared_sync(); // the slabs of the segment before
-            typename Shape::WaveSums sums;
-            multiply(params, shared, params.schedule.segment(item, index), sums);
-            shared_sync();
-
-            // Worked out again, since keeping it would take registers from the main loop.
-            const Segment segment = params.schedule.segment(wave_uniform(item), index);
-            shared.slabs.finish(sums, SegmentOutput(params.epilogue, params.partials, segment),
-                                params.partials.origin_of(segment.tile));
+            if (index > 0) shared_sync(); // the segment before has left the staging tiles
+            visit(TiledTask(params.schedule, item, index));
         }
     }
 
-  private:
-    static CW_DEVICE void multiply(const Params& params, SharedStorage& shared, const Segment& segment,
-                                   typename Shape::WaveSums& sums) {
-        const Origin origin = params.partials.origin_of(segment.tile);
-        Loop::run(shared.tiles, SourceA(params.a, origin.batch, origin.row),
-                  SourceB(params.b, origin.batch, origin.column), segment.steps, sums);
+    [[nodiscard]] CW_DEVICE Start start_of_a() const { return {origin().batch, origin().row}; }
+    [[nodiscard]] CW_DEVICE Start start_of_b() const { return {origin().batch, origin().column}; }
+    static CW_DEVICE bool is_needed() { return true; }
+
+    template <class Params, class Multiply>
+    CW_DEVICE void for_each_pass(const Params& /*params*/, const Multiply& multiply) const {
+        multiply(segment_.steps);
     }
+
+    template <class Sums, class Final, class Staging>
+    CW_DEVICE void store(const Sums& sums, const Final& epilogue, Staging& staging) const {
+        shared_sync();
+        // Worked out again, since keeping it would take registers from the main loop.
+        const Segment segment = schedule_.segment(wave_uniform(item_), index_);
+        staging.finish(sums, SegmentOutput(epilogue, schedule_, segment), schedule_.origin_of(segment.tile));
+    }
+
+  private:
+    CW_DEVICE TiledTask(const TileSchedule& schedule, int item, int index)
+        : schedule_(schedule), item_(item), index_(index), segment_(schedule.segment(item, index)) {}
+
+    [[nodiscard]] CW_DEVICE Origin origin() const { return schedule_.origin_of(segment_.tile); }
+
+    const TileSchedule& schedule_;
+    int item_;
+    int index_;
+    Segment segment_;
 };
 
 } // namespace cw

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "hardening/table.hpp"
+#include "hardening/table/products.hpp"
 
 namespace hardening {
 namespace {
@@ -49,6 +50,7 @@ void product(Draw& draw, std::string_view operands, std::string_view hint) {
     draw.sometimes(hint, "1|4|1000000");
     draw.sometimes("out_dtype", floating);
     draw.sometimes("alpha", "0|-0.5|2");
+    draw.sometimes("activation", activations);
     if (!draw.sometimes("beta", "1|-0.25").empty() && !draw.flag("in_place")) draw.sometimes("c_dtype", floating);
 }
 

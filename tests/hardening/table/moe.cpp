@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "hardening/table.hpp"
+#include "hardening/table/products.hpp"
 
 namespace hardening {
 namespace {
@@ -51,7 +52,7 @@ void product(Draw& draw) {
     draw.one_of("layout", "nk|nk|kn");
     draw.flags("pair_rows gated scaled");
     if (draw.flag("bias")) draw.sometimes("bias_dtype", floating);
-    draw.sometimes("activation", "relu|gelu|silu");
+    draw.sometimes("activation", activations);
     if (draw.flag("combine") && draw.flag("accumulate")) draw.flag("atomics");
 }
 

@@ -23,7 +23,7 @@ TEST_CASE("every instance runs", "[small]") {
         bsr.check_repeatable("block=64 m=128 k=128 n=24 density=0.75 dtype=" + dtype);
         scatter.check("m=64 k=64 n=8 d_blocks=1 b_blocks=2 density=1 dtype=" + dtype);
     }
-    if (!testing::on_emulator()) {
+    if (std::string("sm_90") == cw_get_device_info(testing::handle())->architecture) {
         bsr.check_repeatable("block=128 m=256 k=256 n=24 density=0.75");
         scatter.check("m=128 k=64 n=8 d_blocks=2 b_blocks=2 density=1");
     }

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from support import ROOT, ToolTest, load_npy, npy_bytes
+from tool_test import ROOT, ToolTest, load_npy, npy_bytes
 
 # Stands in for crosswave-bench on a GPU. Blocks of side s take as long as cuBLASLt at a density of s / 101, and blocks
 # of 3 give a wrong result.
@@ -24,18 +24,18 @@ class BreakEven(ToolTest):
         bench.chmod(0o755)
         command = [sys.executable, ROOT / "scripts/break-even.py", "--bench", bench, "--blocks", *blocks]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
-        self.assertEqual(done.returncode, status, done.stderr)
+        assert done.returncode == status, done.stderr
         return done
 
     def test_the_last_winning_density_against_the_faster_dense_product(self):
         lines = self.table("1", "32", "128").stdout.splitlines()
-        self.assertIn("100.0 µs, with cuBLASLt", lines[0])
-        self.assertEqual(lines[-3:], ["| 1 | none | |", "| 32 | 31% | `sparse` |", "| 128 | 100% | `sparse` |"])
+        assert "100.0 µs, with cuBLASLt" in lines[0]
+        assert lines[-3:] == ["| 1 | none | |", "| 32 | 31% | `sparse` |", "| 128 | 100% | `sparse` |"]
 
     def test_a_wrong_result_gives_no_table(self):
         done = self.table("3", status=2)
-        self.assertIn("wrong result", done.stderr)
-        self.assertEqual(done.stdout, "")
+        assert "wrong result" in done.stderr
+        assert done.stdout == ""
 
 
 class Files(ToolTest):
@@ -45,6 +45,6 @@ class Files(ToolTest):
         arrays = [f"{name}={self.folder / name}.npy" for name in ("values", "rows", "columns")]
         saved, loaded = ([word for array in arrays for word in (option, array)] for option in ("--out", "--in"))
         self.bench("run", "bsr_from_dense", "block=1,2", "--in", f"dense={dense}", *saved, "--repeats", 0)
-        self.assertEqual(load_npy(self.folder / "rows.npy")[2], [0, 1, 1, 3])
+        assert load_npy(self.folder / "rows.npy")[2] == [0, 1, 1, 3]
         self.bench("run", "bsr_mm", *loaded, "--in", f"b={b}", "--out", f"d={self.folder / 'd.npy'}", "--repeats", 0)
-        self.assertEqual(load_npy(self.folder / "d.npy"), ("<f4", (3, 1), [2100, 0, 6543]))
+        assert load_npy(self.folder / "d.npy") == ("<f4", (3, 1), [2100, 0, 6543])

@@ -6,15 +6,17 @@ import os
 import warnings
 from pathlib import Path
 
+import pytest
+
+pytest.importorskip("fbgemm_gpu", reason="it needs scripts/setup.sh oracles")
+
 import numpy as np
 import torch
 from fbgemm_gpu.split_embedding_configs import FP8QuantizationConfig, SparseType
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode, EmbeddingLocation, PoolingMode
 from fbgemm_gpu.split_table_batched_embeddings_ops_inference import IntNBitTableBatchedEmbeddingBagsCodegen
 from fbgemm_gpu.tbe.utils import quantize_embs
-from support import ToolTest
-
-NEEDS_ORACLES = True
+from tool_test import ToolTest
 
 FBGEMM = torch.ops.fbgemm
 TYPES = [SparseType.FP32, SparseType.FP16, SparseType.FP8, SparseType.INT8, SparseType.INT4, SparseType.INT2]
@@ -103,7 +105,7 @@ class Fbgemm(ToolTest):
 
     def assert_close(self, ours, theirs, relative=1e-5):
         """Both sum up to a dozen terms of a few units in f32, in different orders."""
-        self.assertGreater(float(theirs.abs().max()), 0.5)
+        assert float(theirs.abs().max()) > 0.5
         torch.testing.assert_close(ours, theirs.float(), rtol=relative, atol=2e-5)
 
     def assert_same(self, ours, theirs):
@@ -185,8 +187,8 @@ class Fbgemm(ToolTest):
                 args = InsertArgs(
                     ctypes.sizeof(InsertArgs), tuple(map(Tensor.of, [keys, rows, offsets, ours, slots])), bits
                 )
-                self.assertEqual(library.cw_pruned_hashmap_insert(ctypes.byref(args)), 0)
-                self.assertGreater(int((theirs[:, 0] != -1).sum()), 100)
+                assert library.cw_pruned_hashmap_insert(ctypes.byref(args)) == 0
+                assert int((theirs[:, 0] != -1).sum()) > 100
                 self.assert_same(ours, theirs)
 
                 keys[::2] += 1  # some are now absent

@@ -121,7 +121,7 @@ TEST_CASE("activations of any magnitude", "[medium]") {
     Array bias(CW_F32, {2 * std::ssize(magnitudes)});
     for (int64_t index = 0; index < bias.count(); ++index)
         bias.set(index, (index % 2 ? -1 : 1) * magnitudes[index / 2]);
-    for (const std::string activation : {"relu", "gelu", "silu"}) {
+    for (const std::string activation : {"relu", "gelu", "silu", "gelu_tanh", "squared_relu"}) {
         INFO(activation);
         Sweep("gemm").check(*testing::make("gemm", "m=2 k=8 alpha=0 dtype=bf16 out_dtype=f32 activation=" + activation,
                                            {{"bias", bias}}));

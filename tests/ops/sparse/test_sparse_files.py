@@ -1,6 +1,6 @@
 import gzip
 
-from support import ToolTest, load_npy, npy_bytes
+from tool_test import ToolTest, load_npy, npy_bytes
 
 BANNER = b"%%MatrixMarket matrix "
 A = BANNER + b"coordinate integer general\r\n2 3 4\r\n2 2 3\r\n1 3 2\r\n2 2 4\r\n1 1 1"
@@ -25,21 +25,21 @@ class SparseFiles(ToolTest):
             npy_bytes([1, 0, 2, 0, 7, 0], (2, 3)),
         ]:
             for key in ["format=csr", "format=coo"]:
-                self.assertEqual(self.run_with("spmv", "y", key, a=a, x=X), ("<f4", (2,), [201, 70]))
+                assert self.run_with("spmv", "y", key, a=a, x=X) == ("<f4", (2,), [201, 70])
         column = BANNER + b"array real general\n3 1\n1\n10\n100\n"
-        self.assertEqual(self.run_with("spmv", "y", a=A, x=column), ("<f8", (2,), [201, 70]))
+        assert self.run_with("spmv", "y", a=A, x=column) == ("<f8", (2,), [201, 70])
 
     def test_a_transposed_product_with_a_matrix(self):
         b = npy_bytes([1, 2, 3, 4], (2, 2), "<f8")
-        self.assertEqual(self.run_with("spmm", "c", "transpose=1", a=A, b=b), ("<f8", (3, 2), [1, 2, 21, 28, 2, 4]))
+        assert self.run_with("spmm", "c", "transpose=1", a=A, b=b) == ("<f8", (3, 2), [1, 2, 21, 28, 2, 4])
 
     def test_conversions(self):
-        self.assertEqual(self.run_with("sparse_to_dense", "dense", a=A)[2], [1, 0, 2, 0, 7, 0])
-        self.assertEqual(self.run_with("sparse_from_dense", "b_columns", dense=DENSE_A)[2], [0, 2, 1])
+        assert self.run_with("sparse_to_dense", "dense", a=A)[2] == [1, 0, 2, 0, 7, 0]
+        assert self.run_with("sparse_from_dense", "b_columns", dense=DENSE_A)[2] == [0, 2, 1]
 
     def test_an_entry_that_does_not_fit_the_type_is_refused(self):
         message = self.run_with("spmv", "y", "dtype=f16", status=2, a=A.replace(b"1 3 2", b"1 3 100000"))
-        self.assertIn("100000 does not fit in f16", message)
+        assert "100000 does not fit in f16" in message
 
     def test_bad_files_are_refused_with_the_cause(self):
         for files, words in [
@@ -49,5 +49,5 @@ class SparseFiles(ToolTest):
             ({"a": X}, "it must be a matrix"),
             ({"a": BANNER + b"coordinate real general\n999999999999 1 1\n1 1 1\n"}, "do not fit in the host's memory"),
         ]:
-            self.assertIn(words, self.run_with("spmv", "y", status=2, **files))
-            self.assertFalse((self.folder / "result.npy").exists())
+            assert words in self.run_with("spmv", "y", status=2, **files)
+            assert not (self.folder / "result.npy").exists()

@@ -12,7 +12,9 @@ void HopperState::reset(const Grid& grid) {
     cluster_barrier = {};
 }
 
-WavePipeline& HopperState::running_wave() { return waves[(running_rank() * running_grid().threads + running_thread) / 32]; }
+WavePipeline& HopperState::running_wave() {
+    return waves[(running_rank() * running_grid().threads + running_thread) / 32];
+}
 
 void HopperState::end_block() const {
     const int rank = running_rank();

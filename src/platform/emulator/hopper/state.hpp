@@ -36,7 +36,7 @@ struct WavePipeline {
     struct Accumulator {
         std::array<void*, 32> registers; // of each lane
         int columns;
-        int group; // of the last instruction that adds to it
+        int group;                  // of the last instruction that adds to it
         std::vector<uint32_t> sums; // [16][columns]
     };
 

@@ -40,7 +40,8 @@ Term<T> term_at(const void* address) {
 // Reads lines [first, first + count) of the operand that a descriptor names, as terms[k][line].
 template <class T, class Terms>
 void read_operand(uint64_t descriptor, bool transposed, int first, int count, Terms& terms, WavePipeline& wave) {
-    if (descriptor >> 62 != 1 || (descriptor >> 49 & 7) != 0) fault("the emulator's wgmma takes 128-byte swizzles only");
+    if (descriptor >> 62 != 1 || (descriptor >> 49 & 7) != 0)
+        fault("the emulator's wgmma takes 128-byte swizzles only");
     const auto field = [&](int bit) { return static_cast<uint32_t>(descriptor >> bit & 0x3FFF) << 4; };
     const uint32_t start = field(0), leading = field(16), stride = field(32);
     const char* shared = shared_memory(running_rank());
@@ -94,7 +95,8 @@ Accumulator& accumulator_for(Lanes lanes, WavePipeline& wave) {
     accumulator.columns = first.columns;
     accumulator.sums.resize(static_cast<size_t>(wave_rows) * first.columns);
     std::ranges::transform(lanes, accumulator.registers.begin(), [](void* lane) { return operands_of(lane).sums; });
-    for_each_sum(accumulator, [&](int index, uint32_t& own) { accumulator.sums[index] = std::exchange(own, UINT32_MAX); });
+    for_each_sum(accumulator,
+                 [&](int index, uint32_t& own) { accumulator.sums[index] = std::exchange(own, UINT32_MAX); });
     return accumulator;
 }
 

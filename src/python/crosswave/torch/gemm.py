@@ -4,11 +4,19 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from .._errors import InvalidArgumentError
 from ._operator import autocast, call, operator
 
-Activation = Literal["relu", "gelu", "silu"]
+Activation = Literal["relu", "gelu", "silu", "gelu_tanh", "squared_relu"]
+
+_FUSED_BACKWARD: dict[str | None, tuple[str, dict[str, Any]]] = {
+    "relu": ("threshold_backward", {"threshold": 0}),
+    "gelu": ("gelu_backward", {}),
+    "gelu_tanh": ("gelu_backward", {"approximate": "tanh"}),
+    "silu": ("silu_backward", {}),
+}
 
 
 @operator("gemm")
@@ -63,6 +71,16 @@ def _addend_gradient(gradient: Tensor, addend: Tensor) -> Tensor:
     return gradient.sum(axes, dtype=dtype).reshape(addend.shape) if axes else gradient.to(dtype)
 
 
+def activate(activation: str | None, x: Tensor) -> Tensor:
+    """An activation by itself, for a backward pass that needs its output again."""
+    if activation == "gelu_tanh":
+        return functional.gelu(x, approximate="tanh")
+    if activation == "squared_relu":
+        return x.relu().square()
+    result: Tensor = x if activation is None else getattr(functional, activation)(x)
+    return result
+
+
 def activation_backward(activation: str | None, gradient: Tensor, before: Tensor) -> Tensor:
     """The gradient of an activation's input. For ReLU, `before` may be its output."""
     if activation in (None, "none"):
@@ -70,8 +88,10 @@ def activation_backward(activation: str | None, gradient: Tensor, before: Tensor
     if activation == "silu" and torch.is_grad_enabled():  # PyTorch's fused backward pass has no derivative
         sigmoid = before.sigmoid()
         return gradient * sigmoid * (1 + before * (1 - sigmoid))
-    function, options = ("threshold", (0,)) if activation == "relu" else (activation, ())
-    result: Tensor = getattr(torch.ops.aten, f"{function}_backward")(gradient, before, *options)
+    if activation == "squared_relu":  # doubled last, as 2 x could overflow where the product does not
+        return activation_backward("relu", gradient * before * 2, before)
+    function, options = _FUSED_BACKWARD[activation]
+    result: Tensor = getattr(torch.ops.aten, function)(gradient, before, **options)
     return result
 
 

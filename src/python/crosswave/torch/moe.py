@@ -9,14 +9,13 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from .._errors import InvalidArgumentError, UnsupportedError
 from ._batches import of_one_type, require_axes
 from ._block_sums import BlockSums
 from ._operator import autocast, call, counter_for, operator
 from .block_sparse import blocks_gradient
-from .gemm import Activation, activation_backward
+from .gemm import Activation, activate, activation_backward
 
 IdFormat = Literal["packed", "token", "flat"]
 
@@ -232,11 +231,6 @@ class _Linear:
         return [da, dweight, dbias]
 
 
-def _activate(activation: str | None, x: Tensor) -> Tensor:
-    activated: Tensor = x if activation is None else getattr(functional, activation)(x)
-    return activated
-
-
 def _save_gemm(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.top_k, ctx.tile_size, activation = inputs[9:12]
     ctx.activation = None if activation == "none" else activation
@@ -260,7 +254,7 @@ def _gemm_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     if gate is not None or activation is not None or wanted[5]:
         u = linear.result(dtype)  # computed again, as the forward pass keeps nothing
         before = u if gate is None else gate.result(dtype)
-        activated = _activate(activation, before)
+        activated = activate(activation, before)
         if wanted[5]:
             terms = activated.float() if gate is None else activated.float() * u
             dscales = pairs.by_entry((gradient * terms).sum(-1, keepdim=True))[:, 0]

@@ -1,0 +1,171 @@
+// The product kernel of Hopper, persistent and warp-specialised. One producing thread drives TMA through a ring of
+// stages, and runs ahead into the next task while the consuming warpgroups finish this one.
+//
+// Types and layouts change only the immediates of a dozen instructions, so one kernel holds a main loop for each of its
+// product's pairs of operands. They must all have the same sums and the same sources.
+#pragma once
+
+#include "platform/device/next_launch.hpp"
+#include "platform/host/launch.hpp"
+#include "tile/hopper/persistent_tasks.hpp"
+#include "tile/hopper/row_store.hpp"
+#include "tile/hopper/wgmma_loop.hpp"
+#include "tile/product/product.hpp"
+
+namespace cw {
+
+// What a product makes of its tile.
+template <class Product>
+struct WgmmaForm {
+    using Tile = typename Product::Tile;
+    using Schedule = typename Product::Schedule;
+    using Final = typename Product::Final;
+    using Typical = TypeAt<0, typename Product::Pairs>;
+    using Type = typename Typical::A::Type;
+    using SourceA = TmaSource<typename Typical::A, Tile::m>;
+    using SourceB = TmaSource<typename Typical::B, Tile::n, Tile::cluster, Tile::steps_a_stage>;
+
+    // Only wgmma's first operand may be in registers, so a B that must pass through them makes the product transposed.
+    static constexpr bool is_transposed = SourceB::feeds_registers;
+    static constexpr bool has_integer_sums = std::is_same_v<Type, int8_t>;
+    static constexpr bool promotes = sizeof(Type) == 1 && !has_integer_sums;
+    static constexpr int consumers = (is_transposed ? Tile::n : Tile::m) / 64; // warpgroups
+    static constexpr int consumer_waves = 4 * consumers;
+    static constexpr int sums_a_lane = (is_transposed ? Tile::m : Tile::n) / 2;
+};
+
+template <class Form>
+class TransposedStore;
+
+template <class Product>
+struct WgmmaKernel {
+    using Form = WgmmaForm<Product>;
+    using Tile = typename Form::Tile;
+    using Tasks = PersistentTasks<typename Form::Schedule, Form>;
+    using Store = std::conditional_t<Form::is_transposed, TransposedStore<Form>, WaveStore<typename Form::Final, Form>>;
+
+    struct alignas(1024) Stage {
+        typename Form::SourceA::Tile a[Tile::steps_a_stage];
+        typename Form::SourceB::Tile b;
+    };
+
+    using Arch = Hopper;
+    static constexpr int consumer_waves = Form::consumer_waves;
+    static constexpr int resident_blocks = Tile::resident;
+    // Alone on its unit, the producer comes with a whole warpgroup whose registers it can hand over.
+    static constexpr bool trades_registers = Form::consumers > 1 && resident_blocks == 1;
+    static constexpr int threads = 32 * consumer_waves + (trades_registers ? warpgroup_threads : 32);
+    // The driver keeps 1 KiB for each block, and the barriers take another with their padding.
+    static constexpr int usable_bytes = (Arch::shared_bytes + 1024) / resident_blocks - 2048;
+    static constexpr int stages = (usable_bytes - consumer_waves * sizeof(typename Store::Storage)) / sizeof(Stage);
+    static constexpr unsigned promises = promise::no_spills | promise::matrix_instructions;
+
+    struct Params {
+        typename Form::SourceA a;
+        typename Form::SourceB b;
+        typename Store::Params output;
+        typename Form::Schedule schedule;
+        typename Form::Final epilogue;
+        int clusters;
+        int pair; // of operands, among the product's
+    };
+
+    struct SharedStorage {
+        Stage stages[WgmmaKernel::stages];
+        typename Store::Storage outputs[consumer_waves];
+        RingBarriers<WgmmaKernel::stages, Tile::cluster> ring;
+        typename Tasks::template Storage<WgmmaKernel::stages> tasks;
+    };
+
+    template <class Arguments>
+    static void launch(const Queue& queue, const Arguments& arguments, int64_t blocks, int pair) {
+        const auto& [a, b, schedule, epilogue] = arguments;
+        cw::launch<WgmmaKernel>(queue, {blocks, Tile::cluster},
+                                {Form::SourceA::of(a), Form::SourceB::of(b), Store::Params::of(schedule, epilogue),
+                                 schedule, epilogue, static_cast<int>(blocks / Tile::cluster), pair});
+    }
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        constexpr int producer_registers = Form::consumers == 2 ? 40 : 32;
+        const Worker worker{static_cast<int>(block) / Tile::cluster, params.clusters,
+                            static_cast<int>(block) % Tile::cluster, wave_uniform(wave_index<32>())};
+        if (worker.wave == consumer_waves && elect_one()) {
+            params.a.prefetch_maps();
+            params.b.prefetch_maps();
+            params.output.prefetch_maps();
+        }
+        shared.ring.initialize(consumer_waves);
+        admit_next_launch(); // which adds up the split tiles, if there are any
+
+        if (worker.wave >= consumer_waves) {
+            if constexpr (trades_registers) shrink_registers<producer_registers>();
+            if (worker.wave == consumer_waves && elect_one()) produce(params, shared, worker);
+            wave_sync();
+        } else {
+            if constexpr (trades_registers) grow_registers<(512 - producer_registers) / Form::consumers / 8 * 8>();
+            consume(params, shared, worker);
+        }
+        shared.ring.leave();
+    }
+
+  private:
+    static CW_DEVICE void produce(const Params& params, SharedStorage& shared, const Worker& worker) {
+        RingCursor<stages> cursor;
+        const auto fetch_steps = [&](const Fetch& fetch) CW_INLINE_LAMBDA {
+            const auto a = params.a.locate({fetch.a.batch, fetch.a.outer + worker.rank * Tile::m});
+            const auto b = params.b.locate({fetch.b.batch, fetch.b.outer, worker.rank});
+            const int bytes = Tile::steps_a_stage * params.a.bytes() + params.b.bytes();
+            CW_NO_UNROLL
+            for (int turn = 0; turn < fetch.steps.count; ++turn, cursor.advance()) {
+                Stage& stage = shared.stages[cursor.stage];
+                TransactionBarrier& filled = shared.ring.acquire(cursor, bytes);
+                const int step = fetch.steps[turn];
+                params.b.fetch(stage.b, b, step + fetch.b_lead, filled);
+                CW_UNROLL
+                for (int part = 0; part < Tile::steps_a_stage; ++part) {
+                    params.a.fetch(stage.a[part], a, step * Tile::steps_a_stage + part, filled);
+                }
+            }
+        };
+        Tasks::produce(params.schedule, shared, cursor, worker, fetch_steps);
+    }
+
+    static CW_DEVICE void consume(const Params& params, SharedStorage& shared, const Worker& worker) {
+        RingCursor<stages> cursor;
+        Store store(params.output, params.epilogue, shared.outputs[worker.wave], worker);
+        Tasks::consume(params.schedule, shared, cursor, worker, [&](const auto& task) CW_INLINE_LAMBDA {
+            const auto preloaded = store.preload(task);
+            // Left unset, the sums would count as live between tasks, and CUDA 12 would serialise the wgmmas.
+            float sums[Form::sums_a_lane] = {};
+            with_constant<Product::Pairs::count>(params.pair, [&]<class Index>(Index) CW_INLINE_LAMBDA {
+                multiply<TypeAt<Index::value, typename Product::Pairs>>(
+                    sums, params, shared, cursor, worker.wave, task.steps(),
+                    [&](int step) CW_INLINE_LAMBDA { store.continue_during(step); });
+            });
+            store.take(sums, preloaded, task);
+        });
+        store.finish();
+    }
+
+    // Integer sums are left in the floats as their bits.
+    template <class Pair, class Meanwhile>
+    static CW_DEVICE void multiply(float (&sums)[Form::sums_a_lane], const Params& params, SharedStorage& shared,
+                                   RingCursor<stages>& cursor, int wave, int steps, const Meanwhile& meanwhile) {
+        using A = typename Pair::A;
+        using B = typename Pair::B;
+        if constexpr (Form::is_transposed) {
+            params.b.template unpacking_loop<typename B::Type>(sums, shared, cursor, wave, steps);
+        } else if constexpr (Form::promotes) {
+            promoting_loop<A, B>(sums, shared, cursor, wave / 4, steps);
+        } else if constexpr (Form::has_integer_sums) {
+            int32_t integers[Form::sums_a_lane] = {};
+            wgmma_loop<A, B>(integers, shared, cursor, wave / 4, steps, meanwhile);
+            CW_UNROLL
+            for (int index = 0; index < Form::sums_a_lane; ++index) sums[index] = bit_cast<float>(integers[index]);
+        } else {
+            wgmma_loop<A, B>(sums, shared, cursor, wave / 4, steps, meanwhile);
+        }
+    }
+};
+
+} // namespace cw
