@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds into build/<back end>, installing what is missing.
+# Builds into build/<back end>, or CROSSWAVE_BUILD_FOLDER, installing what is missing.
 # usage: scripts/build.sh [cuda|rocm|emu] [CMake options...]
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
@@ -15,6 +15,7 @@ if [[ $backend == rocm ]] && ! has_rocm; then cmake=$tools/rocm/bin/cmake; fi
 cards=$(local_architectures "$backend" | paste -sd,)
 
 cd "$root"
-"$cmake" --preset "$backend" --log-level=WARNING "-DCROSSWAVE_EXTRA_ARCHITECTURES=$cards" "$@" >/dev/null
-"$cmake" --build --preset "$backend" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
-say "built build/$backend/lib/libcrosswave.so and build/$backend/bin/crosswave-bench"
+folder=${CROSSWAVE_BUILD_FOLDER:-build/$backend}
+"$cmake" --preset "$backend" -B "$folder" --log-level=WARNING "-DCROSSWAVE_EXTRA_ARCHITECTURES=$cards" "$@" >/dev/null
+"$cmake" --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+say "built $folder/lib/libcrosswave.so and $folder/bin/crosswave-bench"

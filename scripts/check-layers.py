@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails if an include under src/ points the wrong way, or if code outside src/platform names a vendor."""
+"""Fails if an include under src/ points the wrong way, or if code outside src/platform names a vendor or a chip."""
 
 import argparse
 import re
@@ -12,13 +12,20 @@ LAYERS = ["platform", "tile", "dispatch", "ops"]
 SUFFIXES = {".hpp", ".cpp", ".hip", ".cu"}
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])(.+?)[>"]')
 VENDOR_HEADER = re.compile(r"hip|roc|cuda|cub\b|cusparse|cublas|nvtx")
-VENDOR_MACRO = re.compile(r"\b__(HIP|CUDA|NVCC|AMDGCN|gfx)\w*")
+VENDOR_FOLDERS = {"amd", "nvidia", "emulator", "vendor_sparse"}
+# A back end's macros, a test of any macro, and the ways to a chip by its name. Code asks for a feature instead.
+VENDOR_CODE = re.compile(
+    r"\b__(HIP|CUDA|NVCC|AMDGCN|gfx)\w*|\bCW_(BACKEND_(?!NAME)|DEVICE_PASS)|^\s*#\s*(el)?if"
+    r"|\b(target_of|compiling_for|compiling_targets)\b|(?i:amd|nvidia)|\"(gfx|sm_)\d"
+)
 
 
 def include_fault(source: tuple[str, ...], included: tuple[str, ...]) -> str | None:
     """Both are paths under src/, in parts."""
     if included[0] in ("crosswave", source[0]) and included[0] != "ops":
         return None
+    if included[0] == "platform" and included[1] in VENDOR_FOLDERS:
+        return "only platform/ includes a back end's folder"
     if source[0] not in LAYERS:
         return "a binding uses the public headers alone" if included[0] in LAYERS else None
     if included[0] not in LAYERS or ".." in included:
@@ -34,8 +41,9 @@ def line_fault(source: tuple[str, ...], line: str) -> str | None:
     include = INCLUDE.match(line)
     if include and include[1] == '"':
         return include_fault(source, Path(include[2]).parts)
-    names_vendor = VENDOR_HEADER.match(include[2]) if include else VENDOR_MACRO.search(line)
-    return "only platform/ names a vendor" if names_vendor and source[0] != "platform" else None
+    names_vendor = VENDOR_HEADER.match(include[2]) if include else VENDOR_CODE.search(line.partition("//")[0])
+    # The references in problems/ must know how each chip rounds.
+    return "only platform/ names a vendor" if names_vendor and source[0] not in ("platform", "problems") else None
 
 
 def faults(folder: Path) -> Iterator[str]:

@@ -5,8 +5,15 @@ set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 
 backend=$(choose_backend "${1:-}")
-"$root/scripts/build.sh" "$backend"
-bench=$root/build/$backend/bin/crosswave-bench
+if [[ $backend == emu ]]; then
+  chips=${CROSSWAVE_EMU_ARCH:-gfx942}
+else
+  chips=$(local_architectures "$backend" | paste -sd,)
+fi
+# Only the bench tool, and only for the chips that will run it.
+CROSSWAVE_BUILD_FOLDER=$root/build/demo-$backend "$root/scripts/build.sh" "$backend" -DCROSSWAVE_BUILD_TESTS=OFF \
+  "-DCROSSWAVE_ARCHITECTURES=$chips"
+bench=$root/build/demo-$backend/bin/crosswave-bench
 
 "$bench" info
 status=0

@@ -45,3 +45,20 @@ choose_backend() {
   fi
   echo "$backend"
 }
+
+# Runs a command, and says how long it took.
+step() {
+  local start=$SECONDS
+  echo "== $*"
+  "$@"
+  echo "== $* took $((SECONDS - start)) s"
+}
+
+# What can be checked of a built cuda or rocm back end with no GPU.
+check_gpu_build() {
+  local library=$root/build/$1/lib/libcrosswave.so
+  "$root/scripts/isa-report.py" --check "$library" >"$root/build/$1/isa-report.txt"
+  "$root/scripts/check-abi.py" "$library"
+  "$root/scripts/check-install.sh" "$1"
+  ctest --preset "$1" --label-regex host
+}

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the tests under sanitizers.
 # usage: scripts/sanitize.sh all [CHIP...]   the emulator's suites under ASan and UBSan, with lanes and blocks reversed
-#        scripts/sanitize.sh small [CHIP]    only the small cases and a few hardening rounds, on one chip, as in CI
+#        scripts/sanitize.sh small [CHIP...] only the small cases and a few hardening rounds
 #        scripts/sanitize.sh gpu [TOOL]      the long hardening tests under NVIDIA's compute-sanitizer (memcheck)
 # CROSSWAVE_TEST_SEED, CROSSWAVE_TEST_ROUNDS and CROSSWAVE_TEST_OPERATIONS steer the hardening tests.
 set -euo pipefail
@@ -77,13 +77,13 @@ mode=${1:-}
 shift || true
 case $mode in
   all)
-    (($#)) || set -- gfx90a gfx942 gfx1100 sm_80 sm_89 gfx908 gfx1030
+    (($#)) || set -- gfx90a gfx942 gfx1100 sm_80 sm_89 sm_90a gfx908 gfx1030
     fuzz_rounds=300000 family_tests='~[data]~[large]' hardening_tests=('[random]' '[wild]' '[arguments]' '[streams]')
     on_emulator "$@" ;;
   small)
     export CROSSWAVE_TEST_ROUNDS=${CROSSWAVE_TEST_ROUNDS:-2}
     fuzz_rounds=10000 family_tests='[small]' hardening_tests=('[random]' '[wild]' '[huge]')
-    on_emulator "${1:-gfx942}" ;;
+    on_emulator "${@:-gfx942}" ;;
   gpu) on_gpu "$@" ;;
-  *) stop "usage: scripts/sanitize.sh all [CHIP...] | small [CHIP] | gpu [TOOL]" ;;
+  *) stop "usage: scripts/sanitize.sh all [CHIP...] | small [CHIP...] | gpu [TOOL]" ;;
 esac

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing on Debian or Ubuntu, and says what it installs.
-# usage: scripts/setup.sh emu|cuda|rocm|isa|lint|oracles...
+# usage: scripts/setup.sh emu|cuda|rocm|isa|lint|oracles|old-transformers...
 #
 # Root installs with apt. Anyone else gets the packages unpacked under build/tools, or, where that cannot work, the
 # one command to run. What apt does not have always goes under build/tools.
@@ -51,8 +51,8 @@ plan() {
       has clang-format-19 || installed+=(clang-format-19)
       has clang-tidy-19 || installed+=(clang-tidy-19)
       python3 -c 'import ensurepip' 2>/dev/null || installed+=(python3-venv) ;;
-    oracles) ;;
-    *) stop "unknown part '$1': it must be emu, cuda, rocm, isa, lint or oracles" ;;
+    oracles | old-transformers) ;;
+    *) stop "unknown part '$1': it must be emu, cuda, rocm, isa, lint, oracles or old-transformers" ;;
   esac
 }
 
@@ -136,7 +136,9 @@ install_tools() {
       [[ -x $tools/oracles/bin/python ]] || from_conda_forge oracles python=3.12 pip numpy=2 'pytorch=2.10.0=cpu_generic*'
       add_oracles --no-deps fbgemm-gpu-cpu==1.5.0 apache-tvm-ffi==0.1.16
       add_oracles pytest==9.2.0 pycparser==3.12 scipy==1.18.1 transformers==5.27.1 jax==0.11.2 jaxlib==0.11.2 nanobind==3.1.0 \
-        scikit-build-core==1.2.1 cmake==3.31.6 mypy==1.18.2
+        scikit-build-core==1.2.1 cmake==3.31.6 mypy==1.18.2 ;;
+    old-transformers)
+      install_tools oracles
       add_oracles einops==0.8.2 httpx==0.29.0 requests==2.34.2 # for the releases below
       add_old_transformers 5.17.0 huggingface-hub==1.33.0
       add_old_transformers 4.57.6 huggingface-hub==0.36.2 tokenizers==0.22.2
@@ -144,7 +146,7 @@ install_tools() {
   esac
 }
 
-(($#)) || stop "usage: scripts/setup.sh emu|cuda|rocm|isa|lint|oracles..."
+(($#)) || stop "usage: scripts/setup.sh emu|cuda|rocm|isa|lint|oracles|old-transformers..."
 for part; do plan "$part"; done
 install_packages
 for part; do install_tools "$part"; done

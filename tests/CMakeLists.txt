@@ -29,6 +29,14 @@ function(crosswave_add_test name label chip order)
   endif()
 endfunction()
 
+# These two chips have most of the kernels. Any other has some of its own in the suites named here, and the label
+# `release` marks the tests that would run the same kernels again.
+set(own_suites_of_gfx942 .)
+set(own_suites_of_sm_90a .)
+set(own_suites_of_gfx1100 "^(attention|block_sparse|conv|gemm|moe|quant|ssm)[.]|^hardening.random")
+set(own_suites_of_gfx90a "^(conv|quant)[.]")
+set(own_suites_of_sm_89 "^(norm|quant)[.]")
+
 function(crosswave_add_test_on_chips name label chips)
   if(NOT CROSSWAVE_BACKEND STREQUAL emu)
     crosswave_add_test(${name} ${label} "" "" ${ARGN})
@@ -36,11 +44,11 @@ function(crosswave_add_test_on_chips name label chips)
   endif()
   foreach(chip IN LISTS chips)
     crosswave_add_test(${name}.${chip} ${label} ${chip} forward ${ARGN})
-    # These two chips run the kernels of gfx942 and sm_80, but for their 8-bit instructions.
-    if(chip MATCHES "gfx90a|sm_89" AND label MATCHES "medium|data" AND NOT name MATCHES "^(quant|conv)[.]")
-      set_property(TEST ${name}.${chip} APPEND PROPERTY LABELS twin)
+    # The small cases take seconds, and reach every instance of every chip.
+    if(NOT label STREQUAL small AND NOT (own_suites_of_${chip} AND name MATCHES "${own_suites_of_${chip}}"))
+      set_property(TEST ${name}.${chip} APPEND PROPERTY LABELS release)
     endif()
-    if(label STREQUAL small AND chip MATCHES "gfx942|sm_80")
+    if(label STREQUAL small AND chip MATCHES "gfx942|sm_90a")
       crosswave_add_test(${name}.${chip}.reversed ${label} ${chip} reverse ${ARGN})
     endif()
   endforeach()

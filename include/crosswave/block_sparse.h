@@ -35,8 +35,8 @@ typedef struct cw_bsr_mm_args {
     cw_tensor
         bad_count; /* optional, one i64: gains 1 for each block that is skipped and each block row that is clamped */
 
-    float alpha;              /* default 1; at 0, a and b are not read */
-    float beta;               /* default 0; at 0, c is not read */
+    float alpha; /* default 1; at 0, a and b are not read */
+    float beta;  /* default 0; at 0, c is not read */
     cw_activation activation;
 } cw_bsr_mm_args;
 

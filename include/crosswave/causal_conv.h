@@ -36,7 +36,7 @@ typedef struct cw_causal_conv_args {
 
     cw_tensor y;          /* output, x's sizes */
     cw_tensor last_state; /* optional output, [slots, channels, history]; may be exactly initial_state */
-    cw_tensor bad_count;  /* optional, one i64: gains 1 for each sequence with a bound or a slot out of range */
+    cw_tensor bad_count;  /* optional, one i64: gains 1 for each sequence with a bad bound, or a bad or shared slot */
 
     int64_t padding_slot;     /* default -1. A sequence with this slot, or one outside the pool, is skipped */
     cw_activation activation; /* none (the default) or SiLU */
@@ -115,7 +115,7 @@ typedef struct cw_causal_conv_update_args {
 
     cw_tensor state;     /* updated, [slots, channels, history] */
     cw_tensor y;         /* output, x's sizes; may be exactly x */
-    cw_tensor bad_count; /* optional, one i64: gains 1 for each row whose slot is past the pool */
+    cw_tensor bad_count; /* optional, one i64: gains 1 for each row whose slot is past the pool, or a later row's too */
 
     int64_t padding_slot;
     cw_activation activation;

@@ -47,7 +47,7 @@ typedef struct cw_selective_scan_args {
     /* Optional output for the backward pass, [batch, ceil(length / 16), channels, states], contiguous, in a's type:
      * entry j is the state before token 16 j. */
     cw_tensor checkpoints;
-    cw_tensor bad_count; /* optional, one i64: gains 1 for each sequence with a bound or a slot out of range */
+    cw_tensor bad_count; /* optional, one i64: gains 1 for each sequence with a bad bound, or a bad or shared slot */
 
     int64_t padding_slot;  /* default -1; a sequence with this slot, or a negative one, is skipped */
     int32_t softplus;      /* default 0: dt is delta + delta_bias */
@@ -146,8 +146,9 @@ typedef struct cw_selective_state_update_args {
     cw_tensor delta_bias;  /* optional, [channels] */
     cw_tensor state_slots; /* optional indices, [batch]: the rows of state */
 
-    cw_tensor out;       /* output, [batch, channels]; may be exactly u, delta or z */
-    cw_tensor bad_count; /* optional, one i64: gains 1 for each slot past the end of state */
+    cw_tensor out; /* output, [batch, channels]; may be exactly u, delta or z */
+    cw_tensor
+        bad_count; /* optional, one i64: gains 1 for each slot past the end of state, or that a later row has too */
 
     int64_t padding_slot; /* default -1; a row with this slot, or a negative one, gives 0 and updates nothing */
     int32_t softplus;

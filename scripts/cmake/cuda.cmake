@@ -36,11 +36,15 @@ list(TRANSFORM architectures REPLACE "^sm_90$" sm_90a) # Hopper is only worth bu
 list(REMOVE_DUPLICATES architectures)
 
 set(kernel_language CUDA)
-set(kernel_patterns *.hip *.cu)
+set(kernel_patterns *.hip)
 set(platform_patterns host/gpu_runtime.cpp nvidia/*.cpp nvidia/*.hip)
 
 # Spelled out, since CMake before 3.25.2 knows neither C++20 for nvcc nor sm_90a.
 set(kernel_options -std=c++20 --expt-relaxed-constexpr -Xfatbin=-compress-all -Xcompiler=-fno-strict-aliasing)
+if(sm_90a IN_LIST architectures) # a .cu source has a body in no other target
+  list(APPEND kernel_patterns *.cu)
+  set(hopper_options ${kernel_options} -gencode=arch=compute_90a,code=sm_90a)
+endif()
 foreach(architecture IN LISTS architectures)
   string(REPLACE sm_ compute_ virtual ${architecture})
   list(APPEND kernel_options -gencode=arch=${virtual},code=${architecture})

@@ -15,6 +15,10 @@ function(crosswave_add_sources target folder)
   target_sources(${target} PRIVATE ${sources})
   list(FILTER sources EXCLUDE REGEX "\\.cpp$")
   set_source_files_properties(${sources} PROPERTIES LANGUAGE ${kernel_language} COMPILE_OPTIONS "${kernel_options}")
+  if(hopper_options)
+    list(FILTER sources INCLUDE REGEX "\\.cu$")
+    set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "${hopper_options}")
+  endif()
 endfunction()
 
 # Apart from the rest, so that the emulator's own tests can link it.

@@ -199,6 +199,10 @@ void check_range(const char* name, int64_t value, int64_t least, int64_t most) {
     fail(CW_INVALID_ARGUMENT, "%s is %" PRId64 ": it must be %" PRId64 " to %" PRId64, name, value, least, most);
 }
 
+Indices indices_of(const Argument& argument, int axis) {
+    return {argument.data(), argument.dtype(), argument.stride(axis), argument.stride(axis - 1)};
+}
+
 void check_activation(cw_activation activation) {
     check_range("activation", activation, CW_ACTIVATION_NONE, CW_ACTIVATION_SQUARED_RELU);
 }

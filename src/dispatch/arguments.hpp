@@ -13,6 +13,7 @@
 #include <string>
 
 #include "dispatch/boundary.hpp"
+#include "tile/sequences/indices.hpp"
 
 namespace cw {
 
@@ -97,6 +98,11 @@ class Checks {
     Footprint* footprint_;
     std::string* layouts_;
 };
+
+// Along one axis of an argument, or of one that is absent.
+Indices indices_of(const Argument& argument, int axis = -1);
+// What Checks::counter has checked, or null.
+inline int64_t* counter_in(const Argument& counter) { return static_cast<int64_t*>(counter.data()); }
 
 // For enumerations and counts.
 void check_range(const char* name, int64_t value, int64_t least, int64_t most);

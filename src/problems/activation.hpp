@@ -20,14 +20,15 @@ inline double activate(cw_activation activation, double value) {
     case CW_ACTIVATION_GELU: return value * std::erfc(-value / std::numbers::sqrt2) / 2;
     case CW_ACTIVATION_SILU: return value / (1 + std::exp(-value));
     case CW_ACTIVATION_GELU_TANH: // as a sigmoid, since 1 + tanh cancels in the negative tail
-        return value / (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (value + 0.044715 * value * value * value)));
+        return value /
+               (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (value + 0.044715 * value * value * value)));
     case CW_ACTIVATION_SQUARED_RELU: return value < 0 ? 0 : value * value;
     default: return value;
     }
 }
 
-// The error after the activation, from the error before it. But for the square, no slope exceeds 1.13, and the hardware's exponential
-// and reciprocal each add a few units in the last place.
+// The error after the activation, from the error before it. But for the square, no slope exceeds 1.13, and the
+// hardware's exponential and reciprocal each add a few units in the last place.
 inline double activation_error(cw_activation activation, double value, double error) {
     if (activation == CW_ACTIVATION_SQUARED_RELU) {
         const double most = activate(activation, value + error);

@@ -17,6 +17,11 @@ CW_HOST_DEVICE constexpr T larger(T first, T second) {
     return first < second ? second : first;
 }
 
+template <class T>
+CW_HOST_DEVICE constexpr T clamped(T value, std::type_identity_t<T> least, std::type_identity_t<T> most) {
+    return larger(least, smaller(value, most));
+}
+
 template <class T, class Divisor>
 CW_HOST_DEVICE constexpr T divide_up(T value, Divisor divisor) {
     return (value + static_cast<T>(divisor) - 1) / static_cast<T>(divisor);

@@ -15,7 +15,8 @@ struct Concatenation : std::type_identity<OneOf<>> {};
 template <class List>
 struct Concatenation<List> : std::type_identity<List> {};
 template <class... First, class... Second, class... Others>
-struct Concatenation<OneOf<First...>, OneOf<Second...>, Others...> : Concatenation<OneOf<First..., Second...>, Others...> {};
+struct Concatenation<OneOf<First...>, OneOf<Second...>, Others...>
+    : Concatenation<OneOf<First..., Second...>, Others...> {};
 
 template <class... Lists>
 using Joined = typename Concatenation<Lists...>::type;

@@ -4,22 +4,24 @@ add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q -rs WORKING_DIREC
 set_tests_properties(python PROPERTIES SKIP_RETURN_CODE 77 LABELS python TIMEOUT 2400 COST 100
                      ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 
-# The test above has the newest Transformers. These are the oldest of release 5, and the two ends of release 4.
+# The test above has the newest Transformers. These are the oldest of release 5, and the two ends of release 4,
+# which `scripts/setup.sh old-transformers` installs.
 # The newest huggingface_hub has a plugin for pytest, which cannot load beside the older ones that they need.
-if(CROSSWAVE_BACKEND STREQUAL emu AND CROSSWAVE_PYTHON STREQUAL auto)
+if(CROSSWAVE_BACKEND STREQUAL emu AND CROSSWAVE_PYTHON STREQUAL auto
+   AND EXISTS ${PROJECT_SOURCE_DIR}/build/tools/transformers-5.17.0)
   foreach(version 5.17.0 4.57.6 4.46.3)
     add_test(NAME python.transformers-${version} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
              COMMAND ${Python_EXECUTABLE} -m pytest -q -rs --disable-plugin-autoload
                      tests/python/test_transformers.py -k "not compile and not script")
     set(folders ${PROJECT_BINARY_DIR}/python:${PROJECT_SOURCE_DIR}/build/tools/transformers-${version})
-    set_tests_properties(python.transformers-${version} PROPERTIES LABELS python TIMEOUT 600 COST 20
+    set_tests_properties(python.transformers-${version} PROPERTIES LABELS "python;release" TIMEOUT 600 COST 20
                          ENVIRONMENT "PYTHONPATH=${folders};CROSSWAVE_TEST_TRANSFORMERS=${version}")
   endforeach()
 endif()
 
 if(CROSSWAVE_BACKEND STREQUAL emu AND EXISTS ${PROJECT_SOURCE_DIR}/.git AND CROSSWAVE_PYTHON STREQUAL auto)
   add_test(NAME python.wheel COMMAND ${PROJECT_SOURCE_DIR}/scripts/check-wheel.sh)
-  set_tests_properties(python.wheel PROPERTIES LABELS python TIMEOUT 1200 COST 50)
+  set_tests_properties(python.wheel PROPERTIES LABELS "python;release" TIMEOUT 1200 COST 50)
 endif()
 
 if(NOT CROSSWAVE_BACKEND STREQUAL emu)

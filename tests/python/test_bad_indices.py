@@ -45,6 +45,26 @@ def test_the_error_names_the_operation_and_comes_once(device):
     crosswave.check_indices()
 
 
+@pytest.mark.family("selective_state_update", "selective_scan", "causal_conv")
+@pytest.mark.parametrize(("slots", "bad"), [([2, 0, 1], 0), ([1, -1, -1], 0), ([2, 0, 2], 1), ([1, 1, 1], 2)])
+def test_two_rows_may_not_write_one_state(device, slots, bad):
+    def count(operation, sizes, **fields):
+        counter = torch.zeros(1, dtype=torch.int64, device=device)
+        fields |= {name: torch.ones(size, device=device) for name, size in sizes.items()}
+        crosswave.call(operation, **fields, state_slots=torch.tensor(slots, device=device), bad_count=counter)
+        return counter.item()
+
+    rows, signals, pool = (3, 4), (3, 4, 5), (3, 4, 3)
+    assert count("causal_conv_update", {"x": rows, "y": rows, "state": pool, "weight": (4, 4)}) == bad
+    step = {"u": rows, "delta": rows, "out": rows, "a": (4, 3), "b": (3, 3), "c": (3, 3), "state": pool}
+    assert count("selective_state_update", step) == bad
+    convolution = {"x": signals, "y": signals, "weight": (4, 4)}
+    scan = {"u": signals, "delta": signals, "out": signals, "a": (4, 3), "b": (3, 3, 5), "c": (3, 3, 5)}
+    for operation, sizes in (("causal_conv", convolution), ("selective_scan", scan)):
+        assert count(operation, sizes | {"last_state": pool}) == bad
+        assert count(operation, sizes | {"initial_state": pool}) == 0  # many may start from one state
+
+
 def test_the_caller_may_count_or_skip_instead(device):
     counter = torch.tensor([10], device=device)
     crosswave.call("causal_conv_update", **step(device, 2), bad_count=counter)

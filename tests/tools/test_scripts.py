@@ -249,7 +249,7 @@ class Layers(ToolTest):
     def test_each_rule_can_fail(self):
         for name, line, words in [
             ("tile/a.hpp", '#include "dispatch/table.hpp"', "tile lies below dispatch"),
-            ("ops/norm/a.hip", '#include "ops/ssm/problem.hpp"', "two families"),
+            ("ops/norm/a.hip", '#include "ops/ssm/scan/problem.hpp"', "two families"),
             ("ops/norm/a.cpp", '#include "ops/norm/../ssm/problem.hpp"', "from src/"),
             ("python/a.cpp", '#include "dispatch/table.hpp"', "public headers alone"),
             ("dispatch/a.cpp", "#include <cuda_runtime.h>", "names a vendor"),

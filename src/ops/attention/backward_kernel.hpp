@@ -6,8 +6,8 @@
 //   Q, dO       K, V           Q K^T     dO V^T      dQ += dS K
 #pragma once
 
+#include "ops/attention/configuration.hpp"
 #include "ops/attention/plan.hpp"
-#include "ops/attention/products.hpp"
 #include "ops/attention/scores.hpp"
 
 namespace cw::attention {
@@ -18,9 +18,9 @@ struct BackwardParams {
     Order order;
 };
 
-template <class Square, class Configuration, bool OwnsKeys>
-struct BackwardKernel : Shape<Square, Configuration> {
-    using S = Shape<Square, Configuration>;
+template <class Fragment, class Configuration, bool OwnsKeys>
+struct BackwardKernel : Shape<Fragment, Configuration> {
+    using S = Shape<Fragment, Configuration>;
     using Arch = typename S::Arch;
     using Params = BackwardParams;
     // Wider outputs would not fit in registers, so several blocks each take some columns.
@@ -28,16 +28,16 @@ struct BackwardKernel : Shape<Square, Configuration> {
     static constexpr int passes = S::size / columns;
     // A tile in flight needs a buffer of its own; one in registers does not.
     static constexpr int stages = all_have<Arch, feature::async_copy> ? 2 : 1;
-    static constexpr bool transposes = !Square::reads_transposed;
-    static_assert(S::extras && Statistics::padding % S::wave_lines == 0 && S::threads >= 2 * S::other_lines);
+    static constexpr bool transposes = !Fragment::reads_transposed;
+    static_assert(S::any_strides && Statistics::padding % S::wave_lines == 0 && S::threads >= 2 * S::other_lines);
 
     using Own = OwnLines<S>;
-    using FirstTransfer = Transfer<Square, S::other_lines, S::size, S::threads, true, true>;
-    using SecondTransfer = Transfer<Square, S::other_lines, S::size, S::threads, true, OwnsKeys>;
-    using BiasTransfer = Transfer<Square, OwnsKeys ? S::other_lines : S::own_lines,
+    using FirstTransfer = Transfer<Fragment, S::other_lines, S::size, S::threads, true, true>;
+    using SecondTransfer = Transfer<Fragment, S::other_lines, S::size, S::threads, true, OwnsKeys>;
+    using BiasTransfer = Transfer<Fragment, OwnsKeys ? S::other_lines : S::own_lines,
                                   OwnsKeys ? S::own_lines : S::other_lines, S::threads, true>;
-    using Transposed = Tile<Square, columns, S::other_lines>;
-    using Output = typename Square::Sums[S::squares][columns / square];
+    using Transposed = PaddedTile<Fragment, columns, S::other_lines>;
+    using Output = typename Fragment::Sums[S::fragments][columns / fragment_size];
 
     struct Stage {
         typename FirstTransfer::Plain first;   // Q or K
@@ -45,7 +45,7 @@ struct BackwardKernel : Shape<Square, Configuration> {
         std::conditional_t<transposes, Transposed, NoTile> first_transposed;
         std::conditional_t<transposes && OwnsKeys, Transposed, NoTile> second_transposed;
         typename BiasTransfer::Plain bias;
-        OtherStatistic<Square, S::other_lines> statistics[2];
+        OtherStatistic<Fragment, S::other_lines> statistics[2];
     };
 
     struct SharedStorage {
@@ -53,7 +53,7 @@ struct BackwardKernel : Shape<Square, Configuration> {
         union {
             typename Own::Passage passage;
             Stage stage[stages];
-            OutputSlab<Square> slabs[S::waves];
+            FragmentStaging<Fragment> staging[S::waves];
         };
     };
 
@@ -70,13 +70,14 @@ struct BackwardKernel : Shape<Square, Configuration> {
         const Span own = OwnsKeys ? job.keys : job.queries;
         const int wave = S::wave();
         CW_UNROLL
-        for (int row = 0; row < S::squares; ++row) {
+        for (int row = 0; row < S::fragments; ++row) {
             const auto part_of = [&](const View& view) CW_INLINE_LAMBDA {
                 return view.of(place.batch, place.head, own.first, own.room)
-                    .from(place.tile * S::own_lines + wave * S::wave_lines + row * square, job.first_column);
+                    .from(place.tile * S::own_lines + wave * S::wave_lines + row * fragment_size, job.first_column);
             };
-            shared.slabs[wave].write(first_output[row], in.scale, part_of(OwnsKeys ? problem.dk : problem.dq));
-            if constexpr (OwnsKeys) shared.slabs[wave].write(second_output[row], in.dropout.gain, part_of(problem.dv));
+            shared.staging[wave].write(first_output[row], in.scale, part_of(OwnsKeys ? problem.dk : problem.dq));
+            if constexpr (OwnsKeys)
+                shared.staging[wave].write(second_output[row], in.dropout.gain, part_of(problem.dv));
         }
     }
 
@@ -175,8 +176,8 @@ struct BackwardKernel : Shape<Square, Configuration> {
         const Step own{job.place.head, job.place.tile * S::own_lines + wave * S::wave_lines};
         const Own first_own(shared.own[0], shared.passage, wave, job.template operand<OwnsKeys>(0, own));
         const Own second_own(shared.own[1], shared.passage, wave, job.template operand<OwnsKeys>(1, own));
-        [[maybe_unused]] OwnStatistic<Square> lse[S::squares];
-        [[maybe_unused]] OwnStatistic<Square> delta[S::squares];
+        [[maybe_unused]] OwnStatistic<Fragment> lse[S::fragments];
+        [[maybe_unused]] OwnStatistic<Fragment> delta[S::fragments];
         if constexpr (!OwnsKeys) read_statistics(job, own, lse, delta);
         if constexpr (S::own_in_registers) shared_sync();
 
@@ -199,15 +200,15 @@ struct BackwardKernel : Shape<Square, Configuration> {
             const bool walked_origins = OwnsKeys && stage.statistics[0].any_has_origin();
             typename S::Scores scores = {};
             typename S::Scores gradients = {};
-            add_scores<Square>(scores, first_own, stage.first);
-            add_scores<Square>(gradients, second_own, stage.second);
+            add_scores<Fragment>(scores, first_own, stage.first);
+            add_scores<Fragment>(gradients, second_own, stage.second);
             CW_UNROLL
-            for (int row = 0; row < S::squares; ++row) {
-                // Or the limits of each square would be kept in registers.
-                const int line = S::squares == 1 ? own.line : wave_uniform(opaque(own.line + row * square));
-                const ScoreRow<Square, OwnsKeys, true> at{params.problem.in, band, job.place.batch,
-                                                          step.head,         line, step.line};
-                at.finish(scores[row], stage.bias, wave * S::wave_lines + row * square);
+            for (int row = 0; row < S::fragments; ++row) {
+                // Or the limits of each fragment would be kept in registers.
+                const int line = S::fragments == 1 ? own.line : wave_uniform(opaque(own.line + row * fragment_size));
+                const ScoreRow<Fragment, OwnsKeys, typename S::Hooks> at{params.problem.in, band, job.place.batch,
+                                                                         step.head,         line, step.line};
+                at.finish(scores[row], stage.bias, wave * S::wave_lines + row * fragment_size);
                 if (OwnsKeys ? walked_origins : lse[row].any_has_origin()) {
                     const float* const origins = reread_in_loop<Arch>(params).statistics.origin;
                     at.subtract_origins(scores[row], origins + job.statistic(OwnsKeys ? step : Step{step.head, line}));
@@ -226,18 +227,18 @@ struct BackwardKernel : Shape<Square, Configuration> {
         }
     }
 
-    static CW_DEVICE void read_statistics(const Job& job, Step own, OwnStatistic<Square> (&lse)[S::squares],
-                                          OwnStatistic<Square> (&delta)[S::squares]) {
+    static CW_DEVICE void read_statistics(const Job& job, Step own, OwnStatistic<Fragment> (&lse)[S::fragments],
+                                          OwnStatistic<Fragment> (&delta)[S::fragments]) {
         // A tile may overhang the padding. A wave out there sees no key, so any numbers will do.
         if (S::own_lines > Statistics::padding && own.line >= job.queries.length) own.line = 0;
         const int64_t first = job.statistic(own);
         CW_UNROLL
-        for (int row = 0; row < S::squares; ++row) {
-            lse[row].read(job.params.statistics.lse + first + row * square);
-            delta[row].read(job.params.statistics.delta + first + row * square);
+        for (int row = 0; row < S::fragments; ++row) {
+            lse[row].read(job.params.statistics.lse + first + row * fragment_size);
+            delta[row].read(job.params.statistics.delta + first + row * fragment_size);
         }
         CW_UNROLL
-        for (int row = 0; row < S::squares; ++row) {
+        for (int row = 0; row < S::fragments; ++row) {
             await_load(lse[row].values[0]);
             await_load(delta[row].values[0]);
         }
@@ -247,9 +248,9 @@ struct BackwardKernel : Shape<Square, Configuration> {
     static CW_DEVICE void add_across(Output& output, const typename S::Scores& weights, [[maybe_unused]] Plain& plain,
                                      [[maybe_unused]] Turned& transposed, [[maybe_unused]] int first_column) {
         if constexpr (transposes) {
-            add_weighted<Square>(output, weights, transposed);
+            add_weighted<Fragment>(output, weights, transposed);
         } else {
-            add_weighted<Square>(output, weights, plain, first_column);
+            add_weighted<Fragment>(output, weights, plain, first_column);
         }
     }
 };

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "ops/attention/bias_terms.hpp"
-#include "ops/attention/products.hpp"
+#include "ops/attention/configuration.hpp"
 #include "ops/attention/scores.hpp"
 
 namespace cw::attention {
@@ -13,19 +13,19 @@ namespace cw::attention {
 template <int Resident>
 struct BiasTiling : Defaults {
     static constexpr int size = 64;
-    static constexpr int other_lines = waves * square;
+    static constexpr int other_lines = waves * fragment_size;
     static constexpr int resident = Resident;
 };
 
-template <class Square, class Configuration>
-struct BiasKernel : Shape<Square, Configuration> {
-    using S = Shape<Square, Configuration>;
+template <class Fragment, class Configuration>
+struct BiasKernel : Shape<Fragment, Configuration> {
+    using S = Shape<Fragment, Configuration>;
     using Arch = typename S::Arch;
     using Params = BiasParams;
     using Job = BiasTerms<S::own_lines, S::other_lines>;
-    using QueryTransfer = Transfer<Square, S::own_lines, S::size, S::threads, true>;
-    using KeyTransfer = Transfer<Square, S::other_lines, S::size, S::threads, true>;
-    using BiasTransfer = Transfer<Square, S::own_lines, S::other_lines, S::threads, true>;
+    using QueryTransfer = Transfer<Fragment, S::own_lines, S::size, S::threads, true>;
+    using KeyTransfer = Transfer<Fragment, S::other_lines, S::size, S::threads, true>;
+    using BiasTransfer = Transfer<Fragment, S::own_lines, S::other_lines, S::threads, true>;
 
     // A slice in flight needs a buffer of its own. One in registers needs only a barrier, and that leaves CDNA the room
     // for a second block.
@@ -40,7 +40,7 @@ struct BiasKernel : Shape<Square, Configuration> {
         typename BiasTransfer::Plain bias;
         union {
             Operands operands[buffers]; // Q and K; dO and V
-            OutputSlab<Square> slabs[S::waves];
+            FragmentStaging<Fragment> staging[S::waves];
         };
     };
 
@@ -49,7 +49,7 @@ struct BiasKernel : Shape<Square, Configuration> {
         add_terms(Job(params, block), shared, total);
         shared_sync();
         const int wave = S::wave();
-        Job(reread(params), block).write(shared.slabs[wave], total[0], wave);
+        Job(reread(params), block).write(shared.staging[wave], total[0], wave);
     }
 
   private:
@@ -103,25 +103,26 @@ struct BiasKernel : Shape<Square, Configuration> {
         bias_transfer.settle();
         if (in.bias_in_tiles) bias_transfer.land(shared.bias, bias);
 
-        const int line = S::wave() * square;
+        const int line = S::wave() * fragment_size;
         const int size = larger(larger(in.q.first.columns, in.v.first.columns), 1);
         const auto multiply = [&](typename S::Scores& sums, Operands& operands) CW_INLINE_LAMBDA {
-            const auto own = [&](int /*row*/, int step)
-                                 CW_INLINE_LAMBDA { return Square::read_own(operands.own, line, step * square); };
-            add_scores<Square>(sums, own, operands.other);
+            const auto own = [&](int /*row*/, int step) CW_INLINE_LAMBDA {
+                return Fragment::read_own(operands.own, line, step * fragment_size);
+            };
+            add_scores<Fragment>(sums, own, operands.other);
         };
 
         CW_NO_UNROLL
         while (job.has(next)) {
             const Term term = next;
-            OwnStatistic<Square> lse;
-            OwnStatistic<Square> delta;
+            OwnStatistic<Fragment> lse;
+            OwnStatistic<Fragment> delta;
             const auto read_statistics = [&]() CW_INLINE_LAMBDA {
                 const int64_t index = job.statistic(term) + line;
                 lse.read(statistics.lse + index);
                 delta.read(statistics.delta + index);
             };
-            if constexpr (!has_wide_operands<Square>) read_statistics();
+            if constexpr (!has_wide_operands<Fragment>) read_statistics();
 
             typename S::Scores scores = {};
             typename S::Scores gradients = {};
@@ -138,14 +139,14 @@ struct BiasKernel : Shape<Square, Configuration> {
                 multiply(gradients, shared.operands[buffers - 1]);
             }
 
-            if constexpr (has_wide_operands<Square>) read_statistics(); // no registers held them through the products
+            if constexpr (has_wide_operands<Fragment>) read_statistics(); // no registers held them through the products
             const Band band = Band::of<false>(in, term.queries, term.keys);
-            const ScoreRow<Square, false, true> at{in, band, term.batch, term.head, term.query + line, term.key};
+            const ScoreRow<Fragment, false, AnyScores> at{in, band, term.batch, term.head, term.query + line, term.key};
             at.finish(scores[0], shared.bias, line);
             if (lse.any_has_origin()) at.subtract_origins(scores[0], statistics.origin + job.statistic(term) + line);
             at.to_probabilities(scores[0], lse);
             at.to_gradients(gradients[0], scores[0], delta);
-            for_each_element<Square, S::other_squares>([&](int column, int element) CW_INLINE_LAMBDA {
+            for_each_element<Fragment, S::other_fragments>([&](int column, int element) CW_INLINE_LAMBDA {
                 total[0][column][element] += gradients[0][column][element];
             });
         }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/attention/plan.hpp"
-#include "ops/attention/tiles.hpp"
+#include "tile/chained/staging.hpp"
 
 namespace cw::attention {
 
@@ -53,12 +53,12 @@ struct BiasTerms {
         return params.statistics.index(params.problem.in.queries, term.queries, term.batch, term.head) + term.query;
     }
 
-    template <class Square, class Sums, int Count>
-    CW_DEVICE void write(OutputSlab<Square>& slab, const Sums (&total)[Count], int wave) const {
+    template <class Fragment, class Sums, int Count>
+    CW_DEVICE void write(FragmentStaging<Fragment>& staging, const Sums (&total)[Count], int wave) const {
         const Matrix sums = params.parts.sums.of(sum_batch, head).from(query, key);
-        if (params.parts.sums_keys) return slab.write_row_totals(total, sums.from(wave * square));
-        if (params.parts.sums_queries) return slab.write_column_totals(total, sums.from(wave));
-        slab.write(total, 1.0F, sums.from(wave * square));
+        if (params.parts.sums_keys) return staging.write_row_totals(total, sums.from(wave * fragment_size));
+        if (params.parts.sums_queries) return staging.write_column_totals(total, sums.from(wave));
+        staging.write(total, 1.0F, sums.from(wave * fragment_size));
     }
 
   private:

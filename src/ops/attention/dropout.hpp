@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ops/attention/problem.hpp"
-#include "ops/attention/squares.hpp"
 #include "platform/device/global_address.hpp"
+#include "tile/chained/fragments.hpp"
 
 namespace cw::attention {
 
@@ -21,9 +21,9 @@ CW_DEVICE Vector<uint32_t, 4> philox(Vector<uint32_t, 4> counter, uint32_t key_l
     return counter;
 }
 
-// A bit for each of a lane's elements in a row of `Count` squares. One draw covers eight keys of a query, so 32 lanes
-// draw a square between them with nothing wasted, and then fetch the bits that their layout needs.
-template <class Square, bool OwnsKeys, int Count>
+// A bit for each of a lane's elements in a row of `Count` fragments. One draw covers eight keys of a query, so 32 lanes
+// draw a fragment between them with nothing wasted, and then fetch the bits that their layout needs.
+template <class Fragment, bool OwnsKeys, int Count>
 class KeptBits {
   public:
     // `pair` is batch * heads + head.
@@ -32,15 +32,15 @@ class KeptBits {
             dropout.device_seed != nullptr ? load_uniform<uint64_t>(dropout.device_seed) : dropout.seed;
         const uint64_t offset =
             dropout.offset + (dropout.device_offset != nullptr ? load_uniform<uint64_t>(dropout.device_offset) : 0);
-        const int lane = opaque(thread_index()) & (Square::Arch::wave_size - 1);
+        const int lane = opaque(thread_index()) & (Fragment::Arch::wave_size - 1);
         CW_UNROLL
         for (int word = 0; word < words; ++word) {
             uint32_t drawn = 0;
             CW_NO_UNROLL
             for (int byte = 0; byte < smaller(Count, 4); ++byte) {
-                const int other = first_other + (4 * word + byte) * square;
-                const uint32_t query = (OwnsKeys ? other : first_own) + lane % square;
-                const uint32_t key_run = (OwnsKeys ? first_own : other) / 8 + lane / square % 2;
+                const int other = first_other + (4 * word + byte) * fragment_size;
+                const uint32_t query = (OwnsKeys ? other : first_own) + lane % fragment_size;
+                const uint32_t key_run = (OwnsKeys ? first_own : other) / 8 + lane / fragment_size % 2;
                 const auto draws =
                     philox({key_run, query, static_cast<uint32_t>(pair), static_cast<uint32_t>(offset)},
                            static_cast<uint32_t>(seed), static_cast<uint32_t>((seed >> 32) + (offset >> 32)));
@@ -48,10 +48,10 @@ class KeptBits {
             }
             words_[word] = 0;
             CW_UNROLL
-            for (int element = 0; element < Square::per_lane; ++element) {
-                const int query = OwnsKeys ? Square::other(lane, element) : Square::own(lane, element);
-                const int key = OwnsKeys ? Square::own(lane, element) : Square::other(lane, element);
-                words_[word] |= (shuffle(drawn, query + key / 8 * square) >> key % 8 & 0x01010101U) << element;
+            for (int element = 0; element < Fragment::per_lane; ++element) {
+                const int query = OwnsKeys ? Fragment::other(lane, element) : Fragment::own(lane, element);
+                const int key = OwnsKeys ? Fragment::own(lane, element) : Fragment::other(lane, element);
+                words_[word] |= (shuffle(drawn, query + key / 8 * fragment_size) >> key % 8 & 0x01010101U) << element;
             }
         }
     }

@@ -1,5 +1,5 @@
 // The FMA atom, for chips with no matrix instruction.
-#include "ops/attention/rows.hpp"
+#include "ops/attention/instances.hpp"
 
 namespace cw::attention {
 
@@ -25,18 +25,18 @@ struct FmaBias : BiasTiling<1> {
 };
 
 template <class T>
-using FmaSquare32 = FmaSquare<T, 32>;
+using FmaFragment32 = FmaFragment<T, 32>;
 template <class T>
-using FmaSquare64 = FmaSquare<T, 64>;
+using FmaFragment64 = FmaFragment<T, 64>;
 
 void add_fma_instances(Table<Forward>& table) {
-    add_forward_rows<FmaSquare32, FmaForward>(table, "general");
-    add_forward_rows<FmaSquare64, FmaForward>(table, "general");
+    add_forward_rows<FmaFragment32, FmaForward>(table, "general");
+    add_forward_rows<FmaFragment64, FmaForward>(table, "general");
 }
 
 void add_fma_instances(Table<Backward>& table) {
-    table.add<BackwardRow<FmaSquare32, FmaBackward, FmaBias>>("general");
-    table.add<BackwardRow<FmaSquare64, FmaBackward, FmaBias>>("general");
+    table.add<BackwardRow<FmaFragment32, FmaBackward, FmaBias>>("general");
+    table.add<BackwardRow<FmaFragment64, FmaBackward, FmaBias>>("general");
 }
 
 } // namespace cw::attention

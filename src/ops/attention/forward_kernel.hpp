@@ -2,8 +2,8 @@
 // of them. K and V have one buffer each and take turns: each is fetched while the other is multiplied.
 #pragma once
 
+#include "ops/attention/configuration.hpp"
 #include "ops/attention/plan.hpp"
-#include "ops/attention/products.hpp"
 #include "ops/attention/scores.hpp"
 #include "ops/attention/softmax.hpp"
 
@@ -17,27 +17,29 @@ struct ForwardParams {
     int splits;
 };
 
-template <class Square, class Configuration>
-struct ForwardKernel : Shape<Square, Configuration> {
-    using S = Shape<Square, Configuration>;
+template <class Fragment, class Configuration>
+struct ForwardKernel : Shape<Fragment, Configuration> {
+    using S = Shape<Fragment, Configuration>;
     using Arch = typename S::Arch;
+    using Hooks = typename S::Hooks;
     using Params = ForwardParams;
     using Queries = OwnLines<S>;
-    using KeyTransfer = Transfer<Square, S::other_lines, S::size, S::threads, S::extras>;
-    using ValueTransfer = Transfer<Square, S::other_lines, S::size, S::threads, S::extras, true>;
-    using BiasTransfer = Transfer<Square, S::own_lines, S::other_lines, S::threads, true>;
-    using Softmax = RunningSoftmax<Square>;
-    using Softmaxes = Vector<Softmax, S::squares>;
+    using KeyTransfer = Transfer<Fragment, S::other_lines, S::size, S::threads, S::any_strides>;
+    using ValueTransfer = Transfer<Fragment, S::other_lines, S::size, S::threads, S::any_strides, true>;
+    using BiasTransfer = Transfer<Fragment, S::own_lines, S::other_lines, S::threads, true>;
+    using Softmax = RunningSoftmax<Fragment>;
+    using Softmaxes = Vector<Softmax, S::fragments>;
     // Where sums and scores fill 192 registers, the running maxima and totals wait in shared memory between tiles.
-    static constexpr bool parks_softmax = S::squares * (S::size + S::other_lines) / square * Square::per_lane >= 192;
-    using Output = typename Square::Sums[S::squares][S::size / square];
+    static constexpr bool parks_softmax =
+        S::fragments * (S::size + S::other_lines) / fragment_size * Fragment::per_lane >= 192;
+    using Output = typename Fragment::Sums[S::fragments][S::size / fragment_size];
 
     struct Tiles {
         typename KeyTransfer::Plain k;
-        std::conditional_t<Square::reads_transposed, typename ValueTransfer::Plain,
-                           Tile<Square, S::size, S::other_lines>>
+        std::conditional_t<Fragment::reads_transposed, typename ValueTransfer::Plain,
+                           PaddedTile<Fragment, S::size, S::other_lines>>
             v;
-        std::conditional_t<S::extras, typename BiasTransfer::Plain, NoTile> bias;
+        std::conditional_t<Hooks::has_bias, typename BiasTransfer::Plain, NoTile> bias;
     };
 
     struct SharedStorage {
@@ -46,7 +48,7 @@ struct ForwardKernel : Shape<Square, Configuration> {
         union {
             typename Queries::Passage passage;
             Tiles tiles;
-            OutputSlab<Square> slabs[S::waves];
+            FragmentStaging<Fragment> staging[S::waves];
         };
     };
 
@@ -77,23 +79,23 @@ struct ForwardKernel : Shape<Square, Configuration> {
         const int batch = split * in.batches + place.batch;
         const int first_row = params.splits > 1 ? 0 : queries.first;
         CW_UNROLL
-        for (int row = 0; row < S::squares; ++row) {
-            const int line = place.tile * S::own_lines + wave * S::wave_lines + row * square;
+        for (int row = 0; row < S::fragments; ++row) {
+            const int line = place.tile * S::own_lines + wave * S::wave_lines + row * fragment_size;
             const Matrix lse = params.lse.of(batch, place.head, first_row, queries.room).from(line);
-            const auto factors = softmax[row].finish(lse, score_unit<S::extras>(in), in.dropout.gain);
-            shared.slabs[wave].write(output[row], factors,
-                                     params.o.of(batch, place.head, first_row, queries.room).from(line));
+            const auto factors = softmax[row].finish(lse, Hooks::unit(in), in.dropout.gain);
+            shared.staging[wave].write(output[row], factors,
+                                       params.o.of(batch, place.head, first_row, queries.room).from(line));
         }
         count_clamped(in, int64_t{block} * S::threads + thread_index(), in.batches);
     }
 
     // After the first tiles, the tops hardly ever need to rise.
     static CW_DEVICE void weigh(typename S::Scores& scores, Output& output, Softmaxes& softmax, float factor) {
-        typename Softmax::PerLine tops[S::squares];
-        typename Softmax::PerLine offsets[S::squares];
+        typename Softmax::PerLine tops[S::fragments];
+        typename Softmax::PerLine offsets[S::fragments];
         bool unsettled = false;
         CW_UNROLL
-        for (int row = 0; row < S::squares; ++row) {
+        for (int row = 0; row < S::fragments; ++row) {
             tops[row] = softmax[row].lane_tops(scores[row]);
             offsets[row] = softmax[row].offsets(factor);
             unsettled |= softmax[row].is_outgrown(tops[row], factor);
@@ -101,14 +103,14 @@ struct ForwardKernel : Shape<Square, Configuration> {
         }
         if (ballot(unsettled) != 0) {
             CW_UNROLL
-            for (int row = 0; row < S::squares; ++row) {
+            for (int row = 0; row < S::fragments; ++row) {
                 Softmax::rescale(output[row], softmax[row].raise(tops[row], factor));
                 offsets[row] = softmax[row].offsets(factor);
                 softmax[row].subtract_far_tops(scores[row], offsets[row]);
             }
         }
         CW_UNROLL
-        for (int row = 0; row < S::squares; ++row) softmax[row].weigh(scores[row], offsets[row], factor);
+        for (int row = 0; row < S::fragments; ++row) softmax[row].weigh(scores[row], offsets[row], factor);
     }
 
     struct Job {
@@ -151,7 +153,7 @@ struct ForwardKernel : Shape<Square, Configuration> {
         key_transfer.send(tiles.k, k);
         CW_NO_UNROLL
         for (int key = first_key; k.rows > 0; key += S::other_lines) {
-            const bool wave_sees = !S::extras || band.shows_any(wave_query, S::wave_lines, key, S::other_lines);
+            const bool wave_sees = Hooks::folds_scale || band.shows_any(wave_query, S::wave_lines, key, S::other_lines);
             key_transfer.land(tiles.k, k);
             await_transfers<Arch>();
             shared_sync();
@@ -159,14 +161,14 @@ struct ForwardKernel : Shape<Square, Configuration> {
             ValueTransfer value_transfer;
             [[maybe_unused]] BiasTransfer bias_transfer;
             value_transfer.send(tiles.v, v);
-            if constexpr (S::extras) {
+            if constexpr (Hooks::has_bias) {
                 if (in.bias_in_tiles) bias_transfer.send(tiles.bias, bias.from(0, key));
             }
             typename S::Scores scores = {};
-            if (wave_sees) add_scores<Square>(scores, q, tiles.k);
+            if (wave_sees) add_scores<Fragment>(scores, q, tiles.k);
 
-            if constexpr (!Square::reads_transposed) value_transfer.land_transposed(tiles.v, v);
-            if constexpr (S::extras) {
+            if constexpr (!Fragment::reads_transposed) value_transfer.land_transposed(tiles.v, v);
+            if constexpr (Hooks::has_bias) {
                 bias_transfer.settle();
                 if (in.bias_in_tiles) bias_transfer.land(tiles.bias, bias.from(0, key));
             }
@@ -178,21 +180,23 @@ struct ForwardKernel : Shape<Square, Configuration> {
             if (k.rows > 0) key_transfer.send(tiles.k, k);
             if (!wave_sees) continue;
             const auto row_at = [&](int query) CW_INLINE_LAMBDA {
-                return ScoreRow<Square, false, S::extras>{in, band, place.batch, place.head, query, key};
+                return ScoreRow<Fragment, false, Hooks>{in, band, place.batch, place.head, query, key};
             };
             CW_UNROLL
-            for (int row = 0; row < S::squares; ++row) {
-                row_at(wave_query + row * square).adjust(scores[row], tiles.bias, wave * S::wave_lines + row * square);
+            for (int row = 0; row < S::fragments; ++row) {
+                row_at(wave_query + row * fragment_size)
+                    .adjust(scores[row], tiles.bias, wave * S::wave_lines + row * fragment_size);
             }
             const int query = wave_uniform(wave_query); // or the limits of each line would be kept in registers
             if (!band.shows_all(query, S::wave_lines, key, S::other_lines)) {
                 CW_UNROLL
-                for (int row = 0; row < S::squares; ++row) row_at(query + row * square).hide(scores[row], -INFINITY);
+                for (int row = 0; row < S::fragments; ++row)
+                    row_at(query + row * fragment_size).hide(scores[row], -INFINITY);
             }
-            weigh(scores, output, softmax, score_unit<S::extras>(in) * log2_e);
+            weigh(scores, output, softmax, Hooks::unit(in) * log2_e);
             CW_UNROLL
-            for (int row = 0; row < S::squares; ++row) row_at(wave_query + row * square).drop(scores[row]);
-            add_weighted<Square>(output, scores, tiles.v);
+            for (int row = 0; row < S::fragments; ++row) row_at(wave_query + row * fragment_size).weigh(scores[row]);
+            add_weighted<Fragment>(output, scores, tiles.v);
         }
     }
 };

@@ -23,7 +23,7 @@ CW_DEVICE void count_clamped(const Inputs& in, int64_t first, int64_t step) {
         count += in.queries.is_clamped(static_cast<int>(batch)) ? 1 : 0;
         count += in.keys.is_clamped(static_cast<int>(batch)) ? 1 : 0;
     }
-    if (count != 0) atomic_add(in.bad_count, count);
+    add_to_counter(in.bad_count, count);
 }
 
 struct Range {
@@ -119,9 +119,9 @@ struct Statistics {
     }
     static CW_DEVICE uint32_t mark_of(float lse) { return bit_cast<uint32_t>(lse) & 1U; }
 
-    [[nodiscard]] CW_DEVICE int64_t index(const Sequences& queries, const Span& span, int batch, int head) const {
-        const int64_t tile =
-            queries.packed ? int64_t{span.first / padding} + batch : int64_t{batch} * divide_up(queries.rows, padding);
+    [[nodiscard]] CW_DEVICE int64_t index(const Spans& queries, const Span& span, int batch, int head) const {
+        const int64_t tile = queries.packed() ? int64_t{span.first / padding} + batch
+                                              : int64_t{batch} * divide_up(queries.rows, padding);
         return head * head_stride + tile * padding;
     }
 };

@@ -1,21 +1,20 @@
 // MFMA, on CDNA. The tuned kernels run two waves on a SIMD, so that one multiplies while the other is in its softmax.
-#include "ops/attention/rows.hpp"
+#include "ops/attention/instances.hpp"
 
 namespace cw::attention {
 
-struct MfmaForwardPlain : Defaults {
+struct MfmaForwardPlain : Plain {
     static constexpr int size = 128;
     static constexpr int other_lines = 64;
-    static constexpr int squares = 2;
+    static constexpr int fragments = 2;
     static constexpr int waves = 8;
-    static constexpr bool extras = false;
     static constexpr double efficiency = 0.5;
 };
 
 struct MfmaForward64 : Defaults {
     static constexpr int size = 64;
     static constexpr int other_lines = 64;
-    static constexpr int squares = 2;
+    static constexpr int fragments = 2;
     static constexpr int waves = 8;
     static constexpr double efficiency = 0.35;
 };
@@ -23,7 +22,7 @@ struct MfmaForward64 : Defaults {
 struct MfmaForward128 : Defaults {
     static constexpr int size = 128;
     static constexpr int other_lines = 32;
-    static constexpr int squares = 2;
+    static constexpr int fragments = 2;
     static constexpr int resident = 2;
     static constexpr double efficiency = 0.4;
 };
@@ -35,16 +34,16 @@ struct MfmaForwardGeneral : Defaults {
     static constexpr double efficiency = 0.25;
 };
 
-// Two squares a wave share each operand from LDS. An operand for every MFMA would take all its bandwidth.
+// Two fragments a wave share each operand from LDS. An operand for every MFMA would take all its bandwidth.
 struct MfmaBackward64 : Defaults {
     static constexpr int size = 64;
     static constexpr int other_lines = 32;
-    static constexpr int squares = 2;
+    static constexpr int fragments = 2;
     static constexpr int resident = 2;
     static constexpr double efficiency = 0.35;
 };
 
-// The sums of dK and dV leave no registers for a second square.
+// The sums of dK and dV leave no registers for a second fragment.
 struct MfmaBackward128 : Defaults {
     static constexpr int size = 128;
     static constexpr int other_lines = 32;
@@ -53,7 +52,7 @@ struct MfmaBackward128 : Defaults {
 };
 
 struct MfmaQueryBackward128 : MfmaBackward128 {
-    static constexpr int squares = 2;
+    static constexpr int fragments = 2;
 };
 
 struct MfmaBackwardGeneral : Defaults {
@@ -66,16 +65,16 @@ struct MfmaBackwardGeneral : Defaults {
 using MfmaBias = BiasTiling<2>;
 
 void add_mfma_instances(Table<Forward>& table) {
-    table.add<ForwardRow<MfmaSquare, MfmaForwardPlain, false>>("mfma_128_plain");
-    add_forward_rows<MfmaSquare, MfmaForward64>(table, "mfma_64");
-    add_forward_rows<MfmaSquare, MfmaForward128>(table, "mfma_128");
-    add_forward_rows<MfmaSquare, MfmaForwardGeneral>(table, "general");
+    table.add<ForwardRow<MfmaFragment, MfmaForwardPlain, false>>("mfma_128_plain");
+    add_forward_rows<MfmaFragment, MfmaForward64>(table, "mfma_64");
+    add_forward_rows<MfmaFragment, MfmaForward128>(table, "mfma_128");
+    add_forward_rows<MfmaFragment, MfmaForwardGeneral>(table, "general");
 }
 
 void add_mfma_instances(Table<Backward>& table) {
-    table.add<BackwardRow<MfmaSquare, MfmaBackward64, MfmaBias>>("mfma_64");
-    table.add<BackwardRow<MfmaSquare, MfmaBackward128, MfmaBias, MfmaQueryBackward128>>("mfma_128");
-    table.add<BackwardRow<MfmaSquare, MfmaBackwardGeneral, MfmaBias>>("general");
+    table.add<BackwardRow<MfmaFragment, MfmaBackward64, MfmaBias>>("mfma_64");
+    table.add<BackwardRow<MfmaFragment, MfmaBackward128, MfmaBias, MfmaQueryBackward128>>("mfma_128");
+    table.add<BackwardRow<MfmaFragment, MfmaBackwardGeneral, MfmaBias>>("general");
 }
 
 } // namespace cw::attention

@@ -1,5 +1,5 @@
 // The backward pass on mma.sync, for every NVIDIA chip.
-#include "ops/attention/rows.hpp"
+#include "ops/attention/instances.hpp"
 
 namespace cw::attention {
 
@@ -29,14 +29,14 @@ struct MmaBackwardGeneral : Defaults {
 
 using MmaBias = BiasTiling<2>;
 
-void find_origins_by_mma(const Queue& queue, const Backward& problem, const Statistics& statistics, bool extras) {
-    find_origins<MmaSquare>(queue, problem, statistics, extras);
+void find_origins_by_mma(const Queue& queue, const Backward& problem, const Statistics& statistics, bool folds_scale) {
+    find_origins<MmaFragment>(queue, problem, statistics, folds_scale);
 }
 
 void add_mma_instances(Table<Backward>& table) {
-    table.add<BackwardRow<MmaSquare, MmaBackward64, MmaBias>>("mma_64");
-    table.add<BackwardRow<MmaSquare, MmaBackward128, MmaBias>>("mma_128");
-    table.add<BackwardRow<MmaSquare, MmaBackwardGeneral, MmaBias>>("general");
+    table.add<BackwardRow<MmaFragment, MmaBackward64, MmaBias>>("mma_64");
+    table.add<BackwardRow<MmaFragment, MmaBackward128, MmaBias>>("mma_128");
+    table.add<BackwardRow<MmaFragment, MmaBackwardGeneral, MmaBias>>("general");
 }
 
 } // namespace cw::attention

@@ -1,22 +1,21 @@
 // The forward pass on mma.sync, for every NVIDIA chip.
-#include "ops/attention/rows.hpp"
+#include "ops/attention/instances.hpp"
 
 namespace cw::attention {
 
-struct MmaForwardPlain : Defaults {
+struct MmaForwardPlain : Plain {
     static constexpr int size = 128;
     static constexpr int other_lines = 64;
-    static constexpr int squares = 2;
+    static constexpr int fragments = 2;
     static constexpr int resident = 2;
     static constexpr bool own_in_registers = false;
-    static constexpr bool extras = false;
     static constexpr double efficiency = 0.42;
 };
 
 struct MmaForward64 : Defaults {
     static constexpr int size = 64;
     static constexpr int other_lines = 64;
-    static constexpr int squares = 2;
+    static constexpr int fragments = 2;
     static constexpr int resident = 2;
     static constexpr bool own_in_registers = false;
     static constexpr double efficiency = 0.33;
@@ -38,10 +37,10 @@ struct MmaForwardGeneral : Defaults {
 };
 
 void add_mma_instances(Table<Forward>& table) {
-    table.add<ForwardRow<MmaSquare, MmaForwardPlain, false>>("mma_128_plain");
-    add_forward_rows<MmaSquare, MmaForward64>(table, "mma_64");
-    add_forward_rows<MmaSquare, MmaForward128>(table, "mma_128");
-    add_forward_rows<MmaSquare, MmaForwardGeneral>(table, "general");
+    table.add<ForwardRow<MmaFragment, MmaForwardPlain, false>>("mma_128_plain");
+    add_forward_rows<MmaFragment, MmaForward64>(table, "mma_64");
+    add_forward_rows<MmaFragment, MmaForward128>(table, "mma_128");
+    add_forward_rows<MmaFragment, MmaForwardGeneral>(table, "general");
 }
 
 } // namespace cw::attention

@@ -5,8 +5,8 @@
 // The product goes in slices of 64 columns, so one kernel serves every head size.
 #pragma once
 
+#include "ops/attention/configuration.hpp"
 #include "ops/attention/plan.hpp"
-#include "ops/attention/products.hpp"
 #include "ops/attention/scores.hpp"
 #include "ops/attention/softmax.hpp"
 
@@ -26,15 +26,15 @@ struct OriginTiling : Defaults {
     static constexpr bool tuned = false;
 };
 
-template <class Square>
-struct OriginKernel : Shape<Square, OriginTiling> {
-    using S = Shape<Square, OriginTiling>;
+template <class Fragment>
+struct OriginKernel : Shape<Fragment, OriginTiling> {
+    using S = Shape<Fragment, OriginTiling>;
     using Arch = typename S::Arch;
     using Params = OriginParams;
-    using Softmax = RunningSoftmax<Square>;
-    using QueryTransfer = Transfer<Square, S::own_lines, S::size, S::threads, true>;
-    using KeyTransfer = Transfer<Square, S::other_lines, S::size, S::threads, true>;
-    using BiasTransfer = Transfer<Square, S::own_lines, S::other_lines, S::threads, true>;
+    using Softmax = RunningSoftmax<Fragment>;
+    using QueryTransfer = Transfer<Fragment, S::own_lines, S::size, S::threads, true>;
+    using KeyTransfer = Transfer<Fragment, S::other_lines, S::size, S::threads, true>;
+    using BiasTransfer = Transfer<Fragment, S::own_lines, S::other_lines, S::threads, true>;
 
     struct SharedStorage {
         typename QueryTransfer::Plain q;
@@ -55,10 +55,10 @@ struct OriginKernel : Shape<Square, OriginTiling> {
         const Softmax softmax = weigh_keys(params, shared, place, queries);
         const int64_t first = params.statistics.index(params.in.queries, queries, place.batch, place.head) + query;
         CW_UNROLL
-        for (int line = 0; line < Square::lines; ++line) {
+        for (int line = 0; line < Fragment::lines; ++line) {
             const float total = softmax.total(line);
-            const int row = S::wave() * square + Square::own(lane, 2 * line);
-            if (Square::other(lane, 0) != 0 || !is_far(lse, row)) continue;
+            const int row = S::wave() * fragment_size + Fragment::own(lane, 2 * line);
+            if (Fragment::other(lane, 0) != 0 || !is_far(lse, row)) continue;
             const float rest = rest_of(load<float>(lse.at(row, 0)), softmax.origin(line), params.unit, total);
             params.statistics.origin[first + row] = softmax.origin(line);
             params.statistics.lse[first + row] = Statistics::marked(rest, true);
@@ -85,12 +85,12 @@ struct OriginKernel : Shape<Square, OriginTiling> {
         const Span keys = in.keys.of(place.batch);
         const Band band = Band::of<false>(in, queries, keys);
         const int query = place.tile * S::own_lines;
-        const int line = S::wave() * square;
+        const int line = S::wave() * fragment_size;
         const Range walk = band.tiles_seen_by(query, S::own_lines, S::other_lines);
         const Matrix q = in.q.of(place.batch, place.head, queries.first, queries.length);
         const Matrix k = in.k.of(place.batch, place.head / in.group, keys.first, keys.length);
         const auto own = [&](int /*row*/, int step)
-                             CW_INLINE_LAMBDA { return Square::read_own(shared.q, line, step * square); };
+                             CW_INLINE_LAMBDA { return Fragment::read_own(shared.q, line, step * fragment_size); };
 
         Softmax softmax;
         CW_NO_UNROLL
@@ -100,9 +100,9 @@ struct OriginKernel : Shape<Square, OriginTiling> {
             for (int column = 0; column < larger(q.columns, 1); column += S::size) {
                 const Matrix bias = in.bias.of(place.batch, place.head).from(query, key);
                 fetch(shared, q.from(query, column), k.from(key, column), bias, in.bias_in_tiles && column == 0);
-                add_scores<Square>(scores, own, shared.k);
+                add_scores<Fragment>(scores, own, shared.k);
             }
-            const ScoreRow<Square, false, true> at{in, band, place.batch, place.head, query + line, key};
+            const ScoreRow<Fragment, false, AnyScores> at{in, band, place.batch, place.head, query + line, key};
             at.finish(scores[0], shared.bias, line);
             softmax.advance(scores[0], params.unit * log2_e);
         }
@@ -126,14 +126,14 @@ struct OriginKernel : Shape<Square, OriginTiling> {
     }
 };
 
-// After gather_statistics. `Square` must multiply as the backward kernels do, and `extras` is theirs.
-template <template <class> class Square>
-void find_origins(const Queue& queue, const Backward& problem, const Statistics& statistics, bool extras) {
+// After gather_statistics. `Fragment` must multiply as the backward kernels do, and `folds_scale` is theirs.
+template <template <class> class Fragment>
+void find_origins(const Queue& queue, const Backward& problem, const Statistics& statistics, bool folds_scale) {
     OriginParams params{problem.in, problem.lse, statistics,
-                        make_order(queue.device, problem.in, OriginKernel<Square<Half>>::own_lines, false), 1};
-    if (!extras) std::swap(params.unit, params.in.scale);
+                        make_order(queue.device, problem.in, OriginKernel<Fragment<Half>>::own_lines, false), 1};
+    if (folds_scale) std::swap(params.unit, params.in.scale);
     dispatch_input_type(problem.in,
-                        [&]<class T>(T) { launch<OriginKernel<Square<T>>>(queue, {params.order.count()}, params); });
+                        [&]<class T>(T) { launch<OriginKernel<Fragment<T>>>(queue, {params.order.count()}, params); });
 }
 
 } // namespace cw::attention

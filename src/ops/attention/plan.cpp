@@ -5,7 +5,7 @@
 
 #include "dispatch/rates.hpp"
 #include "dispatch/workspace.hpp"
-#include "ops/attention/squares.hpp"
+#include "tile/chained/fragments.hpp"
 
 namespace cw::attention {
 namespace {
@@ -14,8 +14,11 @@ constexpr int most_splits = 64;
 
 const char* refusal(const Profile& kernel, const Inputs& in, std::initializer_list<const View*> others) {
     if (in.size() > kernel.size) return "the head size is larger than its own";
-    if (kernel.extras) return nullptr;
-    if (!in.is_plain()) return "it takes no bias, ALiBi or dropout, and only a positive scale";
+    const Options missing = in.options() & ~kernel.options;
+    if (missing != 0 && kernel.options == 0) return "it takes no bias, ALiBi or dropout, and only a positive scale";
+    if ((missing & option::dropout) != 0) return "it has no dropout";
+    if (missing != 0) return "it takes a bias only of q's type";
+    if (kernel.any_strides) return nullptr;
     const auto has_chunks = [](const View* view) { return view->first.has_chunks; };
     const bool aligned =
         has_chunks(&in.q) && has_chunks(&in.k) && has_chunks(&in.v) && std::ranges::all_of(others, has_chunks);
@@ -65,8 +68,8 @@ BiasParts plan_bias_parts(const Device& device, int lines, const Backward& probl
     parts.count = static_cast<int>(std::max<int64_t>(wanted, 1));
     parts.blocks = tiles * parts.count;
 
-    // A wave sums its square of lines along the keys or else along the queries, not both.
-    const int rows = !parts.sums_queries ? shape.rows : (parts.sums_keys ? lines : lines / square);
+    // A wave sums its fragment of lines along the keys or else along the queries, not both.
+    const int rows = !parts.sums_queries ? shape.rows : (parts.sums_keys ? lines : lines / fragment_size);
     parts.sums = parts.are_final() ? problem.dbias
                                    : add_floats(layout, workspace, int64_t{parts.count} * problem.bias_batches,
                                                 problem.bias_heads, rows, shape.columns);
@@ -125,8 +128,8 @@ Splits plan_splits(const Device& device, const Profile& kernel, const Forward& p
 BackwardPlan plan_backward(const Device& device, int bias_lines, const Backward& problem, void* workspace) {
     const Inputs& in = problem.in;
     WorkspaceLayout layout;
-    const int64_t tiles = in.queries.packed ? int64_t{in.queries.rows} / Statistics::padding + in.batches + 1
-                                            : int64_t{in.batches} * divide_up(in.queries.rows, Statistics::padding);
+    const int64_t tiles = in.queries.packed() ? int64_t{in.queries.rows} / Statistics::padding + in.batches + 1
+                                              : int64_t{in.batches} * divide_up(in.queries.rows, Statistics::padding);
     const auto add_plane = [&] {
         const View plane = add_floats(layout, workspace, tiles, in.heads, 1, Statistics::padding);
         return reinterpret_cast<float*>(plane.first.data);

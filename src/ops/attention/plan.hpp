@@ -14,7 +14,8 @@ struct Profile {
     int own_lines;
     int other_lines;
     int resident;
-    bool extras;       // takes a bias, ALiBi, dropout, any scale and any strides
+    Options options;
+    bool any_strides;
     double efficiency; // its share of the chip's matrix rate
 };
 
@@ -66,7 +67,7 @@ struct BackwardPlan {
 BackwardPlan plan_backward(const Device& device, int bias_lines, const Backward& problem, void* workspace);
 void gather_statistics(const Queue& queue, const Backward& problem, const Statistics& statistics);
 // For Hopper's instances too: wgmma and mma.sync give a product the same bits. See origin_kernel.hpp.
-void find_origins_by_mma(const Queue& queue, const Backward& problem, const Statistics& statistics, bool extras);
+void find_origins_by_mma(const Queue& queue, const Backward& problem, const Statistics& statistics, bool folds_scale);
 void sum_bias_parts(const Queue& queue, const Backward& problem, const BiasParts& parts);
 
 template <class Visit>

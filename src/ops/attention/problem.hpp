@@ -4,10 +4,12 @@
 #include <numbers>
 #include <string>
 
-#include "crosswave/core.h"
-#include "tile/arithmetic.hpp"
+#include "tile/chained/matrix.hpp"
+#include "tile/sequences/sequences.hpp"
 
 namespace cw::attention {
+
+using namespace chained;
 
 // Small enough that positions, and windows around them, add up within 32 bits.
 constexpr int most_rows = 1 << 29;
@@ -19,76 +21,18 @@ constexpr float far_score = 256;
 constexpr float log2_e = std::numbers::log2e_v<float>;
 constexpr float ln_2 = std::numbers::ln2_v<float>;
 
-// A matrix from some row and column onwards. Its counts may be negative, which is as good as 0.
-struct Matrix {
-    char* data;
-    int64_t row_bytes;
-    int64_t column_bytes;
-    int rows;
-    int columns;
-    cw_dtype dtype;
-    bool has_chunks; // rows are whole, aligned runs of eight elements, and a tile of them spans under 2 GiB
+using Span = TokenSpan<int>;
+using Spans = TokenSpans<PackedIntegers, int>; // the queries or the keys of every sequence
 
-    [[nodiscard]] CW_HOST_DEVICE char* at(int row, int column) const {
-        return data + row * row_bytes + column * column_bytes;
-    }
-    [[nodiscard]] CW_HOST_DEVICE Matrix from(int row, int column = 0) const {
-        return {at(row, column), row_bytes, column_bytes, rows - row, columns - column, dtype, has_chunks};
-    }
-};
-
-// [batch][head][row][column]. An absent one has the type NONE.
-struct View {
-    Matrix first;
-    int64_t batch_bytes;
-    int64_t head_bytes;
-
-    [[nodiscard]] CW_HOST_DEVICE bool present() const { return first.dtype != CW_NONE; }
-    [[nodiscard]] CW_HOST_DEVICE Matrix of(int batch, int head) const {
-        Matrix matrix = first;
-        matrix.data += batch * batch_bytes + head * head_bytes;
-        return matrix;
-    }
-    [[nodiscard]] CW_HOST_DEVICE Matrix of(int batch, int head, int first_row, int rows) const {
-        Matrix matrix = of(batch, head).from(first_row);
-        matrix.rows = rows;
-        return matrix;
-    }
-};
-
-// One sequence's rows: `length` of them count, and the rest of `room` is padding.
-struct Span {
-    int first;
-    int length;
-    int room;
-};
-
-// The queries or the keys of every sequence.
-struct Sequences {
-    const int32_t* starts;
-    const int32_t* lengths;
-    int rows;    // of the tensors
-    int longest; // of one sequence
-    bool packed;
-    bool padded;
-
-    // Whatever the device's arrays hold, the span lies within the tensors.
-    [[nodiscard]] CW_DEVICE Span of(int batch) const {
-        Span span{0, rows, rows};
-        if (packed) {
-            span.first = within_tile(starts[batch], rows);
-            span.length = span.room = within_tile(within_tile(starts[batch + 1], rows) - span.first, longest);
-        }
-        if (padded) span.length = within_tile(lengths[batch], span.room);
-        return span;
-    }
-
-    [[nodiscard]] CW_DEVICE bool is_clamped(int batch) const {
-        const Span span = of(batch);
-        return (packed && (starts[batch] != span.first || starts[batch + 1] != span.first + span.room)) ||
-               (padded && lengths[batch] != span.length);
-    }
-};
+// What a problem may ask of a kernel, beyond a mask and a positive scale.
+using Options = uint32_t;
+namespace option {
+constexpr Options any_scale = 1U << 0;
+constexpr Options tiled_bias = 1U << 1;  // of q's type, which passes through shared memory
+constexpr Options direct_bias = 1U << 2; // of f32 or bool, which is read where it lies
+constexpr Options alibi = 1U << 3;
+constexpr Options dropout = 1U << 4;
+} // namespace option
 
 struct Dropout {
     uint32_t threshold; // a 16-bit draw below it drops
@@ -107,12 +51,12 @@ struct Inputs {
     int heads;
     int key_heads;
     int group; // heads that share one of the keys'
-    Sequences queries;
-    Sequences keys;
+    Spans queries;
+    Spans keys;
     int window_left; // `most_rows` if unbounded
     int window_right;
     bool bottom_right;
-    bool bias_in_tiles; // one of q's type passes through shared memory; one of f32 or bool is read where it lies
+    bool bias_in_tiles; // see option::tiled_bias
     float scale;
     View q;
     View k;
@@ -124,9 +68,10 @@ struct Inputs {
 
     [[nodiscard]] cw_dtype dtype() const { return q.first.dtype; }
     [[nodiscard]] int size() const { return larger(q.first.columns, v.first.columns); }
-    // Scores need only a mask, and the largest product is the largest score.
-    [[nodiscard]] bool is_plain() const {
-        return !bias.present() && !slopes.present() && !dropout.active() && scale > 0;
+    [[nodiscard]] Options options() const {
+        const Options of_bias = bias_in_tiles ? option::tiled_bias : option::direct_bias;
+        return (scale > 0 ? 0 : option::any_scale) | (bias.present() ? of_bias : 0) |
+               (slopes.present() ? option::alibi : 0) | (dropout.active() ? option::dropout : 0);
     }
     [[nodiscard]] std::string summary() const;
 };

@@ -1,4 +1,4 @@
-// The softmax of a row of squares, a tile at a time.
+// The softmax of a row of fragments, a tile at a time.
 //
 // A weight is exp2(score * factor - offset) in one FMA, where the offset is the line's top times the factor. That
 // product is rounded, so a top that is far from zero is subtracted from the scores first, and its offset is 0.
@@ -7,19 +7,19 @@
 #include <cmath>
 
 #include "ops/attention/problem.hpp"
-#include "ops/attention/squares.hpp"
+#include "tile/chained/fragments.hpp"
 
 namespace cw::attention {
 
-// `unit` is that of the scores (see score_unit), and `factor` is that times log2(e).
-template <class Square>
+// `unit` is that of the scores (see Scoring::unit), and `factor` is that times log2(e).
+template <class Fragment>
 class RunningSoftmax {
   public:
-    using PerLine = Vector<float, Square::lines>;
+    using PerLine = Vector<float, Fragment::lines>;
 
     CW_DEVICE RunningSoftmax() {
         CW_UNROLL
-        for (int line = 0; line < Square::lines; ++line) {
+        for (int line = 0; line < Fragment::lines; ++line) {
             top_[line] = -INFINITY;
             total_[line] = 0;
         }
@@ -42,8 +42,8 @@ class RunningSoftmax {
     template <class Sums, int Count>
     [[nodiscard]] CW_DEVICE PerLine lane_tops(const Sums (&scores)[Count]) const {
         PerLine tops = top_;
-        for_each_element<Square, Count>([&](int column, int element) CW_INLINE_LAMBDA {
-            tops[Square::slot(element)] = fmaxf(tops[Square::slot(element)], scores[column][element]);
+        for_each_element<Fragment, Count>([&](int column, int element) CW_INLINE_LAMBDA {
+            tops[Fragment::slot(element)] = fmaxf(tops[Fragment::slot(element)], scores[column][element]);
         });
         return tops;
     }
@@ -56,10 +56,10 @@ class RunningSoftmax {
     CW_DEVICE PerLine raise(const PerLine& lane_tops, float factor) {
         PerLine shrink;
         CW_UNROLL
-        for (int line = 0; line < Square::lines; ++line) {
+        for (int line = 0; line < Fragment::lines; ++line) {
             const float before = top_[line];
             top_[line] =
-                Square::across_line(lane_tops[line], [](float first, float second) { return fmaxf(first, second); });
+                Fragment::across_line(lane_tops[line], [](float first, float second) { return fmaxf(first, second); });
             shrink[line] = fast_exp2((before - origin(line)) * factor);
             total_[line] *= shrink[line];
         }
@@ -69,7 +69,7 @@ class RunningSoftmax {
     [[nodiscard]] CW_DEVICE PerLine offsets(float factor) const {
         PerLine products;
         CW_UNROLL
-        for (int line = 0; line < Square::lines; ++line) products[line] = origin(line) * factor;
+        for (int line = 0; line < Fragment::lines; ++line) products[line] = origin(line) * factor;
         return products;
     }
 
@@ -81,19 +81,20 @@ class RunningSoftmax {
     CW_DEVICE void subtract_far_tops(Sums (&scores)[Count], PerLine& offsets) const {
         PerLine taken;
         CW_UNROLL
-        for (int line = 0; line < Square::lines; ++line) {
+        for (int line = 0; line < Fragment::lines; ++line) {
             taken[line] = is_far(offsets[line]) ? top_[line] : 0;
             if (is_far(offsets[line])) offsets[line] = 0;
         }
-        for_each_element<Square, Count>(
-            [&](int column, int element) CW_INLINE_LAMBDA { scores[column][element] -= taken[Square::slot(element)]; });
+        for_each_element<Fragment, Count>([&](int column, int element) CW_INLINE_LAMBDA {
+            scores[column][element] -= taken[Fragment::slot(element)];
+        });
     }
 
     template <class Sums, int Count>
     CW_DEVICE void weigh(Sums (&scores)[Count], const PerLine& offsets, float factor) {
         PerLine total = total_;
-        for_each_element<Square, Count>([&](int column, int element) CW_INLINE_LAMBDA {
-            const int line = Square::slot(element);
+        for_each_element<Fragment, Count>([&](int column, int element) CW_INLINE_LAMBDA {
+            const int line = Fragment::slot(element);
             const float weight = fast_exp2(fmaf(scores[column][element], factor, -offsets[line]));
             scores[column][element] = weight;
             total[line] += weight;
@@ -103,28 +104,29 @@ class RunningSoftmax {
 
     template <class Sums, int Count>
     static CW_DEVICE void rescale(Sums (&sums)[Count], const PerLine& shrink) {
-        for_each_element<Square, Count>(
-            [&](int column, int element) CW_INLINE_LAMBDA { sums[column][element] *= shrink[Square::slot(element)]; });
+        for_each_element<Fragment, Count>([&](int column, int element) CW_INLINE_LAMBDA {
+            sums[column][element] *= shrink[Fragment::slot(element)];
+        });
     }
 
     // The score whose weight is 1.
     [[nodiscard]] CW_DEVICE float origin(int line) const { return top_[line] == -INFINITY ? 0 : top_[line]; }
     // By the whole wave.
     [[nodiscard]] CW_DEVICE float total(int line) const {
-        return Square::across_line(total_[line], [](float first, float second) { return first + second; });
+        return Fragment::across_line(total_[line], [](float first, float second) { return first + second; });
     }
 
     // Writes the log-sum-exp, if there is a matrix for it; to one of two columns, the top and the total.
     // Returns what normalises the sums.
     [[nodiscard]] CW_DEVICE PerLine finish(const Matrix& lse, float unit, float gain) const {
-        const int lane = lane_index<Square::Arch::wave_size>();
+        const int lane = lane_index<Fragment::Arch::wave_size>();
         PerLine factors;
         CW_UNROLL
-        for (int line = 0; line < Square::lines; ++line) {
+        for (int line = 0; line < Fragment::lines; ++line) {
             const float sum = total(line);
             factors[line] = sum == 0 ? 0 : gain * fast_reciprocal(sum);
-            const int row = Square::own(lane, 2 * line);
-            if (lse.dtype == CW_NONE || Square::other(lane, 0) != 0 || row >= lse.rows) continue;
+            const int row = Fragment::own(lane, 2 * line);
+            if (lse.dtype == CW_NONE || Fragment::other(lane, 0) != 0 || row >= lse.rows) continue;
             if (lse.columns == 2) {
                 store(lse.at(row, 0), Vector<float, 2>{top_[line] * unit, sum});
             } else {
@@ -135,8 +137,8 @@ class RunningSoftmax {
     }
 
   private:
-    static constexpr int last = Square::lines - 1;
-    static_assert(Square::lines <= 2);
+    static constexpr int last = Fragment::lines - 1;
+    static_assert(Fragment::lines <= 2);
 
     static CW_DEVICE bool is_far(float offset) { return fabsf(offset) > far_score * log2_e; }
 

@@ -6,18 +6,19 @@
 
 namespace cw::attention {
 
-template <int Size, bool Extras, bool Atomic, int EfficiencyPercent>
+template <int Size, class Hooks, bool Atomic, int EfficiencyPercent>
 struct WgmmaBackwardRow {
     using Arch = Hopper;
-    static constexpr Profile profile{Size, WgmmaShape::own_lines, 64, 1, Extras, EfficiencyPercent / 100.0};
+    static constexpr Profile profile{
+        Size, WgmmaShape::own_lines, 64, 1, Hooks::options, !Hooks::folds_scale, EfficiencyPercent / 100.0};
 
     static Offer assess(const Device& device, const Backward& problem) {
         const Inputs& in = problem.in;
         if (const char* reason = refusal(profile, problem)) return Offer::refuse(reason);
-        if (const char* reason = box_refusal(in, {&problem.d_o, &problem.dq, &problem.dk, &problem.dv}))
+        if (const char* reason = tma_refusal(in, {&problem.d_o, &problem.dq, &problem.dk, &problem.dv}))
             return Offer::refuse(reason);
         if (Atomic && !problem.allow_atomics) return Offer::refuse("it adds with atomics, and allow_atomics is 0");
-        if (Atomic && (in.queries.packed || in.keys.packed || in.keys.padded)) {
+        if (Atomic && (in.queries.packed() || in.keys.are_ragged())) {
             return Offer::refuse("it takes no packed sequences and no key lengths");
         }
         const BackwardPlan plan = plan_backward(device, profile.own_lines, problem, nullptr);
@@ -31,7 +32,7 @@ struct WgmmaBackwardRow {
         const QuerySums sums{workspace_part<float>(counters, CW_WORKSPACE_ALIGNMENT)};
         platform::fill(queue, counters, 0, cleared_bytes(problem, plan));
         gather_statistics(queue, problem, plan.statistics);
-        find_origins_by_mma(queue, problem, plan.statistics, Extras);
+        find_origins_by_mma(queue, problem, plan.statistics, Hooks::folds_scale);
         if constexpr (Atomic) {
             launch_side<Gradients::all>(queue, problem, plan, counters, sums);
             const Order order = make_order(queue.device, problem.in, QuerySums::lines, false);
@@ -44,7 +45,7 @@ struct WgmmaBackwardRow {
             launch_side<Gradients::keys>(queue, problem, plan, counters, {});
             launch_side<Gradients::queries>(queue, problem, plan, counters + 1, {});
         }
-        if constexpr (Extras) {
+        if constexpr (Hooks::has_bias) {
             if (plan.bias.blocks != 0) launch_bias(queue, problem, plan);
         }
     }
@@ -59,11 +60,11 @@ struct WgmmaBackwardRow {
     static void launch_bias(const Queue& queue, const Backward& problem, const BackwardPlan& plan) {
         const Inputs& in = problem.in;
         const auto boxes = [&](const View& view, int heads) {
-            return BoxView::make(view, in.batches, heads, profile.own_lines);
+            return TmaView::make(view, in.batches, heads, profile.own_lines);
         };
         const WgmmaBiasParams params{{boxes(in.q, in.heads), boxes(problem.d_o, in.heads)},
                                      {boxes(in.k, in.key_heads), boxes(in.v, in.key_heads)},
-                                     BoxView::of_bias(in, profile.own_lines),
+                                     bias_for_tma(in, profile.own_lines),
                                      {problem, plan.statistics, plan.bias},
                                      static_cast<int>(smaller<int64_t>(plan.bias.blocks, queue.device.compute_units))};
         dispatch_input_type(in,
@@ -76,32 +77,32 @@ struct WgmmaBackwardRow {
                             QuerySums sums) {
         constexpr bool owns_keys = Which != Gradients::queries;
         const Inputs& in = problem.in;
-        constexpr int other_lines = WgmmaBackwardKernel<Half, Size, Extras, Which>::other_lines;
+        constexpr int other_lines = WgmmaBackwardKernel<Half, Size, Hooks, Which>::other_lines;
         const int query_lines = owns_keys ? other_lines : profile.own_lines;
         const int key_lines = owns_keys ? profile.own_lines : other_lines;
         WgmmaBackwardParams params{
-            {BoxView::make(in.q, in.batches, in.heads, query_lines),
-             BoxView::make(problem.d_o, in.batches, in.heads, query_lines)},
-            {BoxView::make(in.k, in.batches, in.key_heads, key_lines),
-             BoxView::make(in.v, in.batches, in.key_heads, key_lines)},
-            BoxView::of_bias(in, query_lines),
+            {TmaView::make(in.q, in.batches, in.heads, query_lines),
+             TmaView::make(problem.d_o, in.batches, in.heads, query_lines)},
+            {TmaView::make(in.k, in.batches, in.key_heads, key_lines),
+             TmaView::make(in.v, in.batches, in.key_heads, key_lines)},
+            bias_for_tma(in, query_lines),
             problem,
             plan.statistics,
             sums,
             TileQueue::make(queue.device, make_order(queue.device, in, profile.own_lines, owns_keys), counter)};
         if (owns_keys) std::swap(params.own, params.other);
         dispatch_input_type(in, [&]<class T>(T) {
-            cw::launch<WgmmaBackwardKernel<T, Size, Extras, Which>>(queue, {params.queue.blocks}, params);
+            cw::launch<WgmmaBackwardKernel<T, Size, Hooks, Which>>(queue, {params.queue.blocks}, params);
         });
     }
 };
 
 void add_wgmma_instances(Table<Backward>& table) {
-    table.add<WgmmaBackwardRow<64, false, false, 70>>("wgmma_64_plain");
-    table.add<WgmmaBackwardRow<128, false, false, 80>>("wgmma_128_plain");
-    table.add<WgmmaBackwardRow<128, false, true, 70>>("wgmma_128_atomic");
-    table.add<WgmmaBackwardRow<64, true, false, 55>>("wgmma_64");
-    table.add<WgmmaBackwardRow<128, true, false, 65>>("wgmma_128");
+    table.add<WgmmaBackwardRow<64, PlainScores, false, 70>>("wgmma_64_plain");
+    table.add<WgmmaBackwardRow<128, PlainScores, false, 80>>("wgmma_128_plain");
+    table.add<WgmmaBackwardRow<128, PlainScores, true, 70>>("wgmma_128_atomic");
+    table.add<WgmmaBackwardRow<64, AnyScores, false, 55>>("wgmma_64");
+    table.add<WgmmaBackwardRow<128, AnyScores, false, 65>>("wgmma_128");
 }
 
 } // namespace cw::attention

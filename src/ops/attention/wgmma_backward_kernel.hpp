@@ -5,7 +5,6 @@
 #pragma once
 
 #include "ops/attention/wgmma_parts.hpp"
-#include "platform/device/hopper_instructions.hpp"
 
 namespace cw::attention {
 
@@ -26,33 +25,35 @@ struct QuerySums {
 };
 
 struct WgmmaBackwardParams {
-    BoxView own[2];
-    BoxView other[2];
-    BoxView bias;
+    TmaView own[2];
+    TmaView other[2];
+    TmaView bias;
     Backward problem;
     Statistics statistics;
     QuerySums query_sums;
     TileQueue queue;
 };
 
-template <class T, int Size, bool Extras, Gradients Which>
+template <class T, int Size, class Hooks, Gradients Which>
 struct WgmmaBackwardKernel : WgmmaShape {
     using Params = WgmmaBackwardParams;
-    using Square = MmaSquare<T>;
+    using Fragment = MmaFragment<T>;
     static constexpr bool owns_keys = Which != Gradients::queries;
     static constexpr bool adds_to_dq = Which == Gradients::all;
     // A product of 64 columns takes all the bandwidth of shared memory, so tiles are wider where there is room.
-    static constexpr int other_lines = Extras || (owns_keys && Size == 128) ? 64 : 128;
-    static constexpr int stages = Size == 64 ? 4 : (Extras || !owns_keys ? 2 : 3);
+    static constexpr int other_lines = Hooks::has_bias || (owns_keys && Size == 128) ? 64 : 128;
+    static constexpr int stages = Size == 64 ? 4 : (Hooks::has_bias || !owns_keys ? 2 : 3);
     using Cursor = RingCursor<stages>;
     static_assert(!adds_to_dq || (Size == QuerySums::size && other_lines == QuerySums::lines));
 
     using OwnTile = PanelTile<T, own_lines, Size>;
     using OtherTile = PanelTile<T, other_lines, Size>;
-    using BiasTile = std::conditional_t<
-        Extras, PanelTile<T, owns_keys ? other_lines : own_lines, owns_keys ? own_lines : other_lines>, NoTile>;
+    using BiasTile =
+        std::conditional_t<Hooks::has_bias,
+                           PanelTile<T, owns_keys ? other_lines : own_lines, owns_keys ? own_lines : other_lines>,
+                           NoTile>;
     using GradientTile = PanelTile<T, own_lines, other_lines>;
-    using Statistic = OtherStatistic<Square, other_lines>;
+    using Statistic = OtherStatistic<Fragment, other_lines>;
 
     struct SharedStorage {
         OwnTile own[2];
@@ -60,16 +61,17 @@ struct WgmmaBackwardKernel : WgmmaShape {
         BiasTile bias[stages];
         std::conditional_t<adds_to_dq, GradientTile, NoTile> gradients[2];
         Statistic statistics[stages][2];
-        ChunkSlab<T> slabs[consumer_waves];
-        JobRing<WgmmaShape> jobs;
+        PieceTile staging[consumer_waves];
+        JobRing<Job> jobs;
         RingBarriers<stages, 1> ring;
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
-        shared.jobs.initialize();
+        shared.jobs.initialize(consumer_waves);
         shared.ring.initialize(consumer_waves);
-        specialise([&]() CW_INLINE_LAMBDA { produce(params, shared, block); },
-                   [&](int wave) CW_INLINE_LAMBDA { consume(params, shared, wave); });
+        specialise(
+            wave(), [&]() CW_INLINE_LAMBDA { produce(params, shared, block); },
+            [&](int wave) CW_INLINE_LAMBDA { consume(params, shared, wave); });
     }
 
   private:
@@ -95,12 +97,12 @@ struct WgmmaBackwardKernel : WgmmaShape {
 
     static CW_DEVICE void produce(const Params& params, SharedStorage& shared, int64_t block) {
         const Inputs& in = params.problem.in;
-        const bool biased = Extras && in.bias_in_tiles;
+        const bool biased = Hooks::has_bias && in.bias_in_tiles;
         const int bytes =
             2 * sizeof(OtherTile) + (biased ? sizeof(BiasTile) : 0) + (owns_keys ? 2 * sizeof(Statistic) : 0);
         Cursor cursor;
-        shared.jobs.template produce<owns_keys>(
-            params.queue, in, block, sizeof shared.own,
+        post_jobs<own_lines, owns_keys>(
+            shared.jobs, params.queue, in, block, sizeof shared.own,
             [&](const Job& job, TransactionBarrier& posted) CW_INLINE_LAMBDA {
                 const int batch = job.place.batch;
                 const int own = job.place.tile * own_lines;
@@ -116,7 +118,7 @@ struct WgmmaBackwardKernel : WgmmaShape {
                                           filled);
                     params.other[1].fetch(shared.other[cursor.stage][1], batch, other_head, first_other + line, 0,
                                           filled);
-                    if constexpr (Extras) {
+                    if constexpr (Hooks::has_bias) {
                         if (biased)
                             params.bias.fetch(shared.bias[cursor.stage], batch, head, owns_keys ? line : own,
                                               owns_keys ? own : line, filled);
@@ -137,15 +139,16 @@ struct WgmmaBackwardKernel : WgmmaShape {
         const Backward& problem = params.problem;
         Cursor cursor;
         int steps = 0;
-        shared.jobs.consume([&](const Job& job) CW_INLINE_LAMBDA {
-            SquareRow<Size> first_output = {};
-            SquareRow<Size> second_output = {};
+        take_jobs(shared.jobs, [&](const Job& job) CW_INLINE_LAMBDA {
+            FragmentRow<Size> first_output = {};
+            FragmentRow<Size> second_output = {};
             differentiate(params, shared, job, wave, cursor, steps, first_output, second_output);
 
             const Span own = owns_keys ? job.keys : job.queries;
-            const auto write = [&](const SquareRow<Size>& sums, float factor, const View& view) CW_INLINE_LAMBDA {
+            const auto write = [&](FragmentRow<Size>& sums, float factor, const View& view) CW_INLINE_LAMBDA {
                 const Matrix rows = view.of(job.place.batch, job.place.head, own.first, own.room);
-                shared.slabs[wave].write(sums, {factor, factor}, rows.from(job.place.tile * own_lines + wave * square));
+                write_rows<T>(shared.staging[wave], sums, {factor, factor},
+                              rows.from(job.place.tile * own_lines + wave * fragment_size));
             };
             write(first_output, problem.in.scale, owns_keys ? problem.dk : problem.dq);
             if constexpr (owns_keys) write(second_output, problem.in.dropout.gain, problem.dv);
@@ -153,8 +156,8 @@ struct WgmmaBackwardKernel : WgmmaShape {
     }
 
     static CW_DEVICE void differentiate(const Params& params, SharedStorage& shared, const Job& job, int wave,
-                                        Cursor& cursor, int& steps, SquareRow<Size>& first_output,
-                                        SquareRow<Size>& second_output) {
+                                        Cursor& cursor, int& steps, FragmentRow<Size>& first_output,
+                                        FragmentRow<Size>& second_output) {
         const Inputs& in = params.problem.in;
         const int group = wave / 4;
         const int own = job.place.tile * own_lines;
@@ -162,10 +165,10 @@ struct WgmmaBackwardKernel : WgmmaShape {
         const Span other = owns_keys ? job.queries : job.keys;
         const bool rows_follow = other.first + other.length < (owns_keys ? in.queries : in.keys).rows;
         if (band.seen_by(own, own_lines).count() == 0) return shared.jobs.release();
-        OwnStatistic<Square> lse;
-        OwnStatistic<Square> delta;
+        OwnStatistic<Fragment> lse;
+        OwnStatistic<Fragment> delta;
         if constexpr (!owns_keys) {
-            const int64_t index = statistic_of(params, job, job.place.head, own + wave * square);
+            const int64_t index = statistic_of(params, job, job.place.head, own + wave * fragment_size);
             lse.read(params.statistics.lse + index);
             delta.read(params.statistics.delta + index);
         }
@@ -179,14 +182,15 @@ struct WgmmaBackwardKernel : WgmmaShape {
                 if constexpr (owns_keys) tiles[1].clear_from(other.length - line, group);
             }
 
-            SquareRow<other_lines> scores;
-            SquareRow<other_lines> gradients;
+            FragmentRow<other_lines> scores;
+            FragmentRow<other_lines> gradients;
             start_scores(scores, shared.own[0], group, tiles[0]);
             start_scores(gradients, shared.own[1], group, tiles[1]);
-            const ScoreRow<Square, owns_keys, Extras> at{in, band, job.place.batch, head, own + wave * square, line};
+            const ScoreRow<Fragment, owns_keys, Hooks> at{in,  band, job.place.batch, head, own + wave * fragment_size,
+                                                          line};
             const bool has_origins = either(shared.statistics[stage][0], lse).any_has_origin();
             await_product<1>(scores);
-            at.finish(scores, shared.bias[stage], wave * square);
+            at.finish(scores, shared.bias[stage], wave * fragment_size);
             if (has_origins) {
                 const int query = owns_keys ? line : at.first_own;
                 at.subtract_origins(scores, params.statistics.origin + statistic_of(params, job, head, query));
@@ -204,7 +208,7 @@ struct WgmmaBackwardKernel : WgmmaShape {
             if constexpr (adds_to_dq) post_gradients(shared.gradients[steps % 2], weights[0], wave);
             start_weighted(first_output, weights[0], tiles[0]);
             if constexpr (owns_keys) start_weighted(second_output, weights[1], tiles[1]);
-            [[maybe_unused]] SquareRow<panel_outer> dq;
+            [[maybe_unused]] FragmentRow<panel_outer> dq;
             if constexpr (adds_to_dq) start_dq(dq, shared.gradients[steps++ % 2], shared.own[0], group);
 
             await_product<0>(first_output);
@@ -217,7 +221,7 @@ struct WgmmaBackwardKernel : WgmmaShape {
         if (adds_to_dq) shared.jobs.release();
     }
 
-    static CW_DEVICE const auto& either(const Statistic& walked, const OwnStatistic<Square>& owned) {
+    static CW_DEVICE const auto& either(const Statistic& walked, const OwnStatistic<Fragment>& owned) {
         if constexpr (owns_keys) {
             return walked;
         } else {
@@ -228,29 +232,30 @@ struct WgmmaBackwardKernel : WgmmaShape {
     static CW_DEVICE void post_gradients(GradientTile& tile, const OperandRow<other_lines>& gradients, int wave) {
         const int lane = lane_index<32>();
         CW_UNROLL
-        for (int column = 0; column < other_lines / square; ++column) {
-            store_matrices(tile.at(wave * square + lane % square, column * square + lane / square * 8),
-                           gradients[column]);
+        for (int column = 0; column < other_lines / fragment_size; ++column) {
+            store_matrices(
+                tile.at(wave * fragment_size + lane % fragment_size, column * fragment_size + lane / fragment_size * 8),
+                gradients[column]);
         }
         fence_for_async_reads();
     }
 
     // Each warpgroup takes one panel of K's columns, and the keys of both.
-    static CW_DEVICE void start_dq(SquareRow<panel_outer>& sums, const GradientTile& gradients, const OwnTile& k,
+    static CW_DEVICE void start_dq(FragmentRow<panel_outer>& sums, const GradientTile& gradients, const OwnTile& k,
                                    int group) {
         const uint64_t first_gradient = gradients.descriptor();
         const uint64_t first_key = k.descriptor(0, group);
         group_sync<consumer_threads>(turn_barrier);
         wgmma_fence();
         CW_UNROLL
-        for (int step = 0; step < own_lines / square; ++step) {
+        for (int step = 0; step < own_lines / fragment_size; ++step) {
             wgmma<T, T, panel_outer, true, true>(flat(sums), first_gradient + gradients.down(step),
                                                  first_key + k.down(step), step > 0);
         }
         wgmma_commit();
     }
 
-    static CW_DEVICE void add_to_dq(float* first_chunk, SquareRow<panel_outer>& sums) {
+    static CW_DEVICE void add_to_dq(float* first_chunk, FragmentRow<panel_outer>& sums) {
         pin_registers(flat(sums));
         CW_UNROLL
         for (int chunk = 0; chunk < panel_outer / 8; ++chunk) {
@@ -268,7 +273,7 @@ struct FinishQuerySums : KernelDefaults {
 
     struct Params {
         View dq;
-        Sequences queries;
+        Spans queries;
         Statistics statistics;
         QuerySums sums;
         Order order;
@@ -276,7 +281,7 @@ struct FinishQuerySums : KernelDefaults {
     };
 
     struct SharedStorage {
-        ChunkSlab<T> slabs[WgmmaShape::consumer_waves];
+        PieceTile staging[WgmmaShape::consumer_waves];
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
@@ -285,7 +290,7 @@ struct FinishQuerySums : KernelDefaults {
         const int query = tile * QuerySums::lines;
         const float* const first =
             params.sums.first_chunk(params.statistics.index(params.queries, queries, batch, head) + query);
-        SquareRow<panel_outer> sums;
+        FragmentRow<panel_outer> sums;
         CW_UNROLL
         for (int chunk = 0; chunk < panel_outer / 8; ++chunk) {
             const auto values = load_streaming<Floats4>(first + chunk * QuerySums::chunk_step);
@@ -293,8 +298,8 @@ struct FinishQuerySums : KernelDefaults {
             for (int element = 0; element < 4; ++element) sums[chunk / 2][chunk % 2 * 4 + element] = values[element];
         }
         const int wave = wave_index<32>();
-        shared.slabs[wave].write(sums, {params.scale, params.scale},
-                                 params.dq.of(batch, head).from(query + wave % 4 * square, wave / 4 * panel_outer));
+        write_rows<T>(shared.staging[wave], sums, {params.scale, params.scale},
+                      params.dq.of(batch, head).from(query + wave % 4 * fragment_size, wave / 4 * panel_outer));
     }
 };
 

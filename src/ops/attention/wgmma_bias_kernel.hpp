@@ -4,13 +4,14 @@
 
 #include "ops/attention/bias_terms.hpp"
 #include "ops/attention/wgmma_parts.hpp"
+#include "tile/chained/staging.hpp"
 
 namespace cw::attention {
 
 struct WgmmaBiasParams {
-    BoxView own[2];   // Q and dO
-    BoxView other[2]; // K and V
-    BoxView bias;
+    TmaView own[2];   // Q and dO
+    TmaView other[2]; // K and V
+    TmaView bias;
     BiasParams sum;
     int blocks;
 };
@@ -18,7 +19,7 @@ struct WgmmaBiasParams {
 template <class T, int Size>
 struct WgmmaBiasKernel : WgmmaShape {
     using Params = WgmmaBiasParams;
-    using Square = MmaSquare<T>;
+    using Fragment = MmaFragment<T>;
     static constexpr int keys = own_lines;
     static constexpr int stages = Size == 64 ? 5 : 2;
     using Terms = BiasTerms<own_lines, keys>;
@@ -32,7 +33,7 @@ struct WgmmaBiasKernel : WgmmaShape {
     struct SharedStorage {
         Stage stage[stages];
         PanelTile<T, own_lines, keys> bias;
-        OutputSlab<Square> slabs[consumer_waves];
+        FragmentStaging<Fragment> staging[consumer_waves];
         RingBarriers<stages, 1> ring;
         RingBarriers<1, 1> bias_ring;
     };
@@ -47,6 +48,7 @@ struct WgmmaBiasKernel : WgmmaShape {
                 visit(Terms(params.sum, tile));
         };
         specialise(
+            wave(),
             [&]() CW_INLINE_LAMBDA {
                 for_each_tile([&](const Terms& tile) CW_INLINE_LAMBDA { fetch(params, shared, tile, cursors); });
             },
@@ -85,7 +87,7 @@ struct WgmmaBiasKernel : WgmmaShape {
 
     static CW_DEVICE void sum(SharedStorage& shared, const Terms& tile, Cursors& cursors, int wave) {
         const Inputs& in = tile.params.problem.in;
-        const auto start_next = [&](SquareRow<keys>& sums) CW_INLINE_LAMBDA {
+        const auto start_next = [&](FragmentRow<keys>& sums) CW_INLINE_LAMBDA {
             const int index = cursors.operands.stage;
             shared.ring.await(cursors.operands);
             start_scores(sums, shared.stage[index].own, wave / 4, shared.stage[index].other);
@@ -93,34 +95,35 @@ struct WgmmaBiasKernel : WgmmaShape {
             return index;
         };
 
-        SquareRow<keys> total = {};
+        FragmentRow<keys> total = {};
         bool has_bias = false;
         CW_NO_UNROLL
         for (Term term = tile.first(); tile.has(term); term = tile.after(term)) {
-            OwnStatistic<Square> lse;
-            OwnStatistic<Square> delta;
-            lse.read(tile.params.statistics.lse + tile.statistic(term) + wave * square);
-            delta.read(tile.params.statistics.delta + tile.statistic(term) + wave * square);
-            SquareRow<keys> scores;
-            SquareRow<keys> gradients;
+            OwnStatistic<Fragment> lse;
+            OwnStatistic<Fragment> delta;
+            lse.read(tile.params.statistics.lse + tile.statistic(term) + wave * fragment_size);
+            delta.read(tile.params.statistics.delta + tile.statistic(term) + wave * fragment_size);
+            FragmentRow<keys> scores;
+            FragmentRow<keys> gradients;
             const int score_stage = start_next(scores);
             const int gradient_stage = start_next(gradients);
             const Band band = Band::of<false>(in, term.queries, term.keys);
-            const ScoreRow<Square, false, true> at{in,      band, term.batch, term.head, term.query + wave * square,
-                                                   term.key};
+            const ScoreRow<Fragment, false, AnyScores> at{
+                in, band, term.batch, term.head, term.query + wave * fragment_size, term.key};
 
             shared.bias_ring.await(cursors.bias);
             has_bias = true;
             await_product<1>(scores);
             shared.ring.release(score_stage);
-            at.finish(scores, shared.bias, wave * square);
+            at.finish(scores, shared.bias, wave * fragment_size);
             await_product<0>(gradients);
             shared.ring.release(gradient_stage);
             if (lse.any_has_origin())
-                at.subtract_origins(scores, tile.params.statistics.origin + tile.statistic(term) + wave * square);
+                at.subtract_origins(scores,
+                                    tile.params.statistics.origin + tile.statistic(term) + wave * fragment_size);
             at.to_probabilities(scores, lse);
             at.to_gradients(gradients, scores, delta);
-            for_each_element<Square, keys / square>([&](int column, int element) CW_INLINE_LAMBDA {
+            for_each_element<Fragment, keys / fragment_size>([&](int column, int element) CW_INLINE_LAMBDA {
                 total[column][element] += gradients[column][element];
             });
         }
@@ -128,7 +131,7 @@ struct WgmmaBiasKernel : WgmmaShape {
             shared.bias_ring.release(0);
             cursors.bias.advance();
         }
-        tile.write(shared.slabs[wave], total, wave);
+        tile.write(shared.staging[wave], total, wave);
     }
 };
 

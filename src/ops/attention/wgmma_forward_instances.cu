@@ -4,46 +4,42 @@
 
 namespace cw::attention {
 
-template <int Size, int Keys, int Stages, bool Extras, int Groups, int EfficiencyPercent>
+template <int Size, int Keys, int Stages, class Hooks, int Groups, int EfficiencyPercent>
 struct WgmmaForwardRow {
     using Arch = Hopper;
-    static constexpr Profile profile{Size, WgmmaGroups<Groups>::own_lines, Keys, 1, Extras, EfficiencyPercent / 100.0};
+    static constexpr Profile profile{
+        Size, WgmmaGroups<Groups>::own_lines, Keys, 1, Hooks::options, !Hooks::folds_scale, EfficiencyPercent / 100.0};
 
     static Offer assess(const Device& device, const Forward& problem) {
         if (const char* reason = refusal(profile, problem)) return Offer::refuse(reason);
-        if (!WgmmaForwardKernel<Half, Size, Keys, Stages, Extras, Groups>::has_spare_registers) {
-            if (problem.in.dropout.active()) return Offer::refuse("it has no dropout");
-            if (problem.in.bias.present() && !problem.in.bias_in_tiles)
-                return Offer::refuse("it takes a bias only of q's type");
-        }
-        if (const char* reason = box_refusal(problem.in, {&problem.o})) return Offer::refuse(reason);
+        if (const char* reason = tma_refusal(problem.in, {&problem.o})) return Offer::refuse(reason);
         return Offer::accept(estimate(device, profile, problem.in, 2), CW_WORKSPACE_ALIGNMENT);
     }
 
     static void launch(const Queue& queue, const Forward& problem, void* workspace) {
         const Inputs& in = problem.in;
-        const WgmmaForwardParams params{BoxView::make(in.q, in.batches, in.heads, profile.own_lines),
-                                        BoxView::make(in.k, in.batches, in.key_heads, Keys),
-                                        BoxView::make(in.v, in.batches, in.key_heads, Keys),
-                                        BoxView::of_bias(in, profile.own_lines),
+        const WgmmaForwardParams params{TmaView::make(in.q, in.batches, in.heads, profile.own_lines),
+                                        TmaView::make(in.k, in.batches, in.key_heads, Keys),
+                                        TmaView::make(in.v, in.batches, in.key_heads, Keys),
+                                        bias_for_tma(in, profile.own_lines),
                                         problem,
                                         TileQueue::make(queue.device,
                                                         make_order(queue.device, in, profile.own_lines, false),
                                                         static_cast<uint32_t*>(workspace))};
         platform::fill(queue, workspace, 0, sizeof(uint32_t));
         dispatch_input_type(in, [&]<class T>(T) {
-            cw::launch<WgmmaForwardKernel<T, Size, Keys, Stages, Extras, Groups>>(queue, {params.queue.blocks}, params);
+            cw::launch<WgmmaForwardKernel<T, Size, Keys, Stages, Hooks, Groups>>(queue, {params.queue.blocks}, params);
         });
     }
 };
 
 void add_wgmma_instances(Table<Forward>& table) {
-    table.add<WgmmaForwardRow<64, 128, 4, false, 2, 60>>("wgmma_64_plain");
-    table.add<WgmmaForwardRow<128, 128, 2, false, 2, 80>>("wgmma_128_plain");
-    table.add<WgmmaForwardRow<64, 128, 3, true, 2, 48>>("wgmma_64");
-    table.add<WgmmaForwardRow<128, 64, 3, true, 2, 60>>("wgmma_128");
-    table.add<WgmmaForwardRow<64, 128, 4, false, 3, 71>>("wgmma_64_plain_192");
-    table.add<WgmmaForwardRow<64, 128, 2, true, 3, 56>>("wgmma_64_192");
+    table.add<WgmmaForwardRow<64, 128, 4, PlainScores, 2, 60>>("wgmma_64_plain");
+    table.add<WgmmaForwardRow<128, 128, 2, PlainScores, 2, 80>>("wgmma_128_plain");
+    table.add<WgmmaForwardRow<64, 128, 3, AnyScores, 2, 48>>("wgmma_64");
+    table.add<WgmmaForwardRow<128, 64, 3, AnyScores, 2, 60>>("wgmma_128");
+    table.add<WgmmaForwardRow<64, 128, 4, PlainScores, 3, 71>>("wgmma_64_plain_192");
+    table.add<WgmmaForwardRow<64, 128, 2, BiasedScores, 3, 56>>("wgmma_64_192");
 }
 
 } // namespace cw::attention

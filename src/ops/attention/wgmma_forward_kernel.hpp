@@ -8,37 +8,34 @@
 namespace cw::attention {
 
 struct WgmmaForwardParams {
-    BoxView q;
-    BoxView k;
-    BoxView v;
-    BoxView bias;
+    TmaView q;
+    TmaView k;
+    TmaView v;
+    TmaView bias;
     Forward problem;
     TileQueue queue;
 };
 
-template <class T, int Size, int Keys, int Stages, bool Extras, int Groups>
+template <class T, int Size, int Keys, int Stages, class Hooks, int Groups>
 struct WgmmaForwardKernel : WgmmaGroups<Groups> {
     using Shape = WgmmaGroups<Groups>;
     using Shape::consumer_waves;
     using Shape::own_lines;
-    using Shape::turn_barrier;
-    // Three groups leave too few registers for dropout's generator, or for a direct bias on its way.
-    static constexpr bool has_spare_registers = Groups == 2;
     using Params = WgmmaForwardParams;
-    using Square = MmaSquare<T>;
-    using Softmax = RunningSoftmax<Square>;
+    using Fragment = MmaFragment<T>;
+    using Softmax = RunningSoftmax<Fragment>;
     using Cursor = RingCursor<Stages>;
     using QueryTile = PanelTile<T, own_lines, Size>;
     using KeyTile = PanelTile<T, Keys, Size>;
-    using BiasTile = std::conditional_t<Extras, PanelTile<T, own_lines, Keys>, NoTile>;
+    using BiasTile = std::conditional_t<Hooks::has_bias, PanelTile<T, own_lines, Keys>, NoTile>;
 
     struct SharedStorage {
         QueryTile q;
         KeyTile k[Stages];
         KeyTile v[Stages];
         BiasTile bias[Stages]; // arrives with K
-        ChunkSlab<T> slabs[consumer_waves];
-        JobRing<Shape> jobs;
+        PieceTile staging[consumer_waves];
+        JobRing<Job> jobs;
         RingBarriers<Stages, 1> k_ring;
         RingBarriers<Stages, 1> v_ring;
     };
@@ -46,20 +43,21 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         count_clamped(params.problem.in, block * Shape::threads + thread_index(),
                       int64_t{params.queue.blocks} * Shape::threads);
-        shared.jobs.initialize();
+        shared.jobs.initialize(consumer_waves);
         shared.k_ring.initialize(consumer_waves);
         shared.v_ring.initialize(consumer_waves);
-        Shape::specialise([&]() CW_INLINE_LAMBDA { produce(params, shared, block); },
-                          [&](int wave) CW_INLINE_LAMBDA { consume(params, shared, wave); });
+        Shape::specialise(
+            Shape::wave(), [&]() CW_INLINE_LAMBDA { produce(params, shared, block); },
+            [&](int wave) CW_INLINE_LAMBDA { consume(params, shared, wave); });
     }
 
   private:
     static CW_DEVICE void produce(const Params& params, SharedStorage& shared, int64_t block) {
         const Inputs& in = params.problem.in;
-        const bool biased = Extras && in.bias_in_tiles;
+        const bool biased = Hooks::has_bias && in.bias_in_tiles;
         Cursor cursor;
-        shared.jobs.template produce<false>(
-            params.queue, in, block, sizeof(QueryTile),
+        post_jobs<own_lines, false>(
+            shared.jobs, params.queue, in, block, sizeof(QueryTile),
             [&](const Job& job, TransactionBarrier& posted) CW_INLINE_LAMBDA {
                 const Place& place = job.place;
                 const int query = place.tile * own_lines;
@@ -72,7 +70,7 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
                     TransactionBarrier& filled =
                         shared.k_ring.acquire(cursor, sizeof(KeyTile) + (biased ? sizeof(BiasTile) : 0));
                     params.k.fetch(shared.k[cursor.stage], place.batch, key_head, job.keys.first + key, 0, filled);
-                    if constexpr (Extras) {
+                    if constexpr (Hooks::has_bias) {
                         if (biased)
                             params.bias.fetch(shared.bias[cursor.stage], place.batch, place.head, query, key, filled);
                     }
@@ -91,44 +89,43 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
         const Forward& problem = params.problem;
         Cursor cursor;
         if (wave / 4 == Groups - 1) pass_turn(Groups - 1);
-        shared.jobs.consume([&](const Job& job) CW_INLINE_LAMBDA {
-            SquareRow<Size> output = {};
+        take_jobs(shared.jobs, [&](const Job& job) CW_INLINE_LAMBDA {
+            FragmentRow<Size> output = {};
             Softmax softmax;
             attend(problem.in, shared, job, wave, cursor, output, softmax);
 
             const auto rows_of = [&](const View& view) CW_INLINE_LAMBDA {
                 return view.of(job.place.batch, job.place.head, job.queries.first, job.queries.room)
-                    .from(job.place.tile * own_lines + wave * square);
+                    .from(job.place.tile * own_lines + wave * fragment_size);
             };
-            const auto factors =
-                softmax.finish(rows_of(problem.lse), score_unit<Extras>(problem.in), problem.in.dropout.gain);
-            shared.slabs[wave].write(output, factors, rows_of(problem.o));
+            const auto factors = softmax.finish(rows_of(problem.lse), Hooks::unit(problem.in), problem.in.dropout.gain);
+            write_rows<T>(shared.staging[wave], output, factors, rows_of(problem.o));
         });
         if (wave / 4 == 0) await_turn(0); // the last turn that was passed
     }
 
     static CW_DEVICE void attend(const Inputs& in, SharedStorage& shared, const Job& job, int wave, Cursor& cursor,
-                                 SquareRow<Size>& output, Softmax& softmax) {
+                                 FragmentRow<Size>& output, Softmax& softmax) {
         const int group = wave / 4;
         const int query = job.place.tile * own_lines;
         const Band band = Band::of<false>(in, job.queries, job.keys);
         const Range walk = band.tiles_seen_by(query, own_lines, Keys);
         if (walk.count() == 0) return shared.jobs.release();
 
-        SquareRow<Keys> scores;
+        FragmentRow<Keys> scores;
         OperandRow<Keys> weights;
         const auto start_next_scores = [&]() CW_INLINE_LAMBDA {
             await_turn(group);
             start_scores(scores, shared.q, group, shared.k[cursor.stage]);
         };
         const auto weigh = [&](int tile) CW_INLINE_LAMBDA {
-            const ScoreRow<Square, false, Extras, has_spare_registers> at{
-                in, band, job.place.batch, job.place.head, query + wave * square, tile * Keys};
-            if constexpr (!Extras) shared.k_ring.release(cursor.stage);
-            at.finish(scores, shared.bias[cursor.stage], wave * square);
-            if constexpr (Extras) shared.k_ring.release(cursor.stage);
-            const auto shrink = softmax.advance(scores, score_unit<Extras>(in) * log2_e);
-            if constexpr (has_spare_registers) at.drop(scores);
+            const ScoreRow<Fragment, false, Hooks> at{
+                in, band, job.place.batch, job.place.head, query + wave * fragment_size, tile * Keys};
+            if constexpr (!Hooks::has_bias) shared.k_ring.release(cursor.stage);
+            at.finish(scores, shared.bias[cursor.stage], wave * fragment_size);
+            if constexpr (Hooks::has_bias) shared.k_ring.release(cursor.stage);
+            const auto shrink = softmax.advance(scores, Hooks::unit(in) * log2_e);
+            at.weigh(scores);
             pin_registers(flat(scores));
             // Waiting here also puts a branch after the softmax. Without one the assembler moves the wait for the
             // product with V above it, and nothing overlaps.

@@ -1,5 +1,5 @@
-// WMMA, on RDNA 3. An operand takes eight registers a square, so wide own lines stay in shared memory.
-#include "ops/attention/rows.hpp"
+// WMMA, on RDNA 3. An operand takes eight registers a fragment, so wide own lines stay in shared memory.
+#include "ops/attention/instances.hpp"
 
 namespace cw::attention {
 
@@ -55,15 +55,15 @@ struct WmmaBackwardGeneral : Defaults {
 using WmmaBias = BiasTiling<2>;
 
 void add_wmma_instances(Table<Forward>& table) {
-    add_forward_rows<WmmaSquare, WmmaForward64>(table, "wmma_64");
-    add_forward_rows<WmmaSquare, WmmaForward128>(table, "wmma_128");
-    add_forward_rows<WmmaSquare, WmmaForwardGeneral>(table, "general");
+    add_forward_rows<WmmaFragment, WmmaForward64>(table, "wmma_64");
+    add_forward_rows<WmmaFragment, WmmaForward128>(table, "wmma_128");
+    add_forward_rows<WmmaFragment, WmmaForwardGeneral>(table, "general");
 }
 
 void add_wmma_instances(Table<Backward>& table) {
-    table.add<BackwardRow<WmmaSquare, WmmaBackward64, WmmaBias>>("wmma_64");
-    table.add<BackwardRow<WmmaSquare, WmmaBackward128, WmmaBias>>("wmma_128");
-    table.add<BackwardRow<WmmaSquare, WmmaBackwardGeneral, WmmaBias>>("general");
+    table.add<BackwardRow<WmmaFragment, WmmaBackward64, WmmaBias>>("wmma_64");
+    table.add<BackwardRow<WmmaFragment, WmmaBackward128, WmmaBias>>("wmma_128");
+    table.add<BackwardRow<WmmaFragment, WmmaBackwardGeneral, WmmaBias>>("general");
 }
 
 } // namespace cw::attention

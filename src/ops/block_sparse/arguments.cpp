@@ -76,10 +76,6 @@ MatrixArgument output_matrix(const cw_bsr_matrix& b, const Checks& checks) {
     return matrix;
 }
 
-Indices indices_of(const Argument& array, int axis) {
-    return {array.data(), array.stride(axis), array.dtype() == CW_I64};
-}
-
 Stack stack_of(const Argument& array) {
     return {{array.data(), array.dtype()}, array.size(-3), array.stride(-3), array.stride(-2), array.stride(-1)};
 }

@@ -32,7 +32,6 @@ struct MatrixArgument {
 MatrixArgument input_matrix(const cw_bsr_matrix& a, const Checks& checks);
 MatrixArgument output_matrix(const cw_bsr_matrix& b, const Checks& checks);
 
-Indices indices_of(const Argument& array, int axis = -1);
 // Of the last three axes.
 Stack stack_of(const Argument& array);
 // A matrix cut into panels of `height` rows.

@@ -2,29 +2,10 @@
 // stacks of row panels, and a block's place in the list is also its place among the values.
 #pragma once
 
-#include "tile/arithmetic.hpp"
 #include "tile/floats.hpp"
+#include "tile/sequences/indices.hpp"
 
 namespace cw::block_sparse {
-
-// i32 or i64.
-struct Indices {
-    void* data;
-    int64_t stride;
-    bool wide;
-
-    [[nodiscard]] CW_HOST_DEVICE Indices operator+(int64_t elements) const {
-        return {static_cast<char*>(data) + elements * (wide ? 8 : 4), stride, wide};
-    }
-    [[nodiscard]] CW_DEVICE int64_t at(int64_t index) const {
-        const void* address = (*this + index * stride).data;
-        return wide ? load_constant<int64_t>(address) : load_constant<int32_t>(address);
-    }
-    CW_DEVICE void set(int64_t index, int64_t value) const {
-        void* address = (*this + index * stride).data;
-        wide ? store(address, value) : store(address, static_cast<int32_t>(value));
-    }
-};
 
 // [block][row][column], with strides in elements; absent if it has no type.
 struct Stack {
@@ -129,13 +110,13 @@ struct Pattern {
     [[nodiscard]] CW_DEVICE Range range(const Shifts& batch, int64_t row) const {
         if (terms == 0) return {0, 0};
         const Indices own = offsets + batch.offsets;
-        const int64_t begin = smaller(larger<int64_t>(own.at(row), 0), terms);
-        return {begin, smaller(larger(own.at(row + 1), begin), terms)};
+        const int64_t begin = clamped(own.constant_at(row), 0, terms);
+        return {begin, clamped(own.constant_at(row + 1), begin, terms)};
     }
 
     [[nodiscard]] CW_DEVICE Term term(const Shifts& batch, int64_t index) const {
-        const int64_t a = a_indices.data != nullptr ? (a_indices + batch.indices).at(index) : index;
-        const int64_t b = (b_indices + batch.indices).at(index);
+        const int64_t a = a_indices.data != nullptr ? (a_indices + batch.indices).constant_at(index) : index;
+        const int64_t b = (b_indices + batch.indices).constant_at(index);
         return {a, b, a >= 0 && a < a_blocks && b >= 0 && b < b_blocks};
     }
 
@@ -145,12 +126,13 @@ struct Pattern {
         if (terms == 0) return;
         const Range own = range(batch, row);
         const Indices given = offsets + batch.offsets;
-        int64_t bad = member == 0 && (given.at(row) != own.begin || given.at(row + 1) != own.end) ? 1 : 0;
+        int64_t bad =
+            member == 0 && (given.constant_at(row) != own.begin || given.constant_at(row + 1) != own.end) ? 1 : 0;
         CW_NO_UNROLL
         for (int64_t index = own.begin + member; index < own.end; index += members) {
             bad += term(batch, index).valid ? 0 : 1;
         }
-        if (bad != 0) atomic_add(counter, bad);
+        add_to_counter(counter, bad);
     }
 };
 

@@ -2,7 +2,7 @@
 // dx there is computed afresh rather than added to, so that it is rounded once.
 #pragma once
 
-#include "ops/causal_conv/sequence.hpp"
+#include "ops/causal_conv/inputs.hpp"
 
 namespace cw::causal_conv {
 
@@ -22,12 +22,12 @@ struct BackwardEdges : KernelDefaults {
                                const Filter& filter, int64_t first, int64_t end, FilterGradient& gradient) {
         const int64_t history = problem.sequences.history;
         const Inputs inputs(problem, problem.sequences, sequence, channel);
-        const FloatMatrix dy = problem.dy.from(sequence.batch, sequence.begin, channel);
+        const FloatMatrix dy = problem.dy.from(sequence.row, sequence.tokens.first, channel);
         Window window = inputs.window_before(first);
         Window dinputs{};
         CW_NO_UNROLL
         for (int64_t token = first; token < end + most_taps - 1; ++token) {
-            const bool inside = token >= 0 && token < sequence.length;
+            const bool inside = token >= 0 && token < sequence.tokens.length;
             const TapMask mask = inside ? first_taps(problem.width) : 0;
             window.push(inputs.at(token));
             const float dsum = filter.dsum(window, mask, problem.has_silu, ElementRuns::read(dy, token, 0, inside));
@@ -36,12 +36,12 @@ struct BackwardEdges : KernelDefaults {
 
             const int64_t done = token - (most_taps - 1);
             if (done < first) continue;
-            const int64_t entry = done - (sequence.length - history);
+            const int64_t entry = done - (sequence.tokens.length - history);
             const float total =
                 dinputs.at[most_taps - 1] + ElementRuns::read(problem.dlast_state.from(index, 0, channel), entry, 0,
                                                               problem.dlast_state.present() && entry >= 0);
             if (done >= 0) {
-                ElementRuns::write(problem.dx.from(sequence.batch, sequence.begin, channel), done, 0, {total});
+                ElementRuns::write(problem.dx.from(sequence.row, sequence.tokens.first, channel), done, 0, {total});
             } else if (problem.dinitial_state.present()) {
                 ElementRuns::write(problem.dinitial_state.from(index, history, channel), done, 0, {total});
             }
@@ -57,10 +57,10 @@ struct BackwardEdges : KernelDefaults {
         const Filter filter = load_filters<1>(problem, channel)[0];
 
         FilterGradient gradient{};
-        for (int64_t index = place.whole; index < all.count; index += params.parts) {
-            const Sequence sequence(problem, all, index);
-            const int64_t head = sequence.has_initial_state ? within_tile(sequence.length, problem.width - 1) : 0;
-            if (sequence.has_initial_state) {
+        for (int64_t index = place.whole; index < all.count(); index += params.parts) {
+            const Sequence sequence = all.at(index);
+            const int64_t head = sequence.continues ? within_tile(sequence.tokens.length, problem.width - 1) : 0;
+            if (sequence.continues) {
                 walk(problem, sequence, index, channel, filter, -all.history, head, gradient);
             } else if (problem.dinitial_state.present()) {
                 CW_NO_UNROLL
@@ -68,9 +68,9 @@ struct BackwardEdges : KernelDefaults {
                     ElementRuns::write(problem.dinitial_state.from(index, 0, channel), entry, 0, {0});
                 }
             }
-            if (problem.dlast_state.present() && !sequence.skipped()) {
-                const int64_t tail = larger(head, sequence.length - all.history);
-                walk(problem, sequence, index, channel, filter, tail, sequence.length, gradient);
+            if (problem.dlast_state.present() && sequence.slot.live) {
+                const int64_t tail = larger(head, sequence.tokens.length - all.history);
+                walk(problem, sequence, index, channel, filter, tail, sequence.tokens.length, gradient);
             }
         }
 

@@ -80,7 +80,8 @@ struct Row {
             : has_masks(problem.sequences.are_ragged() || problem.sequences.initial_state.present()),
               main_parts(problem.elements() != 0 ? Layout::parts(device, problem) : 0) {
             if (problem.sequences.initial_state.present() || problem.dlast_state.present()) {
-                edge_parts = smaller(problem.sequences.count, divide_up(2 * threads_to_fill(device), problem.channels));
+                edge_parts =
+                    smaller(problem.sequences.count(), divide_up(2 * threads_to_fill(device), problem.channels));
             }
             if (has_masks) masks_offset = workspace.add(Masks::workspace_bytes(problem));
             if (problem.sums_tokens()) {

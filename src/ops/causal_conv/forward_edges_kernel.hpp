@@ -2,7 +2,7 @@
 // one. A thread takes one channel of one sequence, so it can update that state in place.
 #pragma once
 
-#include "ops/causal_conv/sequence.hpp"
+#include "ops/causal_conv/inputs.hpp"
 
 namespace cw::causal_conv {
 
@@ -15,17 +15,17 @@ struct ForwardEdges : KernelDefaults {
         const Sequences& all = problem.sequences;
         const Quotient place = divide(block * threads + thread_index(), problem.channels);
         const int64_t channel = place.rest;
-        if (place.whole >= all.count) return;
-        const Sequence sequence(problem, all, place.whole);
-        if (sequence.skipped()) return;
+        if (place.whole >= all.count()) return;
+        const Sequence sequence = all.at(place.whole);
+        if (!sequence.slot.live) return;
         const Inputs inputs(problem, all, sequence, channel);
 
-        if (sequence.has_initial_state && !problem.is_wide()) { // the wide kernel reads the state itself
-            const FloatMatrix y = problem.y.from(sequence.batch, sequence.begin, channel);
+        if (sequence.continues && !problem.is_wide()) { // the wide kernel reads the state itself
+            const FloatMatrix y = problem.y.from(sequence.row, sequence.tokens.first, channel);
             const Filter filter = load_filters<1>(problem, channel)[0];
             Window window = inputs.window_before(0);
             CW_NO_UNROLL
-            for (int token = 0; token < within_tile(sequence.length, problem.width - 1); ++token) {
+            for (int token = 0; token < within_tile(sequence.tokens.length, problem.width - 1); ++token) {
                 window.push(inputs.at(token));
                 ElementRuns::write(y, token, 0, {filter.output(window, first_taps(problem.width), problem.has_silu)});
             }
@@ -33,10 +33,10 @@ struct ForwardEdges : KernelDefaults {
 
         if (!problem.last_state.present()) return;
         // Upwards, so that an entry of the initial state is read before it is overwritten.
-        const FloatMatrix state = problem.last_state.from(sequence.slot, 0, channel);
+        const FloatMatrix state = problem.last_state.from(sequence.slot.index, 0, channel);
         CW_NO_UNROLL
         for (int64_t entry = 0; entry < all.history; ++entry) {
-            ElementRuns::write(state, entry, 0, {inputs.at(sequence.length - all.history + entry)});
+            ElementRuns::write(state, entry, 0, {inputs.at(sequence.tokens.length - all.history + entry)});
         }
     }
 };

@@ -34,7 +34,7 @@ struct Channels {
 };
 
 void enqueue_edges(const Queue& queue, const Forward& problem) {
-    launch<ForwardEdges>(queue, {divide_up(problem.sequences.count * problem.channels, ForwardEdges::threads)},
+    launch<ForwardEdges>(queue, {divide_up(problem.sequences.count() * problem.channels, ForwardEdges::threads)},
                          problem);
 }
 

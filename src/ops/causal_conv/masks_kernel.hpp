@@ -3,7 +3,7 @@
 // those, it also counts the bad ones.
 #pragma once
 
-#include "ops/causal_conv/sequence.hpp"
+#include "ops/causal_conv/inputs.hpp"
 
 namespace cw::causal_conv {
 
@@ -27,11 +27,11 @@ struct MasksKernel : KernelDefaults {
 
     static CW_DEVICE TapMask mask_by_ids(const Params& params, int64_t batch, int64_t token) {
         const Indices& ids = params.sequences.ids;
-        const int64_t id = ids.at(batch, token);
+        const int64_t id = ids.at(token, batch);
         TapMask mask = 1;
         CW_NO_UNROLL
         for (int lag = 1; lag < params.problem.width && lag <= token; ++lag) {
-            if (ids.at(batch, token - lag) == id) mask |= 1U << lag;
+            if (ids.at(token - lag, batch) == id) mask |= 1U << lag;
         }
         return id < 0 ? 0 : mask;
     }
@@ -42,10 +42,10 @@ struct MasksKernel : KernelDefaults {
         if (token >= params.problem.length) return 0;
         if (all.ids.present()) return mask_by_ids(params, batch, token);
 
-        const Sequence sequence(params.problem, all, sequence_at(all, batch, token));
-        const int64_t position = token - sequence.begin;
-        if (sequence.skipped() || position < 0 || position >= sequence.length) return 0;
-        if (HidesHeads && sequence.has_initial_state && position < width - 1) return 0;
+        const Sequence sequence = all.at(all.index_at(batch, token));
+        const int64_t position = token - sequence.tokens.first;
+        if (!sequence.slot.live || position < 0 || position >= sequence.tokens.length) return 0;
+        if (HidesHeads && sequence.continues && position < width - 1) return 0;
         return first_taps(within_tile(position + 1, width));
     }
 
@@ -56,8 +56,8 @@ struct MasksKernel : KernelDefaults {
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         const int64_t length = params.problem.length;
-        count_bad_sequences(params.problem, params.sequences, params.bad_count, block * threads + thread_index(),
-                            params.problem.batch * row_blocks(params.problem) * threads);
+        params.sequences.count_bad(params.bad_count, block * threads + thread_index(),
+                                   params.problem.batch * row_blocks(params.problem) * threads);
         const Quotient place = divide(block, row_blocks(params.problem));
         const int64_t token = place.rest * words_in_a_block + thread_index();
         shared.masks[thread_index()] = mask_at(params, place.whole, token);

@@ -5,6 +5,7 @@
 
 #include "dispatch/table.hpp"
 #include "tile/rows/row_runs.hpp"
+#include "tile/sequences/sequences.hpp"
 
 namespace cw::causal_conv {
 
@@ -27,40 +28,6 @@ struct Signal {
     }
 };
 
-// Integers or flags, with one axis or two; or absent.
-struct Indices {
-    const void* data;
-    cw_dtype dtype;
-    int64_t strides[2];
-
-    [[nodiscard]] CW_HOST_DEVICE bool present() const { return dtype != CW_NONE; }
-
-    [[nodiscard]] CW_DEVICE int64_t at(int64_t row, int64_t column = 0) const {
-        const int64_t offset = row * strides[0] + column * strides[1];
-        if (dtype == CW_I32) return static_cast<const int32_t*>(data)[offset];
-        if (dtype == CW_I64) return static_cast<const int64_t*>(data)[offset];
-        return static_cast<const uint8_t*>(data)[offset];
-    }
-};
-
-// Which state each sequence has.
-struct Slots {
-    Indices indices;
-    int64_t count;
-    int64_t padding;
-
-    // Negative if the sequence is skipped.
-    [[nodiscard]] CW_DEVICE int64_t of(int64_t sequence) const {
-        if (!indices.present()) return sequence;
-        const int64_t slot = indices.at(sequence);
-        return slot == padding || slot >= count ? -1 : slot;
-    }
-
-    [[nodiscard]] CW_DEVICE bool is_bad(int64_t sequence) const {
-        return indices.present() && indices.at(sequence) != padding && indices.at(sequence) >= count;
-    }
-};
-
 // What all three have.
 struct Convolution {
     int64_t batch;
@@ -77,20 +44,21 @@ struct Convolution {
     [[nodiscard]] std::string summary() const;
 };
 
-// Where sequences lie in the batch, and what precedes them.
-struct Sequences {
-    int64_t count;
-    Indices lengths;
-    Indices starts;
+// The sequences, and what precedes them.
+struct Sequences : cw::Sequences {
     Indices ids;
-    Slots slots;
-    Indices has_initial_state;
     Signal initial_state;
     int64_t history; // of every state
 
     // Whether some tokens must not see their neighbours, or belong to no sequence.
-    [[nodiscard]] bool are_ragged() const {
-        return lengths.present() || starts.present() || ids.present() || slots.indices.present();
+    [[nodiscard]] bool are_ragged() const { return may_leave_tokens_idle() || ids.present(); }
+
+    // It continues only if there is a state to read. A packed row may have tokens and no sequence.
+    [[nodiscard]] CW_DEVICE Sequence at(int64_t index) const {
+        if (count() == 0) return {};
+        Sequence sequence = (*this)[index];
+        sequence.continues = sequence.continues && sequence.slot.live && initial_state.present();
+        return sequence;
     }
 };
 
@@ -101,7 +69,7 @@ struct Forward : Convolution {
     int64_t* bad_count;
 
     [[nodiscard]] bool empty() const {
-        return elements() == 0 && (!last_state.present() || sequences.count == 0 || channels == 0);
+        return elements() == 0 && (!last_state.present() || sequences.count() == 0 || channels == 0);
     }
     [[nodiscard]] std::array<Signal, 2> signals() const { return {x, y}; }
 };
@@ -119,7 +87,7 @@ struct Backward : Convolution {
     [[nodiscard]] CW_HOST_DEVICE bool sums_tokens() const { return dweight.present() || dbias.present(); }
     [[nodiscard]] bool empty() const {
         return channels == 0 ||
-               (elements() == 0 && !sums_tokens() && (!dinitial_state.present() || sequences.count == 0));
+               (elements() == 0 && !sums_tokens() && (!dinitial_state.present() || sequences.count() == 0));
     }
     [[nodiscard]] std::array<Signal, 3> signals() const { return {x, dy, dx}; }
 };

@@ -2,7 +2,7 @@
 // straight from the formula, and leaves it to the cache to share the inputs with its neighbours.
 #pragma once
 
-#include "ops/causal_conv/sequence.hpp"
+#include "ops/causal_conv/inputs.hpp"
 
 namespace cw::causal_conv {
 
@@ -10,8 +10,8 @@ namespace cw::causal_conv {
 class Element {
   public:
     CW_DEVICE Element(const Convolution& problem, const Sequences& all, int64_t batch, int64_t token, int64_t channel)
-        : channel(channel), index(sequence_at(all, batch, token)), sequence(problem, all, index),
-          position(token - sequence.begin), problem_(problem), all_(all) {}
+        : channel(channel), index(all.index_at(batch, token)), sequence(all.at(index)),
+          position(token - sequence.tokens.first), problem_(problem), all_(all) {}
 
     // Neighbouring numbers are neighbours along the shorter of `model`'s strides.
     static CW_DEVICE Element numbered(const Convolution& problem, const Sequences& all, const Signal& model,
@@ -24,14 +24,14 @@ class Element {
 
     // The other members mean something only if it has one.
     [[nodiscard]] CW_DEVICE bool has_sequence() const {
-        return !sequence.skipped() && position >= 0 && position < sequence.length && id_at(position) >= 0;
+        return sequence.slot.live && position >= 0 && position < sequence.tokens.length && id_at(position) >= 0;
     }
 
     // Whether it and the input `distance` tokens on, which may lie in the initial state, are of one sequence.
     [[nodiscard]] CW_DEVICE bool meets(int distance) const {
         const int64_t other = position + distance;
-        if (other < 0) return sequence.has_initial_state;
-        return other < sequence.length && id_at(other) == id_at(position);
+        if (other < 0) return sequence.continues;
+        return other < sequence.tokens.length && id_at(other) == id_at(position);
     }
 
     [[nodiscard]] CW_DEVICE float input(int lag) const {
@@ -57,11 +57,11 @@ class Element {
 
   private:
     [[nodiscard]] CW_DEVICE int64_t id_at(int64_t token) const {
-        return all_.ids.present() ? all_.ids.at(sequence.batch, token) : 0;
+        return all_.ids.present() ? all_.ids.at(token, sequence.row) : 0;
     }
 
     [[nodiscard]] CW_DEVICE FloatMatrix in(const Signal& signal) const {
-        return signal.from(sequence.batch, sequence.begin + position, channel);
+        return signal.from(sequence.row, sequence.tokens.first + position, channel);
     }
 
     const Convolution& problem_;
@@ -95,8 +95,7 @@ struct WideSums : WideKernel {
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
         const Problem& problem = params.problem;
         const int64_t number = block * threads + thread_index();
-        count_bad_sequences(problem, problem.sequences, problem.bad_count, number,
-                            blocks_for(problem.elements()) * threads);
+        problem.sequences.count_bad(problem.bad_count, number, blocks_for(problem.elements()) * threads);
         if (number >= problem.elements()) return;
         const Element element = Element::numbered(problem, problem.sequences, params.results, number);
         element.write(params.results, element.has_sequence() ? result_of(problem, element) : 0);
@@ -114,7 +113,8 @@ struct WideInputGradients : WideKernel {
 
     static CW_HOST_DEVICE int64_t items(const Backward& problem) {
         const Sequences& all = problem.sequences;
-        return problem.elements() + (problem.dinitial_state.present() ? all.count * problem.channels * all.history : 0);
+        return problem.elements() +
+               (problem.dinitial_state.present() ? all.count() * problem.channels * all.history : 0);
     }
 
     // Of the input at `position`, which is negative in the initial state. `is_seen(lag)` says whether the token that
@@ -123,8 +123,8 @@ struct WideInputGradients : WideKernel {
     static CW_DEVICE float gradient_of(const Params& params, const Sequence& sequence, int64_t index, int64_t channel,
                                        int64_t position, const IsSeen& is_seen) {
         const Backward& problem = params.problem;
-        const FloatMatrix dsums = params.dsums.from(sequence.batch, sequence.begin, channel);
-        const int64_t entry = position - (sequence.length - problem.sequences.history);
+        const FloatMatrix dsums = params.dsums.from(sequence.row, sequence.tokens.first, channel);
+        const int64_t entry = position - (sequence.tokens.length - problem.sequences.history);
         float total = ElementRuns::read(problem.dlast_state.from(index, 0, channel), entry, 0,
                                         problem.dlast_state.present() && entry >= 0);
         CW_NO_UNROLL
@@ -148,11 +148,12 @@ struct WideInputGradients : WideKernel {
         const int64_t history = problem.sequences.history;
         const Quotient by_entry = divide(number, history);
         const Quotient by_channel = divide(by_entry.whole, problem.channels);
-        const Sequence sequence(problem, problem.sequences, by_channel.whole);
+        const Sequence sequence = problem.sequences.at(by_channel.whole);
         const int64_t position = by_entry.rest - history;
-        const auto is_seen = [&](int lag)
-                                 CW_INLINE_LAMBDA { return position + lag >= 0 && position + lag < sequence.length; };
-        const float gradient = sequence.has_initial_state
+        const auto is_seen = [&](int lag) CW_INLINE_LAMBDA {
+            return position + lag >= 0 && position + lag < sequence.tokens.length;
+        };
+        const float gradient = sequence.continues
                                    ? gradient_of(params, sequence, by_channel.whole, by_channel.rest, position, is_seen)
                                    : 0;
         ElementRuns::write(problem.dinitial_state.from(by_channel.whole, by_entry.rest, by_channel.rest), 0, 0,

@@ -1,16 +1,11 @@
 // A request's indices and offsets. Whatever they hold, the positions that come from them lie within the indices.
 #pragma once
 
-#include "platform/device/instructions.hpp"
-#include "tile/arithmetic.hpp"
+#include "tile/sequences/indices.hpp"
 
 namespace cw::embedding {
 
 constexpr int64_t pruned = -1;
-
-CW_HOST_DEVICE constexpr int64_t clamped(int64_t value, int64_t least, int64_t most) {
-    return larger(least, smaller(value, most));
-}
 
 struct Range {
     int64_t begin;

@@ -33,10 +33,6 @@ CW_DEVICE int64_t count_indices_in_no_bag(const Bags& bags, int64_t thread, int6
     return faults;
 }
 
-CW_DEVICE void add_faults(int64_t* bad_count, int64_t faults) {
-    if (faults != 0 && bad_count != nullptr) atomic_add(bad_count, faults);
-}
-
 // What only CW_BAD_INDEX_STRICT counts, in extra blocks at the end of the lookup's launch. It has its own copy of
 // their arguments, as sharing those costs the lookup registers.
 struct StrictCheck {
@@ -53,8 +49,8 @@ struct StrictCheck {
         const int64_t threads = blocks * block_threads;
         const bool leaves_columns = thread == 0 && (column_offsets.value_or(0, 0) != 0 ||
                                                     column_offsets.value_or(bags.features, columns) != columns);
-        add_faults(bad_count, count_bad_features(bags, remap, thread, threads) +
-                                  count_indices_in_no_bag(bags, thread, threads) + (leaves_columns ? 1 : 0));
+        add_to_counter(bad_count, count_bad_features(bags, remap, thread, threads) +
+                                      count_indices_in_no_bag(bags, thread, threads) + (leaves_columns ? 1 : 0));
     }
 };
 

@@ -1,9 +1,9 @@
 // The operations around the lookup. One instance each takes any problem.
 #include "dispatch/rates.hpp"
-#include "ops/embedding/bounds_kernels.hpp"
-#include "ops/embedding/dequantize_kernel.hpp"
-#include "ops/embedding/quantize_kernel.hpp"
-#include "ops/embedding/remap_kernel.hpp"
+#include "ops/embedding/conversion/dequantize_kernel.hpp"
+#include "ops/embedding/conversion/quantize_kernel.hpp"
+#include "ops/embedding/indices/bounds_kernels.hpp"
+#include "ops/embedding/indices/remap_kernel.hpp"
 
 namespace cw::embedding {
 namespace {

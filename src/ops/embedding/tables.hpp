@@ -55,9 +55,7 @@ struct Tables {
     bool reads_row_zero;
     int64_t* bad_count;
 
-    CW_DEVICE void count_bad() const {
-        if (bad_count != nullptr) atomic_add<int64_t>(bad_count, 1);
-    }
+    CW_DEVICE void count_bad() const { add_to_counter(bad_count, 1); }
 
     [[nodiscard]] CW_DEVICE Columns columns_of(int64_t feature) const {
         const int first = column_offsets[feature];

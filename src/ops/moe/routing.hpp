@@ -2,7 +2,7 @@
 #pragma once
 
 #include "crosswave/moe.h"
-#include "platform/device/instructions.hpp"
+#include "tile/sequences/indices.hpp"
 
 namespace cw::moe {
 
@@ -37,15 +37,6 @@ struct TokenRows {
     template <class T>
     [[nodiscard]] CW_DEVICE T* at(int64_t token, int column) const {
         return static_cast<T*>(data) + offset(token, column);
-    }
-};
-
-// The caller's counter of bad indices, if there is one.
-struct BadCount {
-    int64_t* counter;
-
-    CW_DEVICE void add(int count) const {
-        if (count != 0 && counter != nullptr) atomic_add(counter, int64_t{count});
     }
 };
 

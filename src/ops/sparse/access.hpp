@@ -100,32 +100,9 @@ CW_DEVICE Strided<T, Contiguous> view_of(const Array& array, int64_t batch = 0) 
 template <bool Fixed = false, class Visit>
 CW_DEVICE void with_indices(const Indices& indices, int64_t batch, const Visit& visit) {
     if constexpr (!Fixed) {
-        if (indices.wide) return visit(view_of<int64_t>(indices, batch));
+        if (indices.is_wide()) return visit(view_of<int64_t>(indices, batch));
     }
     visit(view_of<int32_t, Fixed>(indices, batch));
-}
-
-CW_DEVICE int64_t read_index(const Indices& indices, int64_t index, int64_t batch = 0) {
-    return indices.wide ? *view_of<int64_t>(indices, batch).address(index)
-                        : *view_of<int32_t>(indices, batch).address(index);
-}
-
-CW_DEVICE void write_index(const Indices& indices, int64_t index, int64_t value) {
-    if (indices.wide) {
-        *view_of<int64_t>(indices).address(index) = value;
-    } else {
-        *view_of<int32_t>(indices).address(index) = static_cast<int32_t>(value);
-    }
-}
-
-template <class Index>
-CW_DEVICE bool in_range(Index index, Index count) {
-    return static_cast<std::make_unsigned_t<Index>>(index) < static_cast<std::make_unsigned_t<Index>>(count);
-}
-
-template <class T>
-CW_HOST_DEVICE T clamped(T value, T least, T most) {
-    return larger(least, smaller(value, most));
 }
 
 // Where a batch's padding begins.
@@ -178,8 +155,8 @@ CW_DEVICE void copy_value(const Values& to, int64_t to_index, const Values& from
 
 CW_DEVICE void write_padding(const Result& result, int64_t index) {
     const Matrix& b = result.b;
-    if (!b.compressed) write_index(b.rows, index, result.pads_out_of_range ? b.row_count : 0);
-    write_index(b.columns, index, result.pads_out_of_range ? b.column_count : 0);
+    if (!b.compressed) b.rows.set(index, result.pads_out_of_range ? b.row_count : 0);
+    b.columns.set(index, result.pads_out_of_range ? b.column_count : 0);
     with_bits_type(b.values.bytes, [&]<class Bits>(Bits zero)
                                        CW_INLINE_LAMBDA { store(view_of<Bits>(b.values).address(index), zero); });
 }

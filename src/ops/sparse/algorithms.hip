@@ -24,7 +24,7 @@ size_t scan_scratch_bytes(int64_t count) { return platform::scan_scratch_bytes(c
 
 void sort_by_key(const Queue& queue, SortArrays& arrays, int64_t count, int64_t largest_key, void* scratch) {
     const auto key_bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(largest_key) | 1U));
-    (arrays.keys.wide ? sort_as<uint64_t> : sort_as<uint32_t>)(queue, arrays, count, key_bits, scratch);
+    (arrays.keys.is_wide() ? sort_as<uint64_t> : sort_as<uint32_t>)(queue, arrays, count, key_bits, scratch);
 }
 
 void exclusive_sums(const Queue& queue, const int64_t* terms, int64_t* sums, int64_t count, void* scratch) {

@@ -44,8 +44,8 @@ MatrixArgument assemble(const cw_sparse_matrix& given, const Argument& values, c
     matrix.entries = entries;
     matrix.batches = std::max({values.size(-2), rows.size(-2), columns.size(-2)});
     matrix.longest_row = given.longest_row;
-    matrix.rows = indices_of(rows);
-    matrix.columns = indices_of(columns);
+    matrix.rows = array_of(rows);
+    matrix.columns = array_of(columns);
     matrix.values = {values.data(), values.dtype(), static_cast<int>(cw_dtype_size(values.dtype())),
                      entries > 1 ? values.stride(-1) : 1, values.stride(-2)};
     return {values, rows, columns, matrix};
@@ -83,9 +83,8 @@ MatrixArgument output_matrix(const cw_sparse_matrix& b, const Checks& checks) {
     return argument;
 }
 
-Indices indices_of(const Argument& argument) {
-    return {argument.data(), argument.dtype() == CW_I64, argument.size(-1) > 1 ? argument.stride(-1) : 1,
-            argument.stride(-2)};
+Indices array_of(const Argument& argument) {
+    return {argument.data(), argument.dtype(), argument.size(-1) > 1 ? argument.stride(-1) : 1, argument.stride(-2)};
 }
 
 void check_index_width(const Argument& indices, int64_t largest, const char* what) {

@@ -21,11 +21,10 @@ MatrixArgument input_matrix(const cw_sparse_matrix& a, const Checks& checks, con
 // The argument `b`.
 MatrixArgument output_matrix(const cw_sparse_matrix& b, const Checks& checks);
 
-Indices indices_of(const Argument& argument);
+Indices array_of(const Argument& argument);
 // Fails if indices up to `largest` do not fit in the argument's type. `what` names that number.
 void check_index_width(const Argument& indices, int64_t largest, const char* what);
 Dense dense_of(const Argument& argument);
-inline int64_t* counter_in(const Argument& argument) { return static_cast<int64_t*>(argument.data()); }
 
 bool flag(const char* name, int32_t value);
 VendorUse vendor_use(int32_t trusted, const char* forced_instance);

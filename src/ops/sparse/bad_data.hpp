@@ -6,10 +6,6 @@
 
 namespace cw::sparse {
 
-CW_DEVICE void count_bad(const Matrix& a, int64_t count) {
-    if (count != 0 && a.bad_count != nullptr) atomic_add(a.bad_count, count);
-}
-
 // A matrix that serves several batches or columns of c is counted at the first.
 CW_DEVICE bool is_first_reading(const Matrix& a, int64_t batch, int64_t column) {
     return column == 0 && batch < a.batches;
@@ -25,22 +21,22 @@ CW_DEVICE bool holds_zero(const Matrix& a, int64_t batch, int64_t entry) {
 
 // For any entry of COO. Padding holds zero: anything else at (m, k) may be the corner of a matrix indexed from 1.
 CW_DEVICE bool has_bad_coordinates(const Matrix& a, int64_t batch, int64_t entry) {
-    const int64_t row = read_index(a.rows, entry, batch);
-    const int64_t column = read_index(a.columns, entry, batch);
+    const int64_t row = a.rows.at(entry, batch);
+    const int64_t column = a.columns.at(entry, batch);
     if (in_range(row, a.row_count) && in_range(column, a.column_count)) return false;
     const bool in_a_corner = (row == 0 && column == 0) || (row == a.row_count && column == a.column_count);
     return !in_a_corner || !holds_zero(a, batch, entry);
 }
 
 CW_DEVICE bool descends_at(const Indices& indices, int64_t batch, int64_t entry) {
-    return entry > 0 && read_index(indices, entry, batch) < read_index(indices, entry - 1, batch);
+    return entry > 0 && indices.at(entry, batch) < indices.at(entry - 1, batch);
 }
 
 // For an entry before the padding of a matrix in row order.
 CW_DEVICE bool is_bad_in_order(const Matrix& a, int64_t batch, int64_t entry) {
-    const bool bad_column = !in_range(read_index(a.columns, entry, batch), a.column_count);
-    if (a.compressed) return bad_column && entry >= read_index(a.rows, 0, batch);
-    return bad_column || !in_range(read_index(a.rows, entry, batch), a.row_count) || descends_at(a.rows, batch, entry);
+    const bool bad_column = !in_range(a.columns.at(entry, batch), a.column_count);
+    if (a.compressed) return bad_column && entry >= a.rows.at(0, batch);
+    return bad_column || !in_range(a.rows.at(entry, batch), a.row_count) || descends_at(a.rows, batch, entry);
 }
 
 // Those among the entries `first`, `first + step` and so on.
@@ -49,12 +45,12 @@ CW_DEVICE void count_bad_in_order(const Matrix& a, int64_t batch, int64_t first,
     int bad = 0;
     CW_NO_UNROLL
     for (int64_t entry = first; entry < end; entry += step) bad += int{is_bad_in_order(a, batch, entry)};
-    count_bad(a, bad);
+    add_to_counter(a.bad_count, bad);
 }
 
 // For a kernel with a thread for each entry of one matrix.
 CW_DEVICE void count_if_bad_in_order(const Matrix& a, int64_t entry) {
-    if (a.bad_count != nullptr && entry < end_of(a)) count_bad(a, int{is_bad_in_order(a, 0, entry)});
+    if (a.bad_count != nullptr && entry < end_of(a)) add_to_counter(a.bad_count, int{is_bad_in_order(a, 0, entry)});
 }
 
 template <class Offset>
@@ -63,7 +59,7 @@ CW_DEVICE bool are_bad_offsets(Offset begin, Offset end, Offset entries) {
 }
 
 CW_DEVICE bool has_bad_offsets(const Matrix& a, int64_t batch, int64_t row) {
-    return are_bad_offsets(read_index(a.rows, row, batch), read_index(a.rows, row + 1, batch), a.entries);
+    return are_bad_offsets(a.rows.at(row, batch), a.rows.at(row + 1, batch), a.entries);
 }
 
 } // namespace cw::sparse

@@ -10,7 +10,7 @@ struct CountBadData : ItemKernel {
     static CW_DEVICE void run(const Matrix& a, SharedStorage& /*shared*/, int64_t block) {
         const int64_t item = item_of(block);
         count_if_bad_in_order(a, item);
-        if (a.compressed && item < a.row_count) count_bad(a, int{has_bad_offsets(a, 0, item)});
+        if (a.compressed && item < a.row_count) add_to_counter(a.bad_count, int{has_bad_offsets(a, 0, item)});
     }
 };
 
@@ -26,7 +26,7 @@ void count_bad_data(const Queue& queue, const Matrix& a) {
     if (a.bad_count != nullptr) launch<CountBadData>(queue, ItemKernel::grid_for(std::max(a.entries, a.row_count)), a);
 }
 
-void add_to_counter(const Queue& queue, const PlanCount& count) {
+void count_planned(const Queue& queue, const PlanCount& count) {
     if (count.count != 0 && count.bad_count != nullptr) launch<AddToCounter>(queue, {1}, count);
 }
 

@@ -9,6 +9,6 @@ namespace cw::sparse {
 void count_bad_data(const Queue& queue, const Matrix& a);
 
 // Launches nothing for a sound plan.
-void add_to_counter(const Queue& queue, const PlanCount& count);
+void count_planned(const Queue& queue, const PlanCount& count);
 
 } // namespace cw::sparse

@@ -64,7 +64,7 @@ cw_sparse_plan create_plan(const Queue& queue, const cw_sparse_matrix& source, M
     const auto [instance, offer] = table.select(queue.device, conversion, nullptr, nullptr, SIZE_MAX);
     const Memory workspace = allocate(offer.workspace_bytes);
     instance->launch(queue, conversion, workspace.get());
-    b.rows.wide ? measure_rows<int64_t>(queue, b) : measure_rows<int32_t>(queue, b);
+    b.rows.is_wide() ? measure_rows<int64_t>(queue, b) : measure_rows<int32_t>(queue, b);
     int64_t bad_count = 0;
     platform::copy(queue, &bad_count, a.bad_count, sizeof bad_count);
     platform::synchronize(queue);

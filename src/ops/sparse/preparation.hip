@@ -21,7 +21,7 @@ void transpose(Matrix& matrix) {
 }
 
 Indices packed_indices(void* data, bool wide, const Matrix& matrix) {
-    return {data, wide, 1, matrix.batches > 1 ? matrix.entries : 0};
+    return {data, wide ? CW_I64 : CW_I32, 1, matrix.batches > 1 ? matrix.entries : 0};
 }
 
 } // namespace

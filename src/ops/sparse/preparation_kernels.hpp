@@ -16,8 +16,8 @@ struct FindEnd : ItemKernel {
     };
 
     static CW_DEVICE bool is_padding(const Matrix& a, int64_t batch, int64_t entry) {
-        const int64_t row = read_index(a.rows, entry, batch);
-        if (row != 0 || read_index(a.columns, entry, batch) != 0) return !in_range(row, a.row_count);
+        const int64_t row = a.rows.at(entry, batch);
+        if (row != 0 || a.columns.at(entry, batch) != 0) return !in_range(row, a.row_count);
         return holds_zero(a, batch, entry);
     }
 
@@ -37,7 +37,7 @@ struct FindEnd : ItemKernel {
             }
             bad += int{a.bad_count != nullptr && has_bad_coordinates(a, batch, entry)};
         }
-        count_bad(a, bad);
+        add_to_counter(a.bad_count, bad);
     }
 };
 
@@ -67,12 +67,12 @@ struct ExpandOffsets : ItemKernel {
             const int64_t high = rows_begun(end - 1, low, a.row_count + 1);
             for (int64_t entry = begin + thread_index(); entry < end; entry += threads) {
                 const int64_t row = rows_begun(entry, low, high) - 1;
-                write_index(params.rows, batch * a.entries + entry, row);
-                bad += int{counts && in_range(row, a.row_count) &&
-                           !in_range(read_index(a.columns, entry, batch), a.column_count)};
+                params.rows.set(batch * a.entries + entry, row);
+                bad +=
+                    int{counts && in_range(row, a.row_count) && !in_range(a.columns.at(entry, batch), a.column_count)};
             }
         });
-        count_bad(a, bad);
+        add_to_counter(a.bad_count, bad);
     }
 };
 
@@ -93,24 +93,24 @@ struct MakeKeys : ItemKernel {
         const Matrix& a = params.a;
         const int64_t item = item_of(block);
         if (item >= a.batches * a.entries) return;
-        if (params.is_first_sort) write_index(params.positions, item, item);
-        const int64_t position = params.is_first_sort ? item : read_index(params.positions, item);
+        if (params.is_first_sort) params.positions.set(item, item);
+        const int64_t position = params.is_first_sort ? item : params.positions.at(item);
         const int64_t batch = a.batches > 1 ? position / a.entries : 0;
         const int64_t entry = position - batch * a.entries;
         if (params.is_first_sort && a.bad_count != nullptr) {
             const bool misplaced =
                 params.needs_ascending_columns && entry < end_of(a, batch) && descends_at(a.columns, batch, entry);
-            count_bad(a, int{misplaced || has_bad_coordinates(a, batch, entry)});
+            add_to_counter(a.bad_count, int{misplaced || has_bad_coordinates(a, batch, entry)});
         }
 
         if (params.by_columns) {
-            const int64_t column = read_index(a.columns, entry, batch);
-            return write_index(params.keys, item, in_range(column, a.column_count) ? column : a.column_count);
+            const int64_t column = a.columns.at(entry, batch);
+            return params.keys.set(item, in_range(column, a.column_count) ? column : a.column_count);
         }
-        const int64_t row = read_index(a.rows, entry, batch);
+        const int64_t row = a.rows.at(entry, batch);
         const bool kept = entry < end_of(a, batch) && in_range(row, a.row_count) &&
-                          (!params.drops_bad_columns || in_range(read_index(a.columns, entry, batch), a.column_count));
-        write_index(params.keys, item, batch * (a.row_count + 1) + (kept ? row : a.row_count));
+                          (!params.drops_bad_columns || in_range(a.columns.at(entry, batch), a.column_count));
+        params.keys.set(item, batch * (a.row_count + 1) + (kept ? row : a.row_count));
     }
 };
 
@@ -127,17 +127,17 @@ struct GatherEntries : ItemKernel {
         const int64_t item = item_of(block);
         if (item >= a.batches * a.entries) return;
         const int64_t batch = a.batches > 1 ? item / a.entries : 0;
-        const int64_t entry = read_index(positions, item) - batch * a.entries;
-        const int64_t column = read_index(a.columns, entry, batch);
+        const int64_t entry = positions.at(item) - batch * a.entries;
+        const int64_t column = a.columns.at(entry, batch);
         copy_value(sorted.values, item, a.values, entry, batch);
-        write_index(sorted.columns, item, in_range(column, a.column_count) ? column : a.column_count);
-        if (batch > 0) write_index(sorted.rows, item, read_index(sorted.rows, item) - batch * (a.row_count + 1));
+        sorted.columns.set(item, in_range(column, a.column_count) ? column : a.column_count);
+        if (batch > 0) sorted.rows.set(item, sorted.rows.at(item) - batch * (a.row_count + 1));
     }
 };
 
 // Where a row of COO in row order begins.
 CW_DEVICE int64_t find_row(const Matrix& a, int64_t row) {
-    return first_failing(0, end_of(a), [&](int64_t entry) CW_INLINE_LAMBDA { return read_index(a.rows, entry) < row; });
+    return first_failing(0, end_of(a), [&](int64_t entry) CW_INLINE_LAMBDA { return a.rows.at(entry) < row; });
 }
 
 struct WriteOffsets : ItemKernel {
@@ -151,7 +151,7 @@ struct WriteOffsets : ItemKernel {
         count_if_bad_in_order(params.a, item_of(block));
         const int64_t row = item_of(block);
         if (row > params.a.row_count) return;
-        write_index(params.offsets, row, find_row(params.a, row) - (params.first != nullptr ? *params.first : 0));
+        params.offsets.set(row, find_row(params.a, row) - (params.first != nullptr ? *params.first : 0));
     }
 };
 

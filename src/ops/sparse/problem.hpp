@@ -5,20 +5,11 @@
 
 #include "dispatch/table.hpp"
 #include "tile/complex.hpp"
+#include "tile/sequences/indices.hpp"
 
 namespace cw::sparse {
 
 // Strides are in elements.
-struct Indices {
-    void* data;
-    bool wide; // i64, not i32
-    int64_t stride;
-    int64_t batch_stride;
-
-    [[nodiscard]] int bytes() const { return wide ? 8 : 4; }
-    [[nodiscard]] bool is_packed_i32() const { return !wide && stride == 1; }
-};
-
 struct Values {
     void* data;
     cw_dtype dtype;

@@ -13,8 +13,8 @@ namespace {
 constexpr double handicap = 1.5;
 
 platform::VendorMatrix vendor_matrix(const Matrix& a) {
-    return {a.compressed, a.columns.wide, a.values.dtype, a.row_count,  a.column_count,
-            a.entries,    a.rows.data,    a.columns.data, a.values.data};
+    return {a.compressed, a.columns.is_wide(), a.values.dtype, a.row_count,  a.column_count,
+            a.entries,    a.rows.data,         a.columns.data, a.values.data};
 }
 
 // Its leading size is too small if neither axis is contiguous.
@@ -31,7 +31,7 @@ inline const char* refusal(VendorUse use, const Matrix& a, std::initializer_list
     if (use == VendorUse::excluded) return "the input is not marked as trusted";
     if (a.entries == 0 || !a.ordered) return "it needs some entries, in row order";
     if (a.values.bytes == 2) return "it takes f32, f64, c64 and c128 only";
-    if (a.rows.wide != a.columns.wide) return "it needs one type for both index arrays";
+    if (a.rows.is_wide() != a.columns.is_wide()) return "it needs one type for both index arrays";
     if (a.values.stride != 1 || a.rows.stride != 1 || a.columns.stride != 1) return "it needs contiguous arrays";
     if (std::max({a.entries, a.row_count, a.column_count}) > INT32_MAX) return "it takes sizes below 2^31 only";
     if (a.entries > a.row_count * a.column_count) return "it takes no more entries than the matrix has places";

@@ -67,19 +67,4 @@ struct Field {
     }
 };
 
-// An optional vector of i32, i64 or bool.
-struct Indices {
-    const void* data = nullptr;
-    cw_dtype dtype = CW_NONE;
-    int64_t stride = 0;
-
-    [[nodiscard]] CW_HOST_DEVICE bool present() const { return dtype != CW_NONE; }
-
-    [[nodiscard]] CW_DEVICE int64_t operator[](int64_t index) const {
-        if (dtype == CW_I32) return static_cast<const int32_t*>(data)[index * stride];
-        if (dtype == CW_I64) return static_cast<const int64_t*>(data)[index * stride];
-        return static_cast<const uint8_t*>(data)[index * stride];
-    }
-};
-
 } // namespace cw::ssm

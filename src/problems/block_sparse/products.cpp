@@ -101,7 +101,8 @@ class BlockProduct : public Problem {
             const double c =
                 beta_ != 0 ? beta_ * c_->values().at(serving(c_->values().sizes(), d_->values().sizes(), index)) : 0;
             const double value = alpha_ * dot.sum + c;
-            const double error = std::abs(alpha_) * dot.error(length) + 0x1p-22 * (std::abs(alpha_ * dot.sum) + std::abs(c));
+            const double error =
+                std::abs(alpha_) * dot.error(length) + 0x1p-22 * (std::abs(alpha_ * dot.sum) + std::abs(c));
             d_->expect(index, activate(activation_, value), activation_error(activation_, value, error));
         }
     }

@@ -79,7 +79,8 @@ void raise_bad_indices() {
     if (places.empty()) return; // another thread has raised it meanwhile
     const nb::object type = nb::module_::import_("crosswave._errors").attr("BadIndexError");
     PyErr_Format(type.ptr(),
-                 "%s: an index, an offset or a length is out of range, or data does not fit its output, and the result "
+                 "%s: an index, an offset or a length is out of range, two sequences write one state slot, or data "
+                 "does not fit its output, and the result "
                  "lacks that data. A GPU reports this late, so the call at fault may be an earlier one: "
                  "crosswave.check_indices() reports it at once. To skip such data on purpose, pass bad_index='skip'",
                  places.c_str());

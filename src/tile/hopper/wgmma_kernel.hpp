@@ -6,9 +6,9 @@
 #pragma once
 
 #include "platform/device/next_launch.hpp"
-#include "platform/host/launch.hpp"
 #include "tile/hopper/persistent_tasks.hpp"
 #include "tile/hopper/row_store.hpp"
+#include "tile/hopper/warp_specialised.hpp"
 #include "tile/hopper/wgmma_loop.hpp"
 #include "tile/product/product.hpp"
 
@@ -38,7 +38,8 @@ template <class Form>
 class TransposedStore;
 
 template <class Product>
-struct WgmmaKernel {
+struct WgmmaKernel : WarpSpecialised<WgmmaForm<Product>::consumers, Product::Tile::resident> {
+    using Frame = typename WgmmaKernel::WarpSpecialised;
     using Form = WgmmaForm<Product>;
     using Tile = typename Form::Tile;
     using Tasks = PersistentTasks<typename Form::Schedule, Form>;
@@ -49,16 +50,9 @@ struct WgmmaKernel {
         typename Form::SourceB::Tile b;
     };
 
-    using Arch = Hopper;
-    static constexpr int consumer_waves = Form::consumer_waves;
-    static constexpr int resident_blocks = Tile::resident;
-    // Alone on its unit, the producer comes with a whole warpgroup whose registers it can hand over.
-    static constexpr bool trades_registers = Form::consumers > 1 && resident_blocks == 1;
-    static constexpr int threads = 32 * consumer_waves + (trades_registers ? warpgroup_threads : 32);
-    // The driver keeps 1 KiB for each block, and the barriers take another with their padding.
-    static constexpr int usable_bytes = (Arch::shared_bytes + 1024) / resident_blocks - 2048;
-    static constexpr int stages = (usable_bytes - consumer_waves * sizeof(typename Store::Storage)) / sizeof(Stage);
-    static constexpr unsigned promises = promise::no_spills | promise::matrix_instructions;
+    using Frame::consumer_waves;
+    static constexpr int stages =
+        (Frame::usable_bytes - consumer_waves * sizeof(typename Store::Storage)) / sizeof(Stage);
 
     struct Params {
         typename Form::SourceA a;
@@ -86,25 +80,18 @@ struct WgmmaKernel {
     }
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
-        constexpr int producer_registers = Form::consumers == 2 ? 40 : 32;
         const Worker worker{static_cast<int>(block) / Tile::cluster, params.clusters,
-                            static_cast<int>(block) % Tile::cluster, wave_uniform(wave_index<32>())};
-        if (worker.wave == consumer_waves && elect_one()) {
+                            static_cast<int>(block) % Tile::cluster, Frame::wave()};
+        if (Frame::is_producer(worker.wave)) {
             params.a.prefetch_maps();
             params.b.prefetch_maps();
             params.output.prefetch_maps();
         }
         shared.ring.initialize(consumer_waves);
         admit_next_launch(); // which adds up the split tiles, if there are any
-
-        if (worker.wave >= consumer_waves) {
-            if constexpr (trades_registers) shrink_registers<producer_registers>();
-            if (worker.wave == consumer_waves && elect_one()) produce(params, shared, worker);
-            wave_sync();
-        } else {
-            if constexpr (trades_registers) grow_registers<(512 - producer_registers) / Form::consumers / 8 * 8>();
-            consume(params, shared, worker);
-        }
+        Frame::specialise(
+            worker.wave, [&]() CW_INLINE_LAMBDA { produce(params, shared, worker); },
+            [&](int /*wave*/) CW_INLINE_LAMBDA { consume(params, shared, worker); });
         shared.ring.leave();
     }
 

@@ -31,7 +31,8 @@ constexpr bool operands_pair = (A::dtypes & B::dtypes) != 0 || (A::dtypes | B::d
 template <class OperandsA, class OperandsB>
 struct PairsOf;
 template <class... As, class OperandsB>
-struct PairsOf<OneOf<As...>, OperandsB> : Concatenation<typename PairsOf<std::type_identity<As>, OperandsB>::type...> {};
+struct PairsOf<OneOf<As...>, OperandsB> : Concatenation<typename PairsOf<std::type_identity<As>, OperandsB>::type...> {
+};
 template <class A, class... Bs>
 struct PairsOf<std::type_identity<A>, OneOf<Bs...>>
     : Concatenation<std::conditional_t<operands_pair<A, Bs>, OneOf<OperandPair<A, Bs>>, OneOf<>>...> {};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/product/line_values.hpp"
+#include "tile/sequences/indices.hpp"
 
 namespace cw {
 
@@ -55,7 +56,7 @@ struct ScaledEpilogue {
             saturated += kept != exact && index < rows * columns ? 1 : 0;
             values[index] = writes_integers ? bit_cast<float>(kept) : static_cast<float>(exact);
         }
-        if (writes_integers && saturated != 0 && bad_count != nullptr) atomic_add<int64_t>(bad_count, saturated);
+        if (writes_integers) add_to_counter(bad_count, saturated);
     }
 
     CW_DEVICE void scale(Run::Values& values, Origin origin, int rows, int columns) const {

@@ -300,7 +300,8 @@ TEST_CASE("random problems", "[medium]") {
         if (random.chance(0.4)) keys += std::string(" bias=") + random.pick({"bhss", "1hss", "b1ss", "11ss"});
         if (random.chance(0.2)) keys += " dropout=0.1";
         check(keys);
-        if (!testing::on_emulator()) Sweep("attention_backward").check(keys + " atomics=1");
+        if (std::string("sm_90") == cw_get_device_info(testing::handle())->architecture)
+            Sweep("attention_backward").check(keys + " atomics=1");
     }
 }
 

@@ -26,8 +26,7 @@ FromDense describe_from_dense(const cw_bsr_from_dense_args& args, const Checks& 
     const MatrixArgument b = output_matrix(args.b, checks);
     const Argument count = checks.optional_output("count", args.count).type(CW_I64).rank(0, CW_MAX_RANK - 1);
     const Argument counter = checks.counter(args.bad_count);
-    return {conversion_of(b, dense, count, true), static_cast<int64_t*>(count.data()),
-            static_cast<int64_t*>(counter.data())};
+    return {conversion_of(b, dense, count, true), static_cast<int64_t*>(count.data()), counter_in(counter)};
 }
 
 ToDense describe_to_dense(const cw_bsr_to_dense_args& args, const Checks& checks) {
@@ -35,7 +34,7 @@ ToDense describe_to_dense(const cw_bsr_to_dense_args& args, const Checks& checks
     const Argument dense = checks.output("dense", args.dense);
     const Argument counter = checks.counter(args.bad_count);
     const cw_tensor absent{};
-    return {conversion_of(a, dense, {"count", absent}, false), static_cast<int64_t*>(counter.data())};
+    return {conversion_of(a, dense, {"count", absent}, false), counter_in(counter)};
 }
 
 } // namespace

@@ -89,7 +89,7 @@ Problem describe_bsr(const cw_bsr_mm_args& args, const Checks& checks) {
                                               {a.columns, 1, &Shifts::indices}}),
                        .longest_row = args.a.longest_row,
                        .full_row = a.pattern.b_blocks,
-                       .bad_count = static_cast<int64_t*>(counter.data())});
+                       .bad_count = counter_in(counter)});
 }
 
 Problem describe_scatter(const cw_scatter_mm_args& args, const Checks& checks) {
@@ -127,7 +127,7 @@ Problem describe_scatter(const cw_scatter_mm_args& args, const Checks& checks) {
                                               {pairs, 2, &Shifts::indices}}),
                        .longest_row = args.longest_sum,
                        .full_row = pairs.size(-2),
-                       .bad_count = static_cast<int64_t*>(counter.data())});
+                       .bad_count = counter_in(counter)});
 }
 
 void fill_table(Table<Problem>& table) {

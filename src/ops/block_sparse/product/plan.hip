@@ -53,8 +53,9 @@ const char* refusal_of(const ProductPlanner& planner, const Problem& problem, co
 class Estimate {
   public:
     Estimate(const ProductPlanner& planner, const Problem& problem)
-        : planner_(planner), device_(planner.device()), problem_(problem), kernel_(planner.kernel()), rows_(real(problem.pattern.rows)),
-          terms_(real(problem.pattern.terms)), element_bytes_(float_bytes(problem.dtype())),
+        : planner_(planner), device_(planner.device()), problem_(problem), kernel_(planner.kernel()),
+          rows_(real(problem.pattern.rows)), terms_(real(problem.pattern.terms)),
+          element_bytes_(float_bytes(problem.dtype())),
           term_steps_(real(round_up(problem.depth, subblock_depth)) / kernel_.k), slots_(planner.workers()),
           tiles_a_row_(
               real(divide_up(problem.height, kernel_.m) * divide_up(problem.n, kernel_.n) * problem.batches.count)) {}

@@ -1,6 +1,6 @@
 // cw_moe_gemm: checks the arguments.
 #include "dispatch/operation.hpp"
-#include "ops/moe/checks.hpp"
+#include "ops/moe/arguments.hpp"
 #include "ops/moe/gemm/problem.hpp"
 
 namespace cw::moe {
@@ -89,7 +89,7 @@ GemmProblem describe(const cw_moe_gemm_args& args, const Checks& checks) {
                          .columns = static_cast<int>(weight.size(1)),
                          .activation = args.activation,
                          .is_gated = gate.present()},
-            .bad = {static_cast<int64_t*>(counter.data())},
+            .bad = counter_in(counter),
             .combines = d.axes() == 2,
             .accumulates = args.accumulate != 0,
             .allows_atomics = args.allow_atomics != 0};

@@ -74,7 +74,7 @@ struct CopyRows : KernelDefaults {
         PairMatrix terms;
         EntryIndex index;
         int64_t blocks;
-        BadCount bad;
+        int64_t* bad;
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {

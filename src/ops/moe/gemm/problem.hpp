@@ -12,7 +12,7 @@ struct GemmProblem {
     InputRows a;
     ExpertWeights weights;
     TermEpilogue epilogue;
-    BadCount bad;
+    int64_t* bad;
     bool combines; // d has a row a token
     bool accumulates;
     bool allows_atomics;

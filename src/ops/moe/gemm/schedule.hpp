@@ -63,7 +63,7 @@ struct GroupSchedule {
     int blocks;
     EntryIndex index;
     RowAddress* addresses;
-    BadCount bad; // none if the launch that copies the rows has counted
+    int64_t* bad; // none if the launch that copies the rows has counted
 
     [[nodiscard]] CW_DEVICE int items(int strip_count) const { return strip_count * order.tile_columns * splits; }
 

@@ -51,9 +51,9 @@ struct SortedList {
 
     // All the threads of a launch share this. Its last blocks go first, as they are the likeliest to have no other
     // work.
-    CW_DEVICE void count_bad(BadCount bad, int64_t block, int64_t blocks, int threads) const {
+    CW_DEVICE void count_bad(int64_t* bad, int64_t block, int64_t blocks, int threads) const {
         const int64_t first = (blocks - 1 - block) * threads + thread_index();
-        if (bad.counter == nullptr || first > capacity) return;
+        if (bad == nullptr || first > capacity) return;
         const int end = length();
         const int live = live_tokens();
         int found = 0;
@@ -70,7 +70,7 @@ struct SortedList {
             const bool is_foreign = counts == 1 && pair.token() > tokens;
             found += (pair.token() < live && !in_range) || is_foreign ? 1 : 0;
         }
-        bad.add(found);
+        add_to_counter(bad, found);
     }
 };
 

@@ -74,7 +74,7 @@ ScaledProblem describe(const cw_scaled_gemm_args& args, const Checks& checks) {
              line_values<float>(b_scale),
              line_values<int32_t>(zero_point),
              line_values<int32_t>(sums),
-             static_cast<int64_t*>(checks.counter(args.bad_count).data()),
+             counter_in(checks.counter(args.bad_count)),
              is_int8,
              d.dtype() == CW_I32}};
 }

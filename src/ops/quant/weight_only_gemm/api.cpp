@@ -1,7 +1,7 @@
 // cw_weight_only_gemm: checks the arguments.
 #include "dispatch/operation.hpp"
 #include "ops/quant/weight_only_gemm/problem.hpp"
-#include "ops/quant/weight_problems.hpp"
+#include "ops/quant/weights/problem.hpp"
 
 namespace cw::quant {
 namespace {

@@ -1,0 +1,86 @@
+// Entries in any order, each added straight to c. Nothing is sorted, and so the order of a sum is not fixed.
+#include "ops/sparse/product/methods.hpp"
+
+namespace cw::sparse {
+
+template <class Scalar>
+struct AtomicKernel : ItemKernel {
+    using Types = AnyTypes<Scalar>;
+    struct Params {
+        Operands<Scalar> operands;
+        int lane_shift; // log2 of the lanes that share an entry, along the columns of c
+        int64_t entry_blocks;
+    };
+
+    static CW_DEVICE void add_to(Scalar* address, Scalar term) {
+        if constexpr (is_complex<Scalar>) {
+            atomic_add(&address->real, term.real);
+            atomic_add(&address->imaginary, term.imaginary);
+        } else {
+            atomic_add(address, term);
+        }
+    }
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
+        const Operands<Scalar>& operands = params.operands;
+        const Matrix& a = operands.a;
+        const Place place = place_of(block, 1, params.entry_blocks);
+        const int64_t batch = place.batch;
+        const int64_t entry = item_of(place.second) >> params.lane_shift;
+        if (entry >= a.entries) return;
+        const int64_t row = a.rows.at(entry, batch);
+        const int64_t inner = a.columns.at(entry, batch);
+        Scalar value;
+        Types::with_stored(a.values.dtype, [&]<class T>(T) CW_INLINE_LAMBDA {
+            value = operands.alpha * convert<Scalar>(view_of<T>(a.values, batch).read_once(entry));
+        });
+        const int lanes = 1 << params.lane_shift;
+        const int first_column = thread_index() & (lanes - 1);
+        if (!in_range(row, a.row_count) || !in_range(inner, a.column_count)) {
+            if (a.bad_count != nullptr && is_first_reading(a, batch, first_column)) {
+                add_to_counter(a.bad_count, int{has_bad_coordinates(a, batch, entry)});
+            }
+            return;
+        }
+        if (entry >= end_of(a, a.batches > 1 ? batch : 0)) return;
+
+        CW_NO_UNROLL
+        for (int64_t column = first_column; column < operands.c.columns; column += lanes) {
+            Scalar factor;
+            Types::with_stored(operands.b.dtype, [&]<class T>(T) CW_INLINE_LAMBDA {
+                factor = convert<Scalar>(load_constant<T>(element_of<T>(operands.b, batch, inner, column)));
+            });
+            add_to(element_of<Scalar>(operands.c, batch, row, column), value * factor);
+        }
+    }
+};
+
+namespace {
+
+struct AtomicMethod {
+    using Arch = AnyChip;
+    static constexpr Form form = Form::coordinates;
+
+    static Offer assess(const Device& device, const Product& product, const Matrix& a) {
+        if (!product.allows_atomics) return Offer::refuse("allow_atomics is 0");
+        if (product.c.dtype != product.compute_type) return Offer::refuse("the output is not of the compute type");
+        // In row order, neighbouring lanes queue for one address.
+        return Offer::accept((a.ordered ? 4 : 1) * time_with_atomics(device, product));
+    }
+
+    static void launch(const Queue& queue, const Product& product, const Matrix& a, void* /*workspace*/) {
+        const int lane_shift = product.c.column_stride == 1 ? covering_shift(product.c.columns, 32) : 0;
+        const int64_t entry_blocks = ItemKernel::grid_for(a.entries << lane_shift).blocks;
+        scale(queue, product.c, product.beta);
+        with_scalar_type(product.compute_type, [&]<class Scalar>(Scalar) {
+            cw::launch<AtomicKernel<Scalar>>(queue, {product.c.batches * entry_blocks},
+                                             {Operands<Scalar>::of(product, a), lane_shift, entry_blocks});
+        });
+    }
+};
+
+} // namespace
+
+void add_atomic_instance(Table<Product>& table) { table.add<ProductRow<AtomicMethod>>("atomic"); }
+
+} // namespace cw::sparse
