@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the tables of docs/performance.md, and the chart docs/speed.svg, from perf/results/ and perf/cases/.
+"""Writes the tables of docs/performance.md, and the chart docs/speed.svg, from the cases, work and results in perf/.
 
 Drawing a changed chart needs Matplotlib.
 """
@@ -27,6 +27,11 @@ LIBRARIES = {
     "pytorch-bsr": "PyTorch's BSR",
     "hipsparse": "hipSPARSE",
 }
+
+# From the data sheets, per microsecond: bytes of memory, then FLOPs in f32, 16 bits and 8 bits.
+PEAKS = {"NVIDIA H100 80GB HBM3": (3.35e6, 67e6, 989e6, 1979e6), "NVIDIA H200": (4.8e6, 67e6, 989e6, 1979e6)}
+SIXTEEN_BIT_PRODUCTS = {"attention", "attention_backward", "bsr_mm", "gemm", "moe_gemm", "weight_only_gemm"}
+EIGHT_BIT_PRODUCTS = {"conv2d", "scaled_gemm"}
 
 Cases = dict[str, dict[str, str]]
 
@@ -63,15 +68,24 @@ def read_card(path: Path, cases: Cases) -> tuple[str, list[Result]]:
     ]
 
 
+def share_of_limit(device: str, result: Result, operation: str, work: dict[str, int]) -> str:
+    if device not in PEAKS:
+        return ""
+    memory, f32, sixteen_bit, eight_bit = PEAKS[device]
+    rate = eight_bit if operation in EIGHT_BIT_PRODUCTS else sixteen_bit if operation in SIXTEEN_BIT_PRODUCTS else f32
+    least, limit = max((work["bytes"] / memory, "memory"), (work["flops"] / rate, "FLOPs"))
+    return f"{least / result.microseconds:.2f} of {limit}"
+
+
 def table(device: str, results: list[Result], cases: Cases) -> str:
-    text = f"\n## {device}\n\n| case | instance | µs | baseline | µs | ratio | bar | goal |\n"
-    text += "| --- | --- | ---: | --- | ---: | ---: | ---: | ---: |\n"
+    work = json.loads((ROOT / "perf/work.json").read_text())
+    text = f"\n## {device}\n\n| case | instance | µs | baseline | µs | ratio | limit |\n"
+    text += "| --- | --- | ---: | --- | ---: | ---: | --- |\n"
     for result in results:
-        case = cases[result.case]
-        short = " (under the bar)" if result.ratio < float(case["bar"]) else ""
+        limit = share_of_limit(device, result, cases[result.case]["arguments"].split()[0], work[result.case])
         text += (
             f"| {result.case} | `{result.instance}` | {result.microseconds:.1f} | {result.baseline} "
-            f"| {result.baseline_microseconds:.1f} | **{result.ratio:.2f}**{short} | {case['bar']} | {case['goal']} |\n"
+            f"| {result.baseline_microseconds:.1f} | **{result.ratio:.2f}** | {limit} |\n"
         )
     measured = {result.case for result in results}
     missing = ", ".join(f"`{name}`" for name in cases if name not in measured)

@@ -88,11 +88,11 @@ def for_amd(cases: list[Case], architecture: str) -> list[Case]:
     return list(distinct.values())
 
 
-def read_info(bench: Path) -> dict[str, Any]:
-    done = subprocess.run([bench, "info", "--json"], capture_output=True, text=True, check=False)
-    if done.returncode != 0:
+def run_bench(bench: Path, *arguments: str) -> list[dict[str, Any]]:
+    done = subprocess.run([bench, *arguments, "--json"], capture_output=True, text=True, check=False)
+    if done.returncode not in (0, 1) or not done.stdout:
         raise CaseError(done.stderr.strip() or f"{bench} ended with status {done.returncode}")
-    return dict(json.loads(done.stdout))
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 def find_bench() -> Path:
@@ -159,6 +159,12 @@ def result_line(case: Case, ours: Job, peer: Job | None = None) -> dict[str, Any
     }
 
 
+def record_work(path: Path, case: Case, result: dict[str, Any]) -> None:
+    work = json.loads(path.read_text()) if path.exists() else {}
+    work[case.name] = {key: round(result[key]) for key in ("bytes", "flops")}
+    path.write_text(json.dumps(work, indent=1, sort_keys=True) + "\n")
+
+
 def durations(jobs: list[Job]) -> str:
     steps = ("prepared", "timed", "finished")
     return "; its peer ".join(
@@ -181,6 +187,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", action="append", metavar="GLOB", help="cases to run; may be repeated")
     parser.add_argument("--out", required=True, type=Path, metavar="FILE.jsonl", help="other cases in it are kept")
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=FILE", help="a peer that is not installed")
+    parser.add_argument("--work", type=Path, metavar="FILE.json", help="where to record each case's bytes and FLOPs")
     parser.add_argument("--bench", type=Path, help="the crosswave-bench to use")
     parser.add_argument("--commit", help="what the build came from, where git cannot tell")
     jobs = min(len(os.sched_getaffinity(0)), 16)
@@ -220,7 +227,7 @@ def write_results(path: Path, results: dict[str, dict[str, Any]]) -> None:
 def sweep(arguments: argparse.Namespace) -> int:
     start = time.monotonic()
     bench = arguments.bench or find_bench()
-    info = read_info(bench)
+    info = run_bench(bench, "info")[0]
     if info["backend"] == "emu":
         raise CaseError("the emulator's timings say nothing of a GPU's, so it is not swept")
     cases = read_cases(ROOT / "perf/cases")
@@ -253,6 +260,8 @@ def sweep(arguments: argparse.Namespace) -> int:
             line = result_line(case, *jobs)
             print(f"{summary(case, line)} [{durations(jobs)}]")
             failures += not line["verified"]
+            if arguments.work:
+                record_work(arguments.work, case, jobs[0].results[0])
             results[case.name] = {"case": case.name, "device": info["device"], "commit": commit, **line}
         write_results(arguments.out, results)  # so that an interrupted sweep keeps the waves that it finished
     print(f"the sweep took {time.monotonic() - start:.0f} s")

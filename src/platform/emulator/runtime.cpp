@@ -56,10 +56,10 @@ Device open_device(int index) {
     const char* wanted = setting != nullptr && *setting != '\0' ? setting : "gfx942";
     for (const Chip& chip : chips) {
         std::string_view architecture = chip.emulated.architecture;
-        if (architecture != wanted) continue;
         if (compute_capability(architecture) != 0 && architecture.ends_with('a')) {
-            architecture.remove_suffix(1); // a card reports sm_90 for the code of sm_90a
+            architecture.remove_suffix(1); // a card reports sm_90 for the code of sm_90a, and either name will do
         }
+        if (architecture != wanted && chip.emulated.architecture != wanted) continue;
         Device device = describe_device(architecture, compute_units_of(chip), chip.shared_kibibytes * 1024);
         device.name = "emulated " + device.architecture;
         device.index = index;

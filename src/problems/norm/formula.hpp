@@ -157,7 +157,8 @@ inline std::vector<Gradients> gradients_of(const Settings& settings, const Group
     for (const Element& element : group) {
         const Bounded normalised = statistics.normalised(input_of(settings, element));
         const Bounded direct = held_product(column_terms_of(settings, element, statistics).dbias, element.weight);
-        const Bounded removed = held_product(normalised, along.value, along.error);
+        Bounded removed = held_product(normalised, along.value, along.error);
+        removed.error += normalised.error * along.error; // all that there is in a constant group, where both are 0
         const double magnitude = std::abs(direct.value) + std::abs(removed.value) + std::abs(shift.value);
         const Bounded dinput = held_product({direct.value - removed.value - shift.value,
                                              direct.error + removed.error + shift.error + rounding * magnitude},

@@ -175,7 +175,7 @@ TEST_CASE("bad arguments are refused", "[small]") {
     refused([](Args& args) { args.d.strides[0] = 0; }, "must not overlap");
     refused([](Args& args) { args.a.data = args.d.data; }, "must not share memory");
     refused([](Args& args) { args.c = args.d, args.c.strides[1] = 0; }, "must then be the same");
-    refused([](Args& args) { args.activation = 4; }, "activation is 4");
+    refused([](Args& args) { args.activation = 6; }, "activation is 6");
     refused([](Args& args) { args.instance = "fastest"; }, "instance is \"fastest\"");
     refused([](Args& args) { args.instance = "fma_f32_128x128"; }, "it takes f32 only", CW_UNSUPPORTED);
     refused([](Args& args) { args.a.sizes[2] = args.b.sizes[1] = int64_t{1} << 35; }, "the limit is", CW_UNSUPPORTED);
