@@ -254,6 +254,10 @@ class Layers(ToolTest):
             ("python/a.cpp", '#include "dispatch/table.hpp"', "public headers alone"),
             ("dispatch/a.cpp", "#include <cuda_runtime.h>", "names a vendor"),
             ("tile/a.hpp", "#if defined(__gfx942__)", "names a vendor"),
+            ("ops/norm/a.hip", "#ifdef FAST", "names a vendor"),
+            ("ops/norm/a.hip", 'auto target = target_of("sm_80");', "names a vendor"),
+            ("ops/norm/a.hip", "if (is_amd) return;", "names a vendor"),
+            ("ops/norm/a.hip", '#include "platform/nvidia/instructions.hpp"', "a back end's folder"),
         ]:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             path = self.write(name, line.encode())

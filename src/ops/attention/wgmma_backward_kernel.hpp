@@ -145,10 +145,11 @@ struct WgmmaBackwardKernel : WgmmaShape {
             differentiate(params, shared, job, wave, cursor, steps, first_output, second_output);
 
             const Span own = owns_keys ? job.keys : job.queries;
+            const int writer = fresh_wave();
             const auto write = [&](FragmentRow<Size>& sums, float factor, const View& view) CW_INLINE_LAMBDA {
                 const Matrix rows = view.of(job.place.batch, job.place.head, own.first, own.room);
-                write_rows<T>(shared.staging[wave], sums, {factor, factor},
-                              rows.from(job.place.tile * own_lines + wave * fragment_size));
+                write_rows<T>(shared.staging[writer], sums, {factor, factor},
+                              rows.from(job.place.tile * own_lines + writer * fragment_size));
             };
             write(first_output, problem.in.scale, owns_keys ? problem.dk : problem.dq);
             if constexpr (owns_keys) write(second_output, problem.in.dropout.gain, problem.dv);

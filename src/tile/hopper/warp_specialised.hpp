@@ -21,15 +21,18 @@ struct WarpSpecialised {
     static constexpr int usable_bytes = (Arch::shared_bytes + 1024) / Resident - 2048;
 
     static CW_DEVICE int wave() { return wave_uniform(wave_index<32>()); }
+    // Worked out again, where keeping it would take a register from the main loop.
+    static CW_DEVICE int fresh_wave() { return wave_uniform(opaque(thread_index()) / 32); }
     static CW_DEVICE bool is_producer(int wave) { return wave == consumer_waves && elect_one(); }
 
-    // Calls `produce()` in one thread, and `consume(wave)` in the warpgroups before it.
-    template <class Produce, class Consume>
+    // Calls `produce()` in one thread, and `consume(wave)` in the warpgroups before it. Unless the two sides
+    // share `wave`, the producer finds its own; which of the two spares a register depends on the kernel.
+    template <bool SharesWave = false, class Produce, class Consume>
     static CW_DEVICE void specialise(int wave, const Produce& produce, const Consume& consume) {
         constexpr int producer_registers = Consumers == 2 ? 40 : 32;
         if (wave >= consumer_waves) {
             if constexpr (trades_registers) shrink_registers<producer_registers>();
-            if (is_producer(wave)) produce();
+            if (is_producer(SharesWave ? wave : fresh_wave())) produce();
             wave_sync();
         } else {
             if constexpr (trades_registers) grow_registers<(512 - producer_registers) / Consumers / 8 * 8>();

@@ -89,7 +89,7 @@ struct WgmmaKernel : WarpSpecialised<WgmmaForm<Product>::consumers, Product::Til
         }
         shared.ring.initialize(consumer_waves);
         admit_next_launch(); // which adds up the split tiles, if there are any
-        Frame::specialise(
+        Frame::template specialise<true>(
             worker.wave, [&]() CW_INLINE_LAMBDA { produce(params, shared, worker); },
             [&](int /*wave*/) CW_INLINE_LAMBDA { consume(params, shared, worker); });
         shared.ring.leave();

@@ -103,7 +103,11 @@ class TiledTask<TileSchedule, Form> {
 
     template <class Params, class Multiply>
     CW_DEVICE void for_each_pass(const Params& /*params*/, const Multiply& multiply) const {
-        multiply(segment_.steps);
+        Steps steps = segment_.steps;
+        if constexpr (!Form::Shape::Atom::on_matrix_cores) { // whose loop needs the three registers that this frees
+            steps = {wave_uniform(steps.first), wave_uniform(steps.count), wave_uniform(steps.rotation)};
+        }
+        multiply(steps);
     }
 
     template <class Sums, class Final, class Staging>
