@@ -79,10 +79,11 @@ TEST_CASE("selection on real devices", "[host]") {
     CHECK(chosen(any_described_device(), product(1, 1, 1)).refusal == nullptr);
 }
 
-TEST_CASE("the general instance takes more tiles than a schedule counts", "[host]") {
+TEST_CASE("the instances for any strides take more tiles than a schedule counts", "[host]") {
     cw_gemm_args args = product(1, 1, 1);
     args.a = args.b = args.d = crosswave::tensor(nullptr, CW_BF16, {int64_t{1} << 33, 1, 1});
-    CHECK(name_of(chosen(any_described_device(), args)) == "general");
+    CHECK(chosen(any_described_device(), args).refusal == nullptr);
+    CHECK(crosswave::explain(any_described_device(), args).back().refusal == nullptr); // `general`
 }
 
 TEST_CASE("a chip with no code is named, with the way to build for it", "[host]") {

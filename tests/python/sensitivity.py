@@ -5,6 +5,7 @@ the noise, is the size of the terms that went into it: large where they cancel, 
 """
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -38,7 +39,8 @@ def with_sensitivity(formula):
     """The tensors that `formula()` returns, in any nest of tuples, lists and dicts, and the sensitivity of each."""
 
     def run():
-        with torch.random.fork_rng(devices=[]):
+        # The noise drops the padding that the memory-efficient attention needs in its mask's rows.
+        with torch.random.fork_rng(devices=[]), sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
             return [leaf.detach() for leaf in pytree.tree_leaves(formula()) if leaf is not None]
 
     values = run()

@@ -266,7 +266,8 @@ def test_exports(device):
 @pytest.mark.gpu
 def test_a_graph_replays_on_new_indices(device):
     model = Model(device)
-    assert_replays(model.bags, *model.request)
+    indices, offsets = model.request
+    assert_replays(model.bags, indices % min(ORIGINAL_ROWS), offsets)  # so that any index suits any table
 
 
 def test_opcheck(device):

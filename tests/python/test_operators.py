@@ -86,9 +86,9 @@ def test_compiles_with_dynamic_shapes(name, device):
     torch.compiler.reset()
     row = ROWS[name]
     function, _ = row.make(Maker(device))
-    compiled = torch.compile(
-        function, fullgraph=True, dynamic=True, backend="aot_eager" if device == "cpu" else "inductor"
-    )
+    # Inductor otherwise leaves out the roundings between PyTorch's own 16-bit steps.
+    how = {"backend": "aot_eager"} if device == "cpu" else {"options": {"emulate_precision_casts": True}}
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, **how)
     for batch in 3, 5:
         _, arguments = row.make(Maker(device, batch))
         assert_same(outcome(compiled, arguments, row.has_gradient), outcome(function, arguments, row.has_gradient))

@@ -35,6 +35,20 @@ void* library() {
     return loaded;
 }
 
+// A stream's first call may come in a capture, and making a handle allocates. That is no part of the captured work.
+class OutsideCapture {
+  public:
+    OutsideCapture() { exchange(); }
+    ~OutsideCapture() { exchange(); }
+    OutsideCapture(const OutsideCapture&) = delete;
+    OutsideCapture& operator=(const OutsideCapture&) = delete;
+
+  private:
+    void exchange() { (void)hipThreadExchangeStreamCaptureMode(&mode_); }
+
+    hipStreamCaptureMode mode_ = hipStreamCaptureModeRelaxed;
+};
+
 // A handle owns device memory that its calls use, so streams cannot share one.
 std::shared_ptr<Slot> slot_for(const Queue& queue) {
     constexpr size_t most_slots = 32;
@@ -42,6 +56,7 @@ std::shared_ptr<Slot> slot_for(const Queue& queue) {
     // Never destroyed: at exit the GPU's runtime may be gone first.
     static auto& latest_first = *new std::list<std::shared_ptr<Slot>>;
 
+    const OutsideCapture outside_capture; // for the handle that makes way
     const std::lock_guard lock(mutex);
     const auto found = std::ranges::find_if(latest_first, [&](const std::shared_ptr<Slot>& slot) {
         return slot->device == queue.device.index && slot->stream == queue.stream;
@@ -77,6 +92,7 @@ void check_vendor_sparse(CW_SPARSE(Status_t) status, const char* name) {
 
 VendorSparseHandle::VendorSparseHandle(const Queue& queue) : slot_(slot_for(queue)), lock_(slot_->mutex) {
     if (slot_->handle == nullptr) {
+        const OutsideCapture outside_capture;
         (void)CW_SPARSE_FUNCTION(Destroy); // so that the destructor cannot fail
         CW_SPARSE_CALL(Create, &slot_->handle);
         forget_last_error(); // rocSPARSE has launched a kernel, unchecked

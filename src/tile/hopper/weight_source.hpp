@@ -98,9 +98,8 @@ class TransposedStore {
     using Params = NoStoreParams;
     using Storage = StagingTile<32, piece_rows, unit_columns>;
 
-    CW_DEVICE TransposedStore(const Params& /*output*/, const Final& epilogue, Storage& staging,
-                              const Worker& /*worker*/)
-        : epilogue_(epilogue), staging_(staging) {}
+    CW_DEVICE TransposedStore(const Params& /*output*/, const Final& epilogue, Storage& staging, const Worker& worker)
+        : epilogue_(epilogue), staging_(staging), wave_(worker.wave) {}
 
     template <class Task>
     static CW_DEVICE Params preload(const Task& /*task*/) {
@@ -114,7 +113,7 @@ class TransposedStore {
         const SegmentOutput output(epilogue_, task.schedule, task.segment);
         CW_NO_UNROLL
         for (int piece = 0; piece < pieces; ++piece) {
-            const Origin corner = task.origin().moved(piece * piece_rows, opaque(thread_index()) / 32 * unit_columns);
+            const Origin corner = task.origin().moved(piece * piece_rows, wave_ * unit_columns);
             if (!output.contains(corner)) break;
             with_constant<pieces>(piece, [&]<class Piece>(Piece) CW_INLINE_LAMBDA {
                 const int lane = opaque(thread_index()) & 31;
@@ -131,6 +130,7 @@ class TransposedStore {
   private:
     const Final& epilogue_;
     Storage& staging_;
+    int wave_;
 };
 
 } // namespace cw

@@ -6,6 +6,7 @@
 #include "tile/product/product.hpp"
 #include "tile/product/staged_loop.hpp"
 #include "tile/product/staging.hpp"
+#include "tile/reread.hpp"
 
 namespace cw {
 
@@ -77,7 +78,9 @@ struct TiledKernel {
             typename Shape::WaveSums sums;
             task.for_each_pass(params,
                                [&](Steps steps) CW_INLINE_LAMBDA { Loop::run(shared.tiles, a, b, steps, sums); });
-            task.store(sums, params.epilogue, shared.staging);
+            // RDNA's scalar registers cannot hold the larger epilogues through the main loop.
+            constexpr bool rereads = all_have<Arch, feature::wmma> && sizeof(Final) > sizeof(Epilogue);
+            task.store(sums, rereads ? reread(params.epilogue) : params.epilogue, shared.staging);
         });
     }
 };

@@ -22,30 +22,38 @@ struct BalancedKernel : KernelDefaults {
     // A row that gives each lane of its team more terms is left to the whole wave.
     static constexpr int most_terms_a_lane = 39;
 
-    // Returns whether this thread has skipped a slot.
-    static CW_DEVICE bool form_products(const Dense& b, int64_t batch, int64_t column, const Entries& entries,
-                                        const Tile& tile, SharedStorage& shared) {
-        const auto depth = static_cast<Index>(b.rows);
-        Scalar factors[SlotsPerThread];
-        Scalar values[SlotsPerThread];
-        // Counted, since a chain of predicates would make the compiler wait for the loads a few at a time.
-        int first_unseen = thread_index();
+    // Multiplies the values by x, unless any of their columns is bad. One test of the largest column takes three
+    // instructions an entry fewer than a test of each.
+    template <int Count>
+    static CW_DEVICE bool try_to_multiply(SlotEntries<Types, Threads, Count>& entries, const Dense& b, int64_t batch,
+                                          int64_t column) {
+        using Unsigned = std::make_unsigned_t<Index>;
+        Unsigned largest = 0;
+        CW_UNROLL
+        for (const Index each : entries.columns) largest = larger(largest, static_cast<Unsigned>(each));
+        if (largest >= static_cast<Unsigned>(b.rows)) return false;
+
+        Scalar factors[Count];
         Types::with_stored(b.dtype, [&]<class T>(T) CW_INLINE_LAMBDA {
             const Strided<T, Types::fixed> x{pinned(element_of<T>(b, batch, 0, column)), b.row_stride};
             CW_UNROLL
-            for (int step = 0; step < SlotsPerThread; ++step) {
-                const bool good = in_range(entries.columns[step], depth);
-                factors[step] = convert<Scalar>(good ? x[entries.columns[step]] : T{});
-                values[step] = good ? entries.values[step] : Scalar{};
-                if (good) first_unseen += Threads;
-            }
+            for (int step = 0; step < Count; ++step) factors[step] = convert<Scalar>(x[entries.columns[step]]);
         });
         CW_UNROLL
-        for (int step = 0; step < SlotsPerThread; ++step) {
-            const int slot = thread_index() + step * Threads;
-            if (slot < tile.end) shared.entries[slot] = values[step] * factors[step];
+        for (int step = 0; step < Count; ++step) entries.values[step] = entries.values[step] * factors[step];
+        return true;
+    }
+
+    // For a thread that has a bad column: its slots again, one at a time.
+    static CW_DEVICE void mend_products(const Operands<Scalar>& operands, int64_t batch, int64_t column, Tile rest,
+                                        SharedStorage& shared) {
+        CW_NO_UNROLL
+        for (int slot = thread_index(); thread_index() < rest.end; slot += Threads) {
+            SlotEntries<Types, Threads, 1> entry(operands.a, batch, rest);
+            shared.entries[slot] = try_to_multiply(entry, operands.b, batch, column) ? entry.values[0] : Scalar{};
+            rest.end -= Threads;
+            rest.first_slot += Threads;
         }
-        return first_unseen < tile.end;
     }
 
     // `count` may be negative.
@@ -88,15 +96,24 @@ struct BalancedKernel : KernelDefaults {
     }
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        admit_next_launch();
         const Operands<Scalar>& operands = params.operands;
         // The columns of c come first, so that they find each other's tile in the cache.
         const auto [column, tile_index, batch] = place_of(block, operands.c.columns, params.tiling.tiles);
         const Tile tile = Tile::of<Index>(params.tiling, operands.a, batch, tile_index);
 
-        const Entries entries(operands.a, batch, tile);
+        Entries entries(operands.a, batch, tile);
         shared.begin_spans(operands.a, batch, tile);
-        const bool skips = form_products(operands.b, batch, column, entries, tile, shared);
-        if (skips && is_first_reading(operands.a, batch, column)) tile.count_bad_entries(operands.a, batch, Threads);
+        const bool multiplied = try_to_multiply(entries, operands.b, batch, column);
+        CW_UNROLL
+        for (int step = 0; step < SlotsPerThread; ++step) {
+            const int slot = thread_index() + step * Threads;
+            if (slot < tile.end) shared.entries[slot] = entries.values[step];
+        }
+        if (!multiplied) {
+            mend_products(operands, batch, column, tile, shared);
+            if (is_first_reading(operands.a, batch, column)) tile.count_bad_entries(operands.a, batch, Threads);
+        }
         shared.finish_spans(operands.a, batch, tile);
 
         // The fewer the rows, the larger the teams.

@@ -75,6 +75,7 @@ struct FindTileStarts : KernelDefaults {
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
         const Matrix& a = params.a;
         const Tiling& tiling = params.tiling;
+        admit_next_launch();
         const int64_t count = a.batches * (tiling.tiles + 1);
         const int64_t index = block * (threads / members) + thread_index() / members;
         const Place place = place_of(smaller(index, count - 1), 1, tiling.tiles + 1);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ops/sparse/product/methods.hpp"
+#include "platform/device/next_launch.hpp"
 
 namespace cw::sparse {
 
@@ -134,7 +135,6 @@ struct StagedTile {
     template <class Offsets>
     CW_DEVICE bool spans_from_offsets(const Offsets& offsets, bool open_row_exists, const Tile& tile) {
         using Offset = decltype(offsets[0]);
-        constexpr int together = 2;
         const int last = tile.open_row + (open_row_exists ? 1 : 0);
         const auto first = static_cast<Offset>(tile.first_slot);
         const auto slot_of = [&](Offset offset) CW_INLINE_LAMBDA {
@@ -142,22 +142,15 @@ struct StagedTile {
         };
         using Unsigned = std::make_unsigned_t<Offset>;
         Unsigned signs = 0; // of the offsets and of their differences
+        // Two neighbouring rows a thread. The second may be the spare span, which costs less than a branch.
         CW_NO_UNROLL
-        for (int row = thread_index(); row <= tile.open_row; row += together * Threads) {
-            Offset begins[together];
-            Offset ends[together];
+        for (int row = 2 * thread_index(); row <= tile.open_row; row += 2 * Threads) {
+            const Offset edges[] = {offsets[row], offsets[smaller(row + 1, last)], offsets[smaller(row + 2, last)]};
             CW_UNROLL
-            for (int step = 0; step < together; ++step) {
-                const int mine = row + step * Threads;
-                begins[step] = offsets[smaller(mine, last)];
-                ends[step] = offsets[smaller(mine + 1, last)];
-            }
-            CW_UNROLL
-            for (int step = 0; step < together; ++step) {
-                const Span found{slot_of(begins[step]), slot_of(ends[step])};
-                if (row + step * Threads <= tile.open_row) store(&span(row + step * Threads), found);
-                const auto end = static_cast<Unsigned>(ends[step]);
-                signs |= end | (end - static_cast<Unsigned>(begins[step]));
+            for (int step = 0; step < 2; ++step) {
+                store(&span(row + step), Span{slot_of(edges[step]), slot_of(edges[step + 1])});
+                const auto end = static_cast<Unsigned>(edges[step + 1]);
+                signs |= end | (end - static_cast<Unsigned>(edges[step]));
             }
         }
         return static_cast<Offset>(signs) >= 0;
@@ -198,7 +191,7 @@ struct StagedTile {
     }
 };
 
-// The slots `thread + step * Threads` of a tile. One past the tile's end has the column -1.
+// The slots `thread + step * Threads` of a tile. One past the tile's end has the column 0.
 template <class Types, int Threads, int Count>
 struct SlotEntries {
     typename Types::Index columns[Count];
@@ -211,7 +204,7 @@ struct SlotEntries {
             const auto mine = all.from(first);
             CW_UNROLL
             for (int step = 0; step < Count; ++step) {
-                columns[step] = step * Threads < left ? mine.read_once(step * Threads) : -1;
+                columns[step] = step * Threads < left ? mine.read_once(step * Threads) : 0;
             }
         });
         Types::with_stored(a.values.dtype, [&]<class T>(T) CW_INLINE_LAMBDA {

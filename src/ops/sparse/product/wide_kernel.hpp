@@ -140,6 +140,7 @@ struct WideKernel : KernelDefaults {
     }
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        admit_next_launch();
         const Operands<Scalar>& operands = params.operands;
         const int shift = params.lane_shift;
         // The tiles come first, so that one panel of b has the cache to itself.

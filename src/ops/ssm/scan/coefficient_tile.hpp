@@ -58,7 +58,7 @@ class CoefficientTile {
         CW_UNROLL
         for (int index = 0; index < count; ++index)
             floats[index] = to_float(bit_cast<T>(static_cast<Bits>(held[index] & kept)));
-        if (scan.normalizes) {
+        if (scan.normalizes) [[unlikely]] {
             const float scale = rms_scale(scan.states, scan.epsilon, [&](const auto& term) CW_INLINE_LAMBDA {
                 float sum = 0;
                 CW_UNROLL

@@ -172,7 +172,8 @@ class QuantizedLinear(torch.nn.Module):
                 return None
             if view.link.checkpoint is not checkpoint or view.link.name != name or not view.link.is_whole:
                 return None
-        is_ours = checkpoint.layout == (self.format, self.bits, self.group_size, self.in_features)
+        # PyTorch 2.11 compiles a comparison of a named tuple with a plain one to False.
+        is_ours = tuple(checkpoint.layout) == (self.format, self.bits, self.group_size, self.in_features)
         return checkpoint if is_ours else None
 
     def _weights(self) -> PackedWeights:

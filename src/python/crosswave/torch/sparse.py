@@ -90,6 +90,8 @@ def _product(
     sizes = (m,) if b.dim() == 1 else (*batch_shape((values, rows, columns, b), (1, 1, 1, 2)), m, b.shape[-1])
     result = b.new_empty(sizes, dtype=dtype)
     if c is not None:
+        if c.device != b.device:  # which copy_ would allow
+            raise InvalidArgumentError(f"c is on {c.device}, but b is on {b.device}")
         result.copy_(c)
     options = {"alpha": alpha, "beta": 0 if c is None else beta, "transpose": transpose, "allow_atomics": allow_atomics}
     if b.dim() == 1:
