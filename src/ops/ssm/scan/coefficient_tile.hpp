@@ -52,13 +52,13 @@ class CoefficientTile {
             held[index] = load_constant<Bits>(first + uint64_t{source.channel_bytes} * index);
     }
 
-    CW_DEVICE void deposit(const Held& held, const Scan& scan, const Window& window) {
+    CW_DEVICE void deposit(const Held& held, const Scan& scan, const Window& window, bool normalizes) {
         const uint32_t kept = window.holds(own_token()) && own_state() < scan.states ? ~0U : 0;
         Vector<float, count> floats;
         CW_UNROLL
         for (int index = 0; index < count; ++index)
             floats[index] = to_float(bit_cast<T>(static_cast<Bits>(held[index] & kept)));
-        if (scan.normalizes) [[unlikely]] {
+        if (normalizes) {
             const float scale = rms_scale(scan.states, scan.epsilon, [&](const auto& term) CW_INLINE_LAMBDA {
                 float sum = 0;
                 CW_UNROLL

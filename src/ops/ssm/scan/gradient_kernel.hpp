@@ -212,8 +212,8 @@ struct GradientKernel : KernelDefaults {
         shared.delta.template deposit<How>(inflight.delta, slab.delta, window);
         shared.grad_out.template deposit<How>(inflight.grad_out, slab.grad_out, window);
         shared.z.template deposit<How>(inflight.z, slab.z, window);
-        shared.b.deposit(inflight.b, scan, window);
-        shared.c.deposit(inflight.c, scan, window);
+        shared.b.deposit(inflight.b, scan, window, scan.normalizes);
+        shared.c.deposit(inflight.c, scan, window, scan.normalizes);
     }
 
     template <Access How>

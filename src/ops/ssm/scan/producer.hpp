@@ -103,13 +103,13 @@ class Producer {
 
     template <Access How, bool WithZ = true>
     CW_DEVICE void deposit(const Inflight& inflight, Kept& kept, Tile& delta, Coefficients& coefficients,
-                           const Window& window) const {
+                           const Window& window, bool normalizes) const {
         kept.u.template deposit<How>(inflight.u, params_.u.at(origins_.u), window);
         delta.template deposit<How>(inflight.delta, params_.delta.at(origins_.delta), window);
         if constexpr (WithZ && reads_c<Kind>)
             kept.z.template deposit<How>(inflight.z, params_.z.at(origins_.z), window);
-        if constexpr (reads_b<Kind>) coefficients.b.deposit(inflight.b, scan_, window);
-        if constexpr (reads_c<Kind>) coefficients.c.deposit(inflight.c, scan_, window);
+        if constexpr (reads_b<Kind>) coefficients.b.deposit(inflight.b, scan_, window, normalizes);
+        if constexpr (reads_c<Kind>) coefficients.c.deposit(inflight.c, scan_, window, normalizes);
     }
 
     // `fetch` and then `deposit`. Loads whose layout is known only at run time hold many registers, so in that case z
@@ -117,7 +117,7 @@ class Producer {
     template <Access How>
     CW_DEVICE void bring(Kept& kept, Tile& delta, Coefficients& coefficients, const Window& window) const {
         constexpr bool z_waits = How == Access::absent && reads_c<Kind>;
-        deposit<How, !z_waits>(fetch<How, !z_waits>(window), kept, delta, coefficients, window);
+        deposit<How, !z_waits>(fetch<How, !z_waits>(window), kept, delta, coefficients, window, scan_.normalizes);
         if (!z_waits || !params_.z.present()) return;
         typename Tile::Held z{};
         Tile::template fetch<How>(z, params_.z.at(origins_.z), window);

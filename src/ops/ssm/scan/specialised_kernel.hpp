@@ -74,9 +74,14 @@ struct SpecialisedKernel : KernelDefaults {
         for (int64_t token = Window::start_of(job.range.first);; token += tile_tokens) {
             if (token - 2 * tile_tokens >= range.first) {
                 with_access(producer.usual_access(), [&](auto access) CW_INLINE_LAMBDA {
-                    if constexpr (access == Access::token_chunks || access == Access::channel_words)
-                        produce_whole_tiles<access>(producer.template knowing<access>(), shared, wave, token,
-                                                    range.end);
+                    if constexpr (access == Access::token_chunks || access == Access::channel_words) {
+                        const OwnProducer known = producer.template knowing<access>();
+                        if (params.scan.normalizes) {
+                            produce_whole_tiles<access, true>(known, shared, wave, token, range.end);
+                        } else {
+                            produce_whole_tiles<access, false>(known, shared, wave, token, range.end);
+                        }
+                    }
                 });
             }
             if (token - 2 * tile_tokens >= Window::start_of(job.range.first))
@@ -98,7 +103,7 @@ struct SpecialisedKernel : KernelDefaults {
     }
 
     // The same turns with no test of a bound or a layout, which would be a third of the producers' instructions.
-    template <Access How>
+    template <Access How, bool Normalizes>
     static CW_DEVICE void produce_whole_tiles(const OwnProducer& producer, SharedStorage& shared, int wave,
                                               int64_t& token, int64_t end) {
         CW_NO_UNROLL
@@ -107,8 +112,8 @@ struct SpecialisedKernel : KernelDefaults {
             Stage& stage = shared.stage_of(window);
             const auto inflight = producer.template fetch<How>(window);
             empty(producer, shared, wave, producer.whole_window_at(token - 2 * tile_tokens));
-            producer.template deposit<How>(inflight, stage.kept[wave], shared.passing[wave], stage.coefficients,
-                                           window);
+            producer.template deposit<How>(inflight, stage.kept[wave], shared.passing[wave], stage.coefficients, window,
+                                           Normalizes);
             wave_sync();
             producer.prepare(stage.planes, stage.kept[wave], shared.passing[wave], window, 0);
             shared_sync();

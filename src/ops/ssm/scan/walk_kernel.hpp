@@ -37,7 +37,8 @@ struct WalkKernel : KernelDefaults {
             const int64_t token = window.token + Window::tokens;
             const Window next{token, window.channels, 0, within_tile(job.range.end - token, Window::tokens)};
             with_access(producer.access_of(window), [&](auto access) CW_INLINE_LAMBDA {
-                producer.template deposit<access>(ahead, shared.kept, shared.delta, shared.coefficients, window);
+                producer.template deposit<access>(ahead, shared.kept, shared.delta, shared.coefficients, window,
+                                                  params.scan.normalizes);
             });
             if (next.end != 0) {
                 with_access(producer.access_of(next),
