@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# clang-format, ruff and mypy; then clang-tidy on the emulator's configuration, which holds every portable kernel.
+# clang-format, ruff and mypy; then clang-tidy on the emulator's configuration, which holds every kernel.
 # usage: scripts/lint.sh [--fix]   (--fix rewrites the layout and runs nothing else)
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
@@ -27,6 +27,6 @@ scripts/results-table.py --check
 [[ -f build/emu/compile_commands.json ]] || scripts/build.sh emu
 mkdir -p build/tidy
 sed 's/ -fno-ipa-icf//' build/emu/compile_commands.json >build/tidy/compile_commands.json # clang lacks the option
-run-clang-tidy-19 -p build/tidy -quiet -j "$(nproc)" >build/clang-tidy.log 2>&1 ||
+run-clang-tidy-22 -p build/tidy -quiet -j "$(nproc)" >build/clang-tidy.log 2>&1 ||
   { grep -A4 -E 'error:|warning:' build/clang-tidy.log; stop "clang-tidy failed; see build/clang-tidy.log"; }
 say "the linters found nothing"

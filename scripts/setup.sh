@@ -49,7 +49,7 @@ plan() {
     isa) has_rocm || has llvm-objdump-19 || installed+=(llvm-19) ;;
     lint)
       has clang-format-19 || installed+=(clang-format-19)
-      has clang-tidy-19 || installed+=(clang-tidy-19)
+      has clang-tidy-22 || installed+=(clang-tidy-22)
       python3 -c 'import ensurepip' 2>/dev/null || installed+=(python3-venv) ;;
     oracles | old-transformers) ;;
     *) stop "unknown part '$1': it must be emu, cuda, rocm, isa, lint, oracles or old-transformers" ;;

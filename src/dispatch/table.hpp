@@ -48,13 +48,13 @@ class Table {
     // Its kernels are compiled only if the build has one of the trait's targets. Rows for different chips may share
     // a name.
     template <class Row>
-    void add(std::string name) {
+    void add(const std::string& name) {
         if constexpr (built_for<typename Row::Arch>) {
             int shared_bytes = 0;
             if constexpr (requires { Row::shared_bytes; }) shared_bytes = Row::shared_bytes;
             Offer (*const assess)(const Device&, const Problem&) = &Row::assess;
             void (*const launch)(const Queue&, const Problem&, void*) = &Row::launch;
-            add({std::move(name), Row::Arch::targets, shared_bytes, assess, launch});
+            add({name, Row::Arch::targets, shared_bytes, assess, launch});
         }
     }
 

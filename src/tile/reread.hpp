@@ -16,7 +16,7 @@ CW_DEVICE const Params& reread(const Params& params) {
 // Within a main loop. On CDNA, scalars that overflow their registers cost a vector instruction at every use.
 template <class Arch, class Params>
 CW_DEVICE const Params& reread_in_loop(const Params& params) {
-    return all_have<Arch, feature::mfma> ? reread(params) : params;
+    return *(all_have<Arch, feature::mfma> ? &reread(params) : &params);
 }
 
 } // namespace cw

@@ -6,11 +6,12 @@
 #include <catch2/catch.hpp>
 #endif
 
+#include <cstdio>
 #include <cstdlib>
 
 #include "crosswave/core.h"
 
-int main(int count, char** words) {
+int main(int count, char** words) try {
     Catch::Session session;
     if (session.applyCommandLine(count, words) != 0) return 1;
     // On the emulator the large cases would take hours, and all the memory.
@@ -28,4 +29,7 @@ int main(int count, char** words) {
 
     // A status of 77 must only ever mean a skip, never 77 failed assertions.
     return session.run() == 0 ? 0 : 1;
+} catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
 }

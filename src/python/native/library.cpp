@@ -37,6 +37,7 @@ bool is_emulator() {
     return emulator;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the handle exists, since the resource was made with it
 Resource::~Resource() {
     using Destroy = cw_status (*)(cw_handle, void*);
     (void)reinterpret_cast<Destroy>(find_symbol(std::string(type_) + "_destroy"))(handle_of(device_), pointer_);

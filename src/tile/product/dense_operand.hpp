@@ -92,7 +92,7 @@ class ElementSource {
             for (int element = 0; element < per_chunk<Element>; ++element) {
                 const Stored value = element < count ? source.origin_[offset] : Stored{};
                 if constexpr (sizeof(Stored) == sizeof(Element) || std::is_integral_v<Stored>) {
-                    chunk[element] = value;
+                    chunk[element] = value; // NOLINT(bugprone-signed-char-misuse): a number, not a character
                 } else {
                     chunk[element] = to_float(value);
                 }
