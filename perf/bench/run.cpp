@@ -3,7 +3,9 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <chrono>
 #include <iostream>
+#include <thread>
 
 #include "bench/timer.hpp"
 #include "problems/io/matrix_market.hpp"
@@ -111,7 +113,11 @@ void measure(Problem& problem, const Request& request, std::vector<Result>& resu
 
     if (request.gate) wait_at_gate(problem.handle());
     std::vector<Enqueue> rivals;
-    if (baseline) rivals.push_back(baseline->choose_fastest(timer));
+    if (baseline) {
+        rivals.push_back(baseline->choose_fastest(timer));
+        // Or the power that its trials drew would hold the clocks down for the timing.
+        std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    }
     for (Result& result : results) {
         const crosswave::Buffer workspace(problem.handle(), result.workspace_bytes);
         std::vector<Enqueue> contenders = rivals;
