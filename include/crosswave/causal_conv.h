@@ -40,6 +40,11 @@ typedef struct cw_causal_conv_args {
 
     int64_t padding_slot;     /* default -1. A sequence with this slot, or one outside the pool, is skipped */
     cw_activation activation; /* none (the default) or SiLU */
+
+    /* States from within the sequences, for a prefix cache or for draft tokens. */
+    cw_tensor saved_slots;  /* optional indices, [sequences, saves]: rows of saved_states; padding saves nothing */
+    cw_tensor saved_tokens; /* optional, as saved_slots, ascending: the tokens before each; by default 1, 2, 3, ... */
+    cw_tensor saved_states; /* updated; a pool as initial_state is, which it may be exactly, or exactly last_state */
 } cw_causal_conv_args;
 
 static inline void cw_causal_conv_args_init(cw_causal_conv_args* args) {

@@ -12,6 +12,7 @@
 #include "moe.h"
 #include "norm.h"
 #include "quant.h"
+#include "recurrent.h"
 #include "runtime.h"
 #include "sparse.h"
 #include "ssm.h"

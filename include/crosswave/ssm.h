@@ -53,6 +53,11 @@ typedef struct cw_selective_scan_args {
     int32_t softplus;      /* default 0: dt is delta + delta_bias */
     int32_t normalize_b_c; /* default 0; 1 divides each token's b and c by their root mean square (Falcon-Mamba) */
     float epsilon;         /* default 1e-6; added to that mean square */
+
+    /* States from within the sequences, for a prefix cache or for draft tokens. */
+    cw_tensor saved_slots;  /* optional indices, [sequences, saves]: rows of saved_states; padding saves nothing */
+    cw_tensor saved_tokens; /* optional, as saved_slots, ascending: the tokens before each; by default 1, 2, 3, ... */
+    cw_tensor saved_states; /* updated; a pool as initial_state is, which it may be exactly, or exactly last_state */
 } cw_selective_scan_args;
 
 static inline void cw_selective_scan_args_init(cw_selective_scan_args* args) {

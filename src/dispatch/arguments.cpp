@@ -207,6 +207,18 @@ void check_activation(cw_activation activation) {
     check_range("activation", activation, CW_ACTIVATION_NONE, CW_ACTIVATION_SQUARED_RELU);
 }
 
+void check_not_both(const Argument& first, std::initializer_list<Argument> others, const char* rule) {
+    for (const Argument& other : others) {
+        if (!first.present() || !other.present()) continue;
+        fail(CW_INVALID_ARGUMENT, "%s and %s are both given: %s", first.name(), other.name(), rule);
+    }
+}
+
+void check_needs(const Argument& dependent, const Argument& needed) {
+    if (!dependent.present() || needed.present()) return;
+    fail(CW_INVALID_ARGUMENT, "%s is given but %s is absent: it needs one", dependent.name(), needed.name());
+}
+
 void check_limit(const char* name, int64_t value, int64_t most) {
     if (value > most) fail(CW_UNSUPPORTED, "%s is %" PRId64 ": the limit is %" PRId64, name, value, most);
 }

@@ -22,6 +22,7 @@ constexpr int64_t most_tensor_bytes = int64_t{1} << 56;
 
 constexpr std::array<cw_dtype, 3> floating_types = {CW_F16, CW_BF16, CW_F32};
 constexpr std::array<cw_dtype, 2> index_types = {CW_I32, CW_I64};
+constexpr std::array<cw_dtype, 2> flag_types = {CW_BOOL, CW_U8};
 
 class Footprint;
 
@@ -104,6 +105,9 @@ Indices indices_of(const Argument& argument, int axis = -1);
 // What Checks::counter has checked, or null.
 inline int64_t* counter_in(const Argument& counter) { return static_cast<int64_t*>(counter.data()); }
 
+// `rule` says why they exclude each other.
+void check_not_both(const Argument& first, std::initializer_list<Argument> others, const char* rule);
+void check_needs(const Argument& dependent, const Argument& needed);
 // For enumerations and counts.
 void check_range(const char* name, int64_t value, int64_t least, int64_t most);
 void check_activation(cw_activation activation);

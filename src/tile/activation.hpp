@@ -13,6 +13,36 @@ CW_DEVICE float sigmoid(float value) { return fast_reciprocal(1 + fast_exp2(-log
 
 CW_DEVICE float silu(float value) { return value * sigmoid(value); }
 
+// Coefficients from the constant term up.
+template <class... Rest>
+CW_DEVICE float polynomial(float x, float first, Rest... rest) {
+    if constexpr (sizeof...(rest) == 0) {
+        return first;
+    } else {
+        return polynomial(x, rest...) * x + first;
+    }
+}
+
+// max(x, 0) + log1p(exp(-|x|)). The series for log1p(e) / e on [0, 1] is within 2.2e-7, relative: log2(1 + e) would
+// lose all of a small step.
+CW_DEVICE float softplus(float value) {
+    const float e = fast_exp2(-log2_of_e * fabsf(value));
+    return e * polynomial(e, 0.999999781F, -0.499971745F, 0.332719284F, -0.244747742F, 0.176874767F, -0.106850029F,
+                          0.0434938998F, -0.00837115255F) +
+           fmaxf(value, 0);
+}
+
+struct Gate {
+    float value; // silu(z)
+    float slope; // its derivative
+};
+
+CW_DEVICE Gate gate_of(float z) {
+    const float open = sigmoid(z);
+    const float value = z * open;
+    return {value, open + value * (1 - open)};
+}
+
 // By Abramowitz and Stegun's formula 7.1.26 for erfc, within 1.5e-7. It is a third of the instructions of erff,
 // has no branch, and does not cancel in the negative tail as 1 + erf does.
 CW_DEVICE float gelu(float value) {

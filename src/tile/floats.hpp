@@ -108,4 +108,24 @@ struct AnyFloats {
     }
 };
 
+// A value of any floating type whose load has been issued. Converting it at once would wait for each load in turn.
+class PendingFloat {
+  public:
+    PendingFloat() = default;
+    CW_DEVICE explicit PendingFloat(uint32_t bits) : bits_(bits) {}
+    CW_DEVICE PendingFloat(const AnyFloats& element, bool wanted) {
+        if (wanted && element.dtype == CW_F32) bits_ = load<uint32_t>(element.data);
+        if (wanted && (element.dtype == CW_F16 || element.dtype == CW_BF16)) bits_ = load<uint16_t>(element.data);
+    }
+
+    // Zero if it was absent or not wanted.
+    [[nodiscard]] CW_DEVICE float value(cw_dtype dtype) const {
+        if (dtype == CW_F16) return to_float(Half{static_cast<uint16_t>(bits_)});
+        return bit_cast<float>(dtype == CW_F32 ? bits_ : bits_ << 16);
+    }
+
+  private:
+    uint32_t bits_ = 0;
+};
+
 } // namespace cw

@@ -48,4 +48,27 @@ CW_DEVICE T lane_sum(T value) {
     return lane_reduce<Lanes>(value, [](T first, T second) { return first + second; });
 }
 
+// Each lane has `Count` neighbours of a row that runs through the wave. Replaces each by the sum of those before it,
+// and returns the sum of them all.
+template <int WaveSize, int Count>
+CW_DEVICE float sums_before(Vector<float, Count>& values) {
+    const int lane = lane_index<WaveSize>();
+    float through = 0;
+    CW_UNROLL
+    for (float& value : values.values) {
+        const float own = value;
+        value = through;
+        through += own;
+    }
+    CW_UNROLL
+    for (int distance = 1; distance < WaveSize; distance *= 2) {
+        const float earlier = shuffle(through, (lane - distance) & (WaveSize - 1));
+        through += lane >= distance ? earlier : 0;
+    }
+    const float earlier = shuffle(through, (lane - 1) & (WaveSize - 1));
+    CW_UNROLL
+    for (float& value : values.values) value += lane > 0 ? earlier : 0;
+    return shuffle(through, WaveSize - 1);
+}
+
 } // namespace cw

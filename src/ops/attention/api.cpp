@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "dispatch/operation.hpp"
+#include "dispatch/views.hpp"
 #include "ops/attention/plan.hpp"
 #include "tile/architecture.hpp"
 
@@ -17,20 +18,7 @@ constexpr int64_t most_bias_terms = int64_t{1} << 30;
 
 // `row_axis` counts from the end; the axes after it that the tensor lacks have size 1.
 View view_of(const Argument& tensor, int row_axis = -2) {
-    if (!tensor.present()) return {};
-    const auto bytes = static_cast<int64_t>(cw_dtype_size(tensor.dtype()));
-    const auto size = [&](int axis) { return axis < 0 ? static_cast<int>(tensor.size(axis)) : 1; };
-    const auto stride = [&](int axis) { return axis < 0 ? tensor.stride(axis) * bytes : 0; };
-    View view{{static_cast<char*>(tensor.data()), stride(row_axis), stride(row_axis + 1), size(row_axis),
-               size(row_axis + 1), tensor.dtype(), false},
-              stride(row_axis - 2),
-              stride(row_axis - 1)};
-    Matrix& first = view.first;
-    const int alignment = bytes == 1 ? 8 : 16;
-    first.has_chunks = first.column_bytes == bytes && first.columns % 8 == 0 && is_aligned(first.data, alignment) &&
-                       (first.row_bytes | view.head_bytes | view.batch_bytes) % alignment == 0 &&
-                       first.row_bytes < INT32_MAX / most_tile_lines;
-    return view;
+    return chained_view(tensor, {row_axis - 2, row_axis - 1, row_axis, row_axis + 1});
 }
 
 // Checks what the two argument structs have in common.

@@ -14,8 +14,6 @@ using namespace chained;
 // Small enough that positions, and windows around them, add up within 32 bits.
 constexpr int most_rows = 1 << 29;
 constexpr int largest_size = 256;
-// No tile has more lines.
-constexpr int most_tile_lines = 256;
 // Past this, an f32 that holds a row's top score has too few bits left for the logarithm of the row's total.
 constexpr float far_score = 256;
 constexpr float log2_e = std::numbers::log2e_v<float>;

@@ -49,7 +49,7 @@ struct ScaleAndBias : ScoreHook {
         }
         CW_UNROLL
         for (int column = 0; column < Count; ++column) {
-            const auto values = Fragment::template read_sums<Row::owns_keys>(bias, bias_line, column * fragment_size);
+            const auto values = read_sums<Fragment, Row::owns_keys>(bias, bias_line, column * fragment_size);
             CW_UNROLL
             for (int element = 0; element < Fragment::per_lane; ++element) {
                 scores[column][element] = fmaf(scores[column][element], scale, values[element]);

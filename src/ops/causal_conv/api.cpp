@@ -2,14 +2,11 @@
 #include "crosswave/causal_conv.h"
 
 #include "dispatch/operation.hpp"
+#include "dispatch/sequence_arguments.hpp"
 #include "ops/causal_conv/problem.hpp"
 
 namespace cw::causal_conv {
 namespace {
-
-using Arguments = std::initializer_list<Argument>;
-
-constexpr std::array<cw_dtype, 2> flag_types = {CW_BOOL, CW_U8};
 
 // The batch is `batch_axis`, and the channels and tokens follow it.
 Signal signal_of(const Argument& argument, int batch_axis = -3) {
@@ -19,18 +16,6 @@ Signal signal_of(const Argument& argument, int batch_axis = -3) {
 
 FloatMatrix matrix_of(const Argument& argument) {
     return {argument.data(), argument.dtype(), argument.stride(-2), argument.stride(-1)};
-}
-
-void check_not_both(const Argument& first, Arguments others, const char* rule) {
-    for (const Argument& other : others) {
-        if (!first.present() || !other.present()) continue;
-        fail(CW_INVALID_ARGUMENT, "%s and %s are both given: %s", first.name(), other.name(), rule);
-    }
-}
-
-void check_needs(const Argument& dependent, const Argument& needed) {
-    if (!dependent.present() || needed.present()) return;
-    fail(CW_INVALID_ARGUMENT, "%s is given but %s is absent: it needs one", dependent.name(), needed.name());
 }
 
 // The arguments that all three operations have.
@@ -138,10 +123,15 @@ Forward describe_forward(const cw_causal_conv_args& args, const Checks& checks) 
     const Argument y = pass.like_x(checks.output("y", args.y));
     const Argument last_state = checks.optional_output("last_state", args.last_state);
     const Argument counter = checks.counter(args.bad_count);
-    const Sequences sequences =
+    Sequences sequences =
         pass.describe(initial_state.present() ? initial_state : last_state, last_state, last_state.present());
     if (initial_state.present()) last_state.sizes_of(initial_state).apart_from_or_exactly(initial_state);
-    return {pass.convolution, sequences, signal_of(y), signal_of(last_state), counter_in(counter)};
+    const SaveArguments saves(args, checks, pass.sequences, initial_state, last_state);
+    check_not_both(pass.ids, {saves.states}, "states need sequence_starts instead");
+    pass.check_state(saves.states);
+    if (!initial_state.present() && !last_state.present()) sequences.history = saves.states.size(2);
+    saves.states.axis_size(2, sequences.history, "the other states' history");
+    return {pass.convolution, sequences, signal_of(y), signal_of(last_state), counter_in(counter), saves.describe(), signal_of(saves.states)};
 }
 
 Backward describe_backward(const cw_causal_conv_backward_args& args, const Checks& checks) {

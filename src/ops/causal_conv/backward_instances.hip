@@ -53,7 +53,7 @@ struct Channels {
 
 void sum_parts(const Queue& queue, const Backward& problem, const float* partials, int64_t parts) {
     using Sums = ColumnSums<Backward, gradient_planes>;
-    Sums::Params params{partials, parts, problem.channels, {}, 0};
+    Sums::Params params{partials, parts, problem.channels};
     const FloatMatrix& dweight = problem.dweight;
     for (int lag = 0; lag < problem.width && dweight.present(); ++lag) {
         params.sums[lag] = {dweight.at(0, problem.width - 1 - lag).data, dweight.dtype, 0, dweight.row_stride};

@@ -1,5 +1,5 @@
 // After the main kernel, which knows no states: redoes the few outputs that see an initial state, and writes the final
-// one. A thread takes one channel of one sequence, so it can update that state in place.
+// one and the saved ones. A thread takes one channel of one sequence, so it can update that state in place.
 #pragma once
 
 #include "ops/causal_conv/inputs.hpp"
@@ -31,13 +31,27 @@ struct ForwardEdges : KernelDefaults {
             }
         }
 
-        if (!problem.last_state.present()) return;
         // Upwards, so that an entry of the initial state is read before it is overwritten.
-        const FloatMatrix state = problem.last_state.from(sequence.slot.index, 0, channel);
+        const auto write_state = [&](const Signal& pool, int64_t slot, int64_t tokens) CW_INLINE_LAMBDA {
+            const FloatMatrix state = pool.from(slot, 0, channel);
+            CW_NO_UNROLL
+            for (int64_t entry = 0; entry < all.history; ++entry) ElementRuns::write(state, entry, 0, {inputs.at(tokens - all.history + entry)});
+        };
+        // A save that replaces the initial state waits until the others have read that.
+        int64_t replacing = 0;
+        const bool shares_pool = problem.saved_states.first.data == all.initial_state.first.data;
         CW_NO_UNROLL
-        for (int64_t entry = 0; entry < all.history; ++entry) {
-            ElementRuns::write(state, entry, 0, {inputs.at(sequence.tokens.length - all.history + entry)});
+        for (Save save = problem.saves.after(place.whole, 0); save.token <= sequence.tokens.length;
+             save = problem.saves.after(place.whole, save.token, save.column)) {
+            if (shares_pool && save.slot == sequence.slot.index) {
+                replacing = save.token;
+            } else {
+                write_state(problem.saved_states, save.slot, save.token);
+            }
         }
+        if (problem.last_state.present()) write_state(problem.last_state, sequence.slot.index, sequence.tokens.length);
+        if (replacing > 0) write_state(problem.saved_states, sequence.slot.index, replacing);
+        if (channel == 0) problem.saves.count_bad(all, problem.bad_count, place.whole, all.count());
     }
 };
 

@@ -56,7 +56,7 @@ struct Row {
         auto* const masks = sequences.are_ragged() ? static_cast<uint32_t*>(workspace) : nullptr;
         if (sequences.are_ragged()) Masks::enqueue(queue, {problem, sequences, masks, problem.bad_count});
         if (problem.elements() != 0) Layout::enqueue(queue, problem, masks);
-        if (sequences.initial_state.present() || problem.last_state.present()) enqueue_edges(queue, problem);
+        if (sequences.initial_state.present() || problem.writes_states()) enqueue_edges(queue, problem);
     }
 };
 
@@ -72,7 +72,7 @@ struct General {
     static void launch(const Queue& queue, const Forward& problem, void* workspace) {
         if (!problem.is_wide()) return Narrow::launch(queue, problem, workspace);
         cw::launch<WideSums<Forward>>(queue, {WideKernel::blocks_for(problem.elements())}, {problem, problem.y});
-        if (problem.last_state.present()) enqueue_edges(queue, problem);
+        if (problem.writes_states()) enqueue_edges(queue, problem);
     }
 };
 

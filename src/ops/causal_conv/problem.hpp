@@ -5,7 +5,7 @@
 
 #include "dispatch/table.hpp"
 #include "tile/rows/row_runs.hpp"
-#include "tile/sequences/sequences.hpp"
+#include "tile/sequences/saves.hpp"
 
 namespace cw::causal_conv {
 
@@ -67,9 +67,12 @@ struct Forward : Convolution {
     Signal y;
     Signal last_state;
     int64_t* bad_count;
+    Saves saves;
+    Signal saved_states;
 
+    [[nodiscard]] bool writes_states() const { return last_state.present() || saves.columns > 0; }
     [[nodiscard]] bool empty() const {
-        return elements() == 0 && (!last_state.present() || sequences.count() == 0 || channels == 0);
+        return elements() == 0 && (!writes_states() || sequences.count() == 0 || channels == 0);
     }
     [[nodiscard]] std::array<Signal, 2> signals() const { return {x, y}; }
 };

@@ -58,7 +58,7 @@ struct Common {
     [[nodiscard]] Norm describe(const Args& args, const Argument& addend, const Argument& mean,
                                 const Argument& rstd) const {
         check_range("kind", args.kind, CW_NORM_LAYER, CW_NORM_RMS);
-        check_range("gate", args.gate, CW_GATE_AFTER_NORM, CW_GATE_BEFORE_NORM);
+        check_range("gate", args.gate, CW_GATE_AFTER_NORM, CW_GATE_SIGMOID_AFTER_NORM);
         const int64_t columns = x.size(1);
         if (args.group_size < 0 || (args.group_size != 0 && columns % args.group_size != 0)) {
             fail(CW_INVALID_ARGUMENT, "group_size is %" PRId64 ": it must be 0, or divide x's %" PRId64 " columns",
@@ -78,6 +78,7 @@ struct Common {
                 groups > 1 ? args.group_size : columns,
                 args.kind == CW_NORM_LAYER,
                 z.present() ? gate : Gate::none,
+                args.gate == CW_GATE_SIGMOID_AFTER_NORM,
                 matrix_of(x),
                 matrix_of(z.present() ? z : addend),
                 matrix_of(row_scale),

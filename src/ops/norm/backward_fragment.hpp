@@ -136,7 +136,7 @@ class BackwardFragment {
             const Floats z = Side::floats(problem.second, second_[run]);
             CW_UNROLL
             for (int index = 0; index < length; ++index) {
-                const float gate = silu(z[index]);
+                const float gate = problem.ramp(z[index]) * sigmoid(z[index]);
                 terms.normalised[index] *= problem.gate == Gate::before ? gate : 1;
                 terms.gradient[index] *= problem.gate == Gate::after ? gate : 1;
             }
@@ -181,7 +181,7 @@ class BackwardFragment {
         CW_UNROLL
         for (int index = 0; index < length; ++index) {
             const float share = sigmoid(z[index]);
-            dz[index] *= share * (1 + z[index] * (1 - share));
+            dz[index] *= share * ((problem.gate_is_sigmoid ? 0.0F : 1.0F) + problem.ramp(z[index]) * (1 - share));
             if (before) du[index] *= z[index] * share;
         }
         if (problem.dsecond.present()) Side::write(problem.dsecond, row, column, dz);

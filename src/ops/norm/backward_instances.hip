@@ -9,7 +9,7 @@ namespace cw::norm {
 namespace {
 
 void sum_parts(const Queue& queue, const Backward& problem, const float* partials, int64_t parts) {
-    ColumnSums<Backward, 2>::enqueue(queue, {partials, parts, problem.columns(), {problem.dweight, problem.dbias}, 0});
+    ColumnSums<Backward, 2>::enqueue(queue, {partials, parts, problem.columns(), {problem.dweight, problem.dbias}});
 }
 
 // An instance that holds whole groups reads its inputs once. The others take any width, and find the rows' sums first.

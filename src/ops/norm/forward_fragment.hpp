@@ -134,7 +134,7 @@ class ForwardFragment {
     }
 
     CW_DEVICE void apply_gate() {
-        apply_second([](float value, float z) CW_INLINE_LAMBDA { return value * silu(z); });
+        apply_second([&](float value, float z) CW_INLINE_LAMBDA { return value * (problem_.ramp(z) * sigmoid(z)); });
     }
 
     template <class Combine>

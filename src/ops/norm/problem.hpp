@@ -17,6 +17,7 @@ struct Norm {
     int64_t width; // of a group
     bool centred;  // LayerNorm
     Gate gate;
+    bool gate_is_sigmoid; // and not silu
     FloatMatrix x;
     FloatMatrix second; // z if there is a gate; else the residual, or in the backward pass residual_out's gradient
     FloatMatrix row_scale;
@@ -26,6 +27,8 @@ struct Norm {
     FloatMatrix rstd;
 
     [[nodiscard]] CW_HOST_DEVICE int64_t columns() const { return groups * width; }
+    // The gate is this times sigmoid(z).
+    [[nodiscard]] CW_HOST_DEVICE float ramp(float z) const { return gate_is_sigmoid ? 1 : z; }
     [[nodiscard]] std::string summary() const;
 };
 

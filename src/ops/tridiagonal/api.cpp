@@ -10,7 +10,7 @@ namespace cw::tridiagonal {
 namespace {
 
 constexpr std::array<cw_dtype, 4> scalar_types = {CW_F32, CW_F64, CW_C64, CW_C128};
-constexpr std::array<cw_dtype, 3> flag_types = {CW_I32, CW_U8, CW_BOOL};
+constexpr std::array<cw_dtype, 3> singular_types = {CW_I32, CW_U8, CW_BOOL};
 
 int row_axis(const Argument& sides) { return sides.axes() == 1 ? -1 : -2; }
 int64_t columns_of(const Argument& sides) { return sides.axes() == 1 ? 1 : sides.size(-1); }
@@ -51,7 +51,7 @@ Problem describe(const cw_tridiagonal_args& args, const Checks& checks) {
     x.axis_size(row_axis(x), rows, rule).axis_size(-1, b.size(-1), "b's columns (n)").apart_from_or_exactly(b);
 
     const int64_t systems = x.size(-3);
-    const Argument singular = checks.optional_output("singular", args.singular).types(flag_types);
+    const Argument singular = checks.optional_output("singular", args.singular).types(singular_types);
     singular.rank(systems == 1 ? 0 : 1, 1).axis_size(-1, systems, "x's batches");
     if (b.size(-3) != 1) b.axis_size(-3, systems, "x's batches, or 1");
     for (const Argument& diagonal : {dl, d, du}) {

@@ -73,6 +73,7 @@ template <int Pending>
 CW_DEVICE void wait_tma_stores();
 
 // stmatrix, the inverse of load_matrices.
+template <bool Transposed = false>
 CW_HOPPER void store_matrices(void* shared_row, Words4 words);
 
 // Four relaxed additions to one aligned chunk of global memory, with no result to wait for.

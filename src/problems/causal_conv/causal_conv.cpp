@@ -1,14 +1,14 @@
 // The causal convolution: forward, backward and update. docs/causal_conv.md lists the keys.
-#include "problems/bulk_values.hpp"
+#include "problems/sequences.hpp"
 #include "problems/causal_conv/formula.hpp"
 
 namespace problems::causal_conv {
 namespace {
 
 // What all three have.
-class Convolution : public BulkProblem {
+class Convolution : public SequenceProblem {
   protected:
-    Convolution(Setup& setup, int64_t default_length) : BulkProblem(setup) {
+    Convolution(Setup& setup, int64_t default_length) : SequenceProblem(setup) {
         Options& options = setup.options;
         batch_ = setup.size("batch", options.has("sequence_starts") ? 1 : 2, {{"x", 0}});
         channels_ = setup.size("channels", 64, {{"x", 1}, {"weight", 0}});
@@ -49,10 +49,8 @@ class Convolution : public BulkProblem {
 
     // From the file, or from the key's list; null if there is neither.
     const Operand* listed(Setup& setup, const std::string& name, cw_dtype dtype) {
-        if (setup.file(name) != nullptr) return &add(setup, name, Role::input, setup.file_as(name, dtype));
-        if (!setup.options.has(name)) return nullptr;
-        const Sizes numbers = setup.options.integers(name);
-        return &add(setup, name, Role::input, integers(dtype, numbers));
+        add_list(setup, name, dtype);
+        return find(name);
     }
 
     void add_slots(Setup& setup, int64_t sequences) {
@@ -240,38 +238,53 @@ class Forward : public Pass {
   public:
     explicit Forward(Setup& setup) : Pass(setup, true) {
         y_ = tokens(setup, "y", Role::output);
-        if (in_place_ && initial_state_ != nullptr) {
-            last_state_ = initial_state_;
+        const bool in_place = in_place_ && initial_state_ != nullptr;
+        if (add_saves(setup, sequences_, index_dtype_)) saved_states_ = in_place ? initial_state_ : states(setup, "saved_states", Role::updated, slots_);
+        if (in_place) {
+            if (setup.options.flag("last_state", saved_states_ == nullptr) || saved_states_ == nullptr) last_state_ = initial_state_;
         } else if (setup.options.flag("last_state")) {
             last_state_ = states(setup, "last_state", state_slots_ != nullptr ? Role::updated : Role::output, slots_);
         }
         auto args = pass_args<cw_causal_conv_args>();
         args.y = y_->tensor();
         args.last_state = tensor_of(last_state_);
+        args.saved_slots = tensor("saved_slots");
+        args.saved_tokens = tensor("saved_tokens");
+        args.saved_states = tensor_of(saved_states_);
         bind(args);
     }
 
   private:
     void reference() override {
         const std::vector<Sequence> live = live_sequences(initial_state_ != nullptr || last_state_ != nullptr);
+        const auto saving = read_sequences(batch_, length_, padding_slot_, INT64_MAX, slots_);
         for (const int64_t channel : sampled_channels()) {
             std::vector<Bounded> y(batch_ * length_);
-            std::map<int64_t, std::vector<double>> finals;
+            std::map<const Operand*, std::map<int64_t, std::vector<double>>> written;
             for (const Sequence& sequence : live) {
                 const Line line = line_in(sequence, channel);
                 for (int64_t token = 0; token < line.length(); ++token) {
                     y[sequence.batch * length_ + sequence.begin + token] = line.output(token);
                 }
-                for (int64_t entry = 0; entry < history_; ++entry)
-                    finals[sequence.slot].push_back(line.last_state(entry));
+                const auto keep = [&](const Operand* pool, int64_t slot, int64_t tokens) {
+                    Sequence shorter = sequence;
+                    shorter.end = sequence.begin + tokens;
+                    const Line seen = line_in(shorter, channel);
+                    for (int64_t entry = 0; entry < history_; ++entry) written[pool][slot].push_back(seen.last_state(entry));
+                };
+                keep(last_state_, sequence.slot, line.length());
+                for (const auto& [tokens, slot] : saving[sequence.index].saves) keep(saved_states_, slot, tokens);
             }
             expect_tokens(y_, channel, y);
-            if (last_state_ != nullptr) expect_states(last_state_, channel, finals);
+            for (Operand* pool : std::set{last_state_, saved_states_}) {
+                if (pool != nullptr) expect_states(pool, channel, written[pool]);
+            }
         }
     }
 
     Operand* y_;
     Operand* last_state_ = nullptr;
+    Operand* saved_states_ = nullptr;
 };
 
 class Backward : public Pass {

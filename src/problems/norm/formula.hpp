@@ -15,6 +15,7 @@ struct Settings {
     bool gate_before = false;
     bool gate_after = false;
     double epsilon = 1e-5;
+    bool gate_is_sigmoid = false;
 };
 
 // One element's inputs. The defaults stand for absent tensors.
@@ -40,8 +41,8 @@ inline Bounded held_product(const Bounded& first, double factor, double factor_e
 }
 
 // A negative z's rounding grows in the exponential, and a subnormal sigmoid becomes 0.
-inline Bounded gate_of(double z) {
-    const double gate = silu_of(z);
+inline Bounded gate_of(const Settings& settings, double z) {
+    const double gate = settings.gate_is_sigmoid ? 1 / (1 + std::exp(-z)) : silu_of(z);
     const double flushed = z < -87 ? std::abs(gate) : 0;
     return {gate, gate_error * (1 + std::max(-z, 0.0) / 8) * std::abs(gate) + flushed + smallest_float};
 }
@@ -55,7 +56,7 @@ inline Bounded sum_of(const Element& element) {
 // What is normalised.
 inline Bounded input_of(const Settings& settings, const Element& element) {
     if (!settings.gate_before) return sum_of(element);
-    return held_product(gate_of(element.z), element.x);
+    return held_product(gate_of(settings, element.z), element.x);
 }
 
 struct Statistics {
@@ -120,7 +121,7 @@ inline Bounded affine_of(const Element& element, const Bounded& normalised) {
 
 inline Bounded result_of(const Settings& settings, const Element& element, const Statistics& statistics) {
     const Bounded affine = affine_of(element, statistics.normalised(input_of(settings, element)));
-    const Bounded gate = settings.gate_after ? gate_of(element.z) : Bounded{1, 0};
+    const Bounded gate = settings.gate_after ? gate_of(settings, element.z) : Bounded{1, 0};
     return times(affine, gate.value, gate.error);
 }
 
@@ -132,7 +133,7 @@ struct ColumnTerms {
 
 inline ColumnTerms column_terms_of(const Settings& settings, const Element& element, const Statistics& statistics) {
     const Bounded gradient =
-        settings.gate_after ? held_product(gate_of(element.z), element.dy) : Bounded{element.dy, 0};
+        settings.gate_after ? held_product(gate_of(settings, element.z), element.dy) : Bounded{element.dy, 0};
     return {held_product(statistics.normalised(input_of(settings, element)), gradient.value, gradient.error), gradient};
 }
 
@@ -168,12 +169,13 @@ inline std::vector<Gradients> gradients_of(const Settings& settings, const Group
         ours.dresidual = {dinput.value + element.dresidual_out,
                           dinput.error + rounding * std::abs(element.dresidual_out)};
         const Bounded factor = settings.gate_before
-                                   ? gate_of(element.z)
+                                   ? gate_of(settings, element.z)
                                    : Bounded{element.row_scale, rounding * std::abs(element.row_scale)};
         ours.dx = times(ours.dresidual, factor.value, factor.error);
         const Bounded dgate = settings.gate_before ? held_product(dinput, element.x)
                                                    : held_product(affine_of(element, normalised), element.dy);
-        ours.dz = times(dgate, silu_slope_at(element.z), gate_error * (1 + std::abs(element.z)));
+        const double slope = settings.gate_is_sigmoid ? 1 / (2 + 2 * std::cosh(element.z)) : silu_slope_at(element.z);
+        ours.dz = times(dgate, slope, gate_error * (1 + std::abs(element.z)));
     }
     return all;
 }

@@ -23,9 +23,9 @@ class Norm : public BulkProblem {
         centre_ = options.number("centre", 0);
 
         const std::string gate =
-            options.choice("gate", {setup.file("z") != nullptr ? "after" : "none", "none", "before", "after"});
-        settings_ = {options.choice("kind", {"layer", "rms"}) == "layer", gate == "before", gate == "after",
-                     static_cast<float>(options.number("epsilon", 1e-5))};
+            options.choice("gate", {setup.file("z") != nullptr ? "after" : "none", "none", "before", "after", "sigmoid"});
+        settings_ = {options.choice("kind", {"layer", "rms"}) == "layer", gate == "before", gate == "after" || gate == "sigmoid",
+                     static_cast<float>(options.number("epsilon", 1e-5)), gate == "sigmoid"};
         if (gate != "none") z_ = matrix(setup, "z", options.dtype("z_dtype", dtype_), Role::input, 0, 4);
         if (wanted(setup, "row_scale", false)) {
             row_scale_ = &optional_input(setup, "row_scale", weight_dtype_, {rows_}, 1, 0.5, 2);
@@ -80,6 +80,7 @@ class Norm : public BulkProblem {
         args.group_size = group_size_;
         args.kind = settings_.centred ? CW_NORM_LAYER : CW_NORM_RMS;
         args.gate = settings_.gate_before ? CW_GATE_BEFORE_NORM : CW_GATE_AFTER_NORM;
+        if (settings_.gate_is_sigmoid) args.gate = CW_GATE_SIGMOID_AFTER_NORM;
         return args;
     }
 

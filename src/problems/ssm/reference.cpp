@@ -24,42 +24,18 @@ void pass_through_norm(std::vector<Estimate>& gradient, const std::vector<Estima
 
 } // namespace
 
-Reference::Reference(std::map<std::string, const Array*> inputs, Switches switches, int64_t pool_size)
+Reference::Reference(std::map<std::string, const Array*> inputs, Switches switches, std::vector<Sequence> sequences)
     : inputs_(std::move(inputs)), switches_(switches), batch_(input("u")->sizes()[0]),
       channels_(input("u")->sizes()[1]), length_(input("u")->sizes()[2]), states_(input("A")->sizes()[1]),
-      parts_(is_complex(input("A")->dtype()) ? 2 : 1) {
+      parts_(is_complex(input("A")->dtype()) ? 2 : 1), sequences_(std::move(sequences)) {
     for (const char* name : {"B", "C"}) {
         if (input(name)->sizes().size() == 4) groups_ = input(name)->sizes()[1];
-    }
-    const auto index_or = [&](const char* name, int64_t index, int64_t fallback) {
-        return input(name) != nullptr ? input(name)->integer_at(index) : fallback;
-    };
-    const Array* starts = input("sequence_starts");
-    for (int64_t index = 0; index < (starts != nullptr ? starts->count() - 1 : batch_); ++index) {
-        const int64_t given_first = index_or("sequence_starts", index, 0);
-        const int64_t given_end = index_or("sequence_starts", index + 1, index_or("lengths", index, length_));
-        const int64_t first = std::clamp<int64_t>(given_first, 0, length_);
-        const int64_t end = std::clamp(given_end, first, length_);
-        const int64_t slot = index_or("state_slots", index, index);
-        const bool padded = input("state_slots") != nullptr && (slot < 0 || slot == switches.padding_slot);
-        sequences_.push_back({index, starts != nullptr ? 0 : index, first, end, slot, !padded && slot < pool_size,
-                              index_or("has_initial_state", index, 1) != 0,
-                              first != given_first || end != given_end || (!padded && slot >= pool_size)});
     }
 }
 
 const Array* Reference::input(const std::string& name) const {
     const auto found = inputs_.find(name);
     return found != inputs_.end() ? found->second : nullptr;
-}
-
-std::vector<bool> Reference::idle_tokens() const {
-    std::vector<bool> idle(batch_ * length_, true);
-    for (const Sequence& sequence : sequences_) {
-        const auto row = idle.begin() + sequence.row * length_;
-        if (sequence.live) std::fill(row + sequence.first, row + sequence.end, false);
-    }
-    return idle;
 }
 
 Reference::Vector Reference::states_of(const Array* array, int64_t row, int64_t channel) const {
@@ -171,6 +147,8 @@ void Reference::forward(const Sequence& sequence, int64_t channel, const Emit& e
         emit("out", index, gated(step, index));
         if (token % interval == 0)
             emit_states("checkpoints", sequence.row * row_checkpoints + token / interval, step.before);
+        if (const auto save = sequence.saves.find(token + 1 - sequence.first); save != sequence.saves.end())
+            emit_states("saved_states", save->second, step.after);
     });
     emit_states("last_state", sequence.slot, last);
 }

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "problems/sequences.hpp"
 #include "problems/ssm/estimate.hpp"
 
 namespace problems::ssm {
@@ -19,25 +20,14 @@ using Emit = std::function<void(const std::string& name, int64_t index, const Es
 
 class Reference {
   public:
-    struct Sequence {
-        int64_t index;
-        int64_t row;
-        int64_t first;
-        int64_t end;
-        int64_t slot;
-        bool live;
-        bool continues;
-        bool bad;
-    };
-
-    // `inputs` are named as the bench tool's operands. `pool_size` is how many slots there are.
-    Reference(std::map<std::string, const Array*> inputs, Switches switches, int64_t pool_size);
+    // `inputs` are named as the bench tool's operands.
+    Reference(std::map<std::string, const Array*> inputs, Switches switches, std::vector<Sequence> sequences);
 
     [[nodiscard]] const std::vector<Sequence>& sequences() const { return sequences_; }
     // For each token of each row, whether no live sequence holds it.
-    [[nodiscard]] std::vector<bool> idle_tokens() const;
+    [[nodiscard]] std::vector<bool> idle_tokens() const { return problems::idle_tokens(sequences_, batch_, length_); }
 
-    // out, y, last_state and checkpoints.
+    // out, y, last_state, saved_states and checkpoints.
     void forward(const Sequence& sequence, int64_t channel, const Emit& emit);
     // Every gradient that belongs to one channel, and out.
     void channel_gradients(int64_t channel, const Emit& emit);

@@ -57,7 +57,7 @@ class ScanProblem : public SsmProblem {
     void add_signal(Setup& setup, const std::string& name, Role role, double low = -1, double high = 1) {
         const Sizes sizes = {batch_, channels_, length_};
         add(setup, name, role,
-            role == Role::output ? Array(dtype_, sizes) : many_values(setup, name, dtype_, sizes, low, high),
+            role == Role::output ? Array(dtype_, sizes) : bulk_values(setup, name, dtype_, sizes, low, high),
             order_of(sizes));
     }
 
@@ -84,10 +84,10 @@ class ScanProblem : public SsmProblem {
             if (operand.role() != Role::output) inputs[operand.name()] = &operand.values();
         }
         const bool has_pool = find("initial_state") != nullptr || find("last_state") != nullptr;
-        Reference reference(inputs, switches(), has_pool ? pool_size_ : INT64_MAX);
+        Reference reference(inputs, switches(), read_sequences(batch_, length_, switches().padding_slot, has_pool ? pool_size_ : INT64_MAX, pool_size_));
         if (Operand* counter = find("bad_count")) {
             counter->expect(
-                0, static_cast<double>(std::ranges::count(reference.sequences(), true, &Reference::Sequence::bad)));
+                0, static_cast<double>(std::ranges::count(reference.sequences(), true, &Sequence::bad)));
         }
         const std::vector<bool> idle = reference.idle_tokens();
         if (std::ranges::count(idle, true) == 0) return reference;
@@ -130,7 +130,7 @@ class ScanProblem : public SsmProblem {
         Sizes sizes = {batch_, states_, length_ * (complex_ ? 2 : 1)};
         if (rank == 4) sizes.insert(sizes.begin() + 1, groups_ = groups);
         if (rank == 2) sizes = {channels_, states_};
-        add(setup, name, Role::input, many_values(setup, name, rank == 2 ? weight_dtype() : dtype_, sizes),
+        add(setup, name, Role::input, bulk_values(setup, name, rank == 2 ? weight_dtype() : dtype_, sizes),
             order_of(sizes));
     }
 };
@@ -145,23 +145,26 @@ class Forward : public ScanProblem {
 
   private:
     Forward(Setup& setup, const std::string& out, bool updates_state)
-        : ScanProblem(setup, out, updates_state), out_(out),
-          last_state_(updates_state ? "initial_state" : "last_state") {
+        : ScanProblem(setup, out, updates_state), out_(out) {
         if (out == "out") add_signal(setup, "out", Role::output);
         if (setup.options.flag("y")) add_signal(setup, "y", Role::output);
-        if (!updates_state && setup.options.flag("last_state", true)) {
-            // With slots, what the other slots hold must stay.
+        // With slots, what the other slots hold must stay.
+        const auto pool = [&](const std::string& name, bool has_slots) {
+            if (updates_state) return find("initial_state");
             const Sizes sizes = {pool_size_, channels_, states_};
-            const bool pooled = find("state_slots") != nullptr;
-            add(setup, "last_state", pooled ? Role::updated : Role::output,
-                pooled ? values(setup, "last_state", state_dtype_, sizes) : Array(state_dtype_, sizes));
-        }
+            return &add(setup, name, has_slots ? Role::updated : Role::output, has_slots ? values(setup, name, state_dtype_, sizes) : Array(state_dtype_, sizes));
+        };
+        if (add_saves(setup, sequences_, setup.options.dtype("index_dtype", CW_I32))) saved_ = pool("saved_states", true);
+        if (setup.options.flag("last_state", saved_ == nullptr)) last_ = pool("last_state", find("state_slots") != nullptr);
         if (setup.options.flag("checkpoints")) output(setup, "checkpoints", weight_dtype(), checkpoint_sizes());
 
         auto args = scan_args<cw_selective_scan_args>(setup);
         args.out = operand(out_).tensor();
         args.y = tensor("y");
-        args.last_state = tensor(last_state_);
+        args.last_state = tensor_of(last_);
+        args.saved_slots = tensor("saved_slots");
+        args.saved_tokens = tensor("saved_tokens");
+        args.saved_states = tensor_of(saved_);
         args.checkpoints = tensor("checkpoints");
         bind(args);
     }
@@ -170,7 +173,7 @@ class Forward : public ScanProblem {
         Reference reference = begin_reference({out_, "y"});
         const std::map<std::string, Operand*> outputs = {{"out", find(out_)},
                                                          {"y", find("y")},
-                                                         {"last_state", find(last_state_)},
+                                                         {"last_state", last_}, {"saved_states", saved_},
                                                          {"checkpoints", find("checkpoints")}};
         const Emit emit = [&](const std::string& name, int64_t index, const Estimate& estimate) {
             if (Operand* output = outputs.at(name)) expect(*output, index, estimate);
@@ -183,20 +186,12 @@ class Forward : public ScanProblem {
         if (Operand* checkpoints = find("checkpoints")) {
             if (std::ranges::count(reference.idle_tokens(), true) != 0) checkpoints->allow_unwritten();
         }
-        Operand* pool = find(last_state_);
-        for (int64_t slot = 0; slot < pool_size_ && pool != nullptr; ++slot) {
-            const auto uses = [&](const Reference::Sequence& sequence) {
-                return sequence.live && sequence.slot == slot;
-            };
-            if (find("state_slots") == nullptr || std::ranges::any_of(reference.sequences(), uses)) continue;
-            for (int64_t index = slot * channels_ * states_; index < (slot + 1) * channels_ * states_; ++index) {
-                pool->expect(index, pool->values().complex_at(index));
-            }
-        }
+        expect_pools(reference.sequences(), last_, saved_);
     }
 
     std::string out_;
-    std::string last_state_;
+    Operand* last_ = nullptr;
+    Operand* saved_ = nullptr;
 };
 
 class Backward : public ScanProblem {

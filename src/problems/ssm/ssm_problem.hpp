@@ -1,22 +1,18 @@
 // What the family's definitions share: optional operands, index lists and switches.
 #pragma once
 
-#include <algorithm>
-#include <cstring>
-
 #include "crosswave/ssm.h"
-#include "problems/problem.hpp"
 #include "problems/ssm/reference.hpp"
 
 namespace problems::ssm {
 
-class SsmProblem : public Problem {
+class SsmProblem : public SequenceProblem {
   public:
     [[nodiscard]] const Switches& switches() const { return switches_; }
 
   protected:
     explicit SsmProblem(Setup& setup)
-        : Problem(setup), switches_{setup.options.flag("softplus"), setup.options.flag("normalize"),
+        : SequenceProblem(setup), switches_{setup.options.flag("softplus"), setup.options.flag("normalize"),
                                     static_cast<float>(setup.options.number("epsilon", 1e-6)),
                                     setup.options.integer("padding_slot", -1)},
           full_(setup.options.flag("full")) {}
@@ -27,20 +23,6 @@ class SsmProblem : public Problem {
         return setup.options.flag(name, usual || setup.file(name) != nullptr);
     }
 
-    // Past a prime number of elements the values repeat, as drawing a hundred million takes seconds.
-    Array many_values(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& sizes, double low = -1,
-                      double high = 1) {
-        constexpr int64_t period = 1000003;
-        if (setup.shapes_only || setup.file(name) != nullptr || element_count(sizes) <= period)
-            return values(setup, name, dtype, sizes, low, high);
-        const Array drawn = values(setup, name, dtype, {period}, low, high);
-        Array array(dtype, sizes);
-        for (size_t done = 0; done < array.byte_count(); done += drawn.byte_count()) {
-            std::memcpy(array.bytes() + done, drawn.bytes(), std::min(drawn.byte_count(), array.byte_count() - done));
-        }
-        return array;
-    }
-
     // Rates of decay, negative as in a model.
     Operand& add_rates(Setup& setup, cw_dtype dtype, const Sizes& sizes) {
         const double fastest = setup.options.number("decay", 1);
@@ -49,24 +31,6 @@ class SsmProblem : public Problem {
 
     // delta and its bias: either way dt is positive.
     [[nodiscard]] double least_delta() const { return switches_.softplus ? -2 : 0; }
-
-    // From a file, or from a key such as state_slots=3,-1,0.
-    void add_list(Setup& setup, const std::string& name, cw_dtype dtype) {
-        if (setup.file(name) != nullptr) {
-            add(setup, name, Role::input, setup.file_as(name, dtype));
-        } else if (setup.options.has(name)) {
-            const Sizes entries = setup.options.integers(name);
-            add(setup, name, Role::input, integers(dtype, entries));
-        }
-    }
-
-    // Null if there is none.
-    Operand* find(const std::string& name) {
-        const auto found = std::ranges::find(operands(), name, &Operand::name);
-        return found != operands().end() ? &*found : nullptr;
-    }
-
-    cw_tensor tensor(const std::string& name) { return tensor_of(find(name)); }
 
     // Adds the counter if the key asks for it, and fills the fields that all three operations have.
     template <class Args>

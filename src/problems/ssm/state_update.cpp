@@ -25,12 +25,12 @@ class StateUpdate : public SsmProblem {
         const cw_dtype dtype = setup.float_type(CW_BF16, {"u", "delta"});
         const auto add_signal = [&](const std::string& name, double low, double high) {
             add(setup, name, name == out_ ? Role::updated : Role::input,
-                many_values(setup, name, dtype, around_channels({batch_}), low, high));
+                bulk_values(setup, name, dtype, around_channels({batch_}), low, high));
         };
 
         const Sizes state_sizes = around_channels({setup.size("pool", batch_, {{"state", 0}})}, {states_});
         add(setup, "state", Role::updated,
-            many_values(setup, "state", setup.options.dtype("state_dtype", CW_F32), state_sizes));
+            bulk_values(setup, "state", setup.options.dtype("state_dtype", CW_F32), state_sizes));
         add_signal("u", -1, 1);
         add_signal("delta", least_delta(), 1);
         add_rates(setup, setup.options.dtype("a_dtype", CW_F32), around_channels({}, {states_}));

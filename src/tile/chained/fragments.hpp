@@ -7,7 +7,9 @@
 //   run                                              how many of a lane's elements in turn are neighbours on a line
 //   read_own, read_other                             operands from a tile whose rows run along the sum
 //   read_across                                      the other operand from a tile whose rows are the sum's terms
-//   read_sums<Transposed>                            a fragment of a tile, laid out as sums are
+//   read_packed<Transposed>                          a fragment of a tile, laid out as sums are
+//   as_other                                         an own operand as the other one, or the reverse
+//   write_own                                        an own operand to rows of global memory
 //   multiply, to_operand, across_line
 #pragma once
 
@@ -27,6 +29,11 @@ CW_DEVICE void for_each_element(const Visit& visit) {
         CW_UNROLL
         for (int element = 0; element < Fragment::per_lane; ++element) visit(column, element);
     }
+}
+
+template <class Fragment, bool Transposed, class Tile>
+CW_DEVICE Vector<float, Fragment::per_lane> read_sums(Tile& tile, int first_own, int first_other) {
+    return to_floats(Fragment::template read_packed<Transposed>(tile, first_own, first_other));
 }
 
 template <class T>
@@ -62,10 +69,24 @@ struct MmaFragment {
         return read_down<true>(tile, first_term, first_other);
     }
     template <bool Transposed, class Tile>
-    static CW_DEVICE Vector<float, per_lane> read_sums(Tile& tile, int first_own, int first_other) {
-        const Words4 words =
-            Transposed ? read_along<true>(tile, first_other, first_own) : read_own(tile, first_own, first_other);
-        return to_floats(bit_cast<Vector<T, per_lane>>(words));
+    static CW_DEVICE Vector<T, per_lane> read_packed(Tile& tile, int first_own, int first_other) {
+        return bit_cast<Vector<T, per_lane>>(Transposed ? read_along<true>(tile, first_other, first_own)
+                                                        : read_own(tile, first_own, first_other));
+    }
+
+    static CW_DEVICE Other as_other(const Own& own) { return {own[0], own[2], own[1], own[3]}; }
+
+    // Neighbouring lanes trade words, so that each store fills whole sectors.
+    static CW_DEVICE void write_own(char* first, uint32_t row_bytes, const Own& own) {
+        const unsigned lane = lane_index<32>();
+        const bool is_odd = lane % 2 == 1;
+        CW_UNROLL
+        for (int line = 0; line < lines; ++line) {
+            const uint32_t left = own[line], right = own[2 + line];
+            const uint32_t theirs = shuffle_xor<1>(is_odd ? left : right);
+            store(first + ((lane / 4 + 8 * line) * row_bytes + lane % 2 * 16 + lane / 2 % 2 * 8),
+                  Words2{is_odd ? theirs : left, is_odd ? right : theirs});
+        }
     }
 
     static CW_DEVICE void multiply(Sums& sums, const Own& own, const Other& other) {
@@ -121,14 +142,14 @@ struct OneLineALane {
         return Fragment::read_other(transposed, first_other, first_term);
     }
     template <bool Transposed, class Tile>
-    static CW_DEVICE Vector<float, per_lane> read_sums(Tile& tile, int first_own, int first_other) {
+    static CW_DEVICE Vector<T, per_lane> read_packed(Tile& tile, int first_own, int first_other) {
         const int lane = lane_index<WaveSize>();
-        Vector<float, per_lane> values;
+        Vector<T, per_lane> values;
         CW_UNROLL
         for (int element = 0; element < per_lane; ++element) {
             const int line = first_own + own(lane, element);
             const int other = first_other + Fragment::other(lane, element);
-            values[element] = to_float(*(Transposed ? tile.at(other, line) : tile.at(line, other)));
+            values[element] = *(Transposed ? tile.at(other, line) : tile.at(line, other));
         }
         return values;
     }
@@ -179,6 +200,13 @@ struct MfmaFragment : OneLineALane<MfmaFragment<T>, T, 64> {
         return read_own(tile, row, column);
     }
 
+    static CW_DEVICE Other as_other(Own own) { return own; }
+
+    static CW_DEVICE void write_own(char* first, uint32_t row_bytes, Own own) {
+        const InputIndex place = Atom::b_index(lane_index<64>(), 0);
+        store(first + (place.outer * row_bytes + place.k * 2U), own);
+    }
+
     static CW_DEVICE void multiply(Floats4& sums, Own own, Other other) { sums = Atom::multiply(other, own, sums); }
     static CW_DEVICE Own to_operand(Floats4 sums) {
         return Own{MfmaFragment::pack(sums[0], sums[1]), MfmaFragment::pack(sums[2], sums[3])};
@@ -203,6 +231,16 @@ struct WmmaFragment : OneLineALane<WmmaFragment<T>, T, 32> {
     template <class Tile>
     static CW_DEVICE Other read_other(Tile& tile, int row, int column) {
         return read_own(tile, row, column);
+    }
+
+    static CW_DEVICE Other as_other(Own own) { return own; }
+
+    // Both halves of the wave have whole rows, and each writes half of them.
+    static CW_DEVICE void write_own(char* first, uint32_t row_bytes, Own own) {
+        const unsigned lane = lane_index<32>();
+        const bool is_second = lane >= fragment_size;
+        store(first + (lane % fragment_size * row_bytes + lane / fragment_size * chunk_bytes),
+              is_second ? Chunk{own[4], own[5], own[6], own[7]} : Chunk{own[0], own[1], own[2], own[3]});
     }
 
     static CW_DEVICE void multiply(Floats8& sums, Own own, Other other) { sums = Atom::multiply(other, own, sums); }

@@ -37,17 +37,22 @@ struct alignas(1024) PanelTile {
     }
     static CW_DEVICE constexpr int down(int fragments) { return fragments * fragment_size * step_bytes / 16; }
 
-    // By a warpgroup. Rows past a sequence's end hold another's data, and 0 times NaN would spread it.
-    CW_DEVICE void clear_from(int row, int group) {
+    // Rows past a sequence's end hold another's data, and 0 times NaN would spread it. A barrier must follow.
+    template <int Threads>
+    CW_DEVICE void zero_from(int row) {
         constexpr int row_chunks = step_bytes / chunk_bytes;
         CW_NO_UNROLL
-        for (int chunk = row * row_chunks + opaque(thread_index()) % warpgroup_threads; chunk < Rows * row_chunks;
-             chunk += warpgroup_threads) {
+        for (int chunk = row * row_chunks + opaque(thread_index()) % Threads; chunk < Rows * row_chunks; chunk += Threads) {
             CW_UNROLL
             for (int panel = 0; panel < panels; ++panel)
                 store(bytes + panel * panel_size + chunk * chunk_bytes, Chunk{});
         }
         fence_for_async_reads();
+    }
+
+    // The same by one warpgroup, with its barrier.
+    CW_DEVICE void clear_from(int row, int group) {
+        zero_from<warpgroup_threads>(row);
         group_sync<warpgroup_threads>(group_barrier + group);
     }
 };

@@ -19,7 +19,8 @@ struct ColumnSums : KernelDefaults {
         const float* partials; // [parts, Planes, columns]; the plane of an absent sum is not read
         int64_t parts;         // with none, the sums are zero
         int64_t columns;
-        FloatMatrix sums[Planes]; // one row each
+        FloatMatrix sums[Planes]; // one row each, unless they are folded
+        int row_length;           // of folded sums, or 0
         int team_shift;
     };
 
@@ -57,7 +58,8 @@ struct ColumnSums : KernelDefaults {
         shared_sync();
         if (team.index != 0 || column >= params.columns) return;
         for (int other = 1; other < team.count; ++other) sum += shared.of_thread[other * team.lanes + team.lane];
-        ElementRuns::write(output, 0, column, {sum});
+        const int64_t row = params.row_length != 0 ? column / params.row_length : 0;
+        ElementRuns::write(output, row, column - row * params.row_length, {sum});
     }
 
     static void enqueue(const Queue& queue, Params params) {

@@ -18,7 +18,7 @@ void filter_settings(Draw& draw) {
 }
 
 // Returns whether there are initial states.
-bool filter_pass(Draw& draw) {
+bool filter_pass(Draw& draw, int64_t* count = nullptr) {
     filter_settings(draw);
     const int64_t length = draw.size("length", draw.chance(0.15) ? 1200 : 200);
     if (draw.chance(0.2)) {
@@ -26,12 +26,16 @@ bool filter_pass(Draw& draw) {
         draw.one_of("sequence_ids", "1|3|40");
         return false;
     }
-    const bool has_initial = sequences(draw, length, "slots");
+    const bool has_initial = sequences(draw, length, "slots", count);
     if (!has_initial || draw.keys().find("in_place=1") == std::string::npos) draw.flag("last_state");
     return has_initial;
 }
 
-void causal_conv(Draw& draw) { filter_pass(draw); }
+void causal_conv(Draw& draw) {
+    int64_t count = 0;
+    filter_pass(draw, &count);
+    if (saves(draw, count)) draw.add("in_place=0");
+}
 
 void causal_conv_backward(Draw& draw) {
     if (filter_pass(draw)) draw.flag("dinitial_state", 0.8);
@@ -52,7 +56,7 @@ const std::vector<Extreme> forward_extremes = {{"x weight", -160, 120},
                                                {"initial_state weight", -160, 120},
                                                {"state weight", -160, 120},
                                                {"bias", -160, 125},
-                                               {"last_state"}};
+                                               {"last_state saved_states"}};
 
 const std::vector<Extreme> backward_extremes = {{"x weight", -160, 120},
                                                 {"initial_state weight", -160, 120},
@@ -70,8 +74,9 @@ const bool registered = add_rows({
          {"batch=2 channels=5 length=9 lengths=9,4 initial_state=1 has_initial_state=1,0 last_state=1 slots=6 "
           "state_slots=5,1 index_dtype=i64",
           "channels=8 length=16 sequence_starts=0,3,16 layout=channels", "batch=2 channels=5 length=9 sequence_ids=3",
-          "channels=3 length=16 width=6 sequence_starts=0,3,16 initial_state=1 last_state=1 slots=3 state_slots=2,0"},
-     .accepts = "padding_slot=* weight.size1=less sequence_starts.size0=less",
+          "channels=3 length=16 width=6 sequence_starts=0,3,16 initial_state=1 last_state=1 slots=3 state_slots=2,0 "
+          "saved_slots=0,-1,-1,-1,1,2,-1,-1 saved_tokens=2,0,0,0,4,9,0,0"},
+     .accepts = "padding_slot=* saved_states.size0=less weight.size1=less sequence_starts.size0=less",
      .extremes = forward_extremes},
     {.operation = "causal_conv_backward",
      .draw = causal_conv_backward,

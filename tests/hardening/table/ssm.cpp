@@ -13,25 +13,29 @@ void ssm_settings(Draw& draw) {
     draw.flags("D delta_bias softplus bad_count");
 }
 
-void scan_settings(Draw& draw) {
+// Returns how many sequences there are.
+int64_t scan_settings(Draw& draw) {
     ssm_settings(draw);
     const int64_t groups = draw.chance(0.3) ? draw.count("groups", 1, 3) : 1;
     const int64_t channels = draw.set("channels", groups * draw.length(draw.chance(0.2) ? 40 / groups : 9));
     if (channels == 0) draw.add("bad_count=0"); // a call with nothing to write counts nothing
     draw.one_of("states", draw.tidy() ? "16|16|8|32" : "1|3|8|16|16|19|64");
-    sequences(draw, draw.size("length", draw.chance(0.15) ? 300 : 70), "pool");
+    int64_t count = 0;
+    sequences(draw, draw.size("length", draw.chance(0.15) ? 300 : 70), "pool", &count);
     draw.one_of("layout", "time|channel_last");
     const bool complex = draw.flag("complex", 0.1);
     if (!complex) draw.sometimes("state_dtype", floating);
     const bool constant = draw.chance(0.15) && !draw.one_of("constant", "B|C|both").empty();
     if (!complex && !constant) draw.flag("normalize", 0.25);
+    return count;
 }
 
 void selective_scan(Draw& draw) {
-    scan_settings(draw);
-    draw.sometimes("overwrite", draw.flag("z") ? "u|delta|z" : "u|delta");
+    const bool is_saving = saves(draw, scan_settings(draw));
+    const bool has_gate = draw.flag("z");
+    if (!is_saving) draw.sometimes("overwrite", has_gate ? "u|delta|z" : "u|delta");
     draw.flags("y checkpoints");
-    if (!draw.flag("update_state", 0.2)) draw.flag("last_state", 0.7);
+    if (is_saving || !draw.flag("update_state", 0.2)) draw.flag("last_state", 0.7);
 }
 
 void selective_scan_backward(Draw& draw) {
@@ -78,12 +82,12 @@ const bool registered = add_rows({
      .draw = selective_scan,
      .specimens = {"batch=2 channels=5 length=9 states=4 full=1 y=1 checkpoints=1 bad_count=1 lengths=9,4 "
                    "initial_state=1 has_initial_state=1,0 pool=6 state_slots=5,1 index_dtype=i64",
-                   "channels=8 groups=2 length=24 sequence_starts=0,3,7,24"},
+                   "channels=8 groups=2 length=24 sequence_starts=0,3,7,24 saved_slots=0,-1,1,-1,2,-1 saved_tokens=2,0,4,0,17,0 last_state=1"},
      .contiguous = "checkpoints",
      .distinct = "initial_state",
-     .accepts = "padding_slot=*",
+     .accepts = "padding_slot=* saved_states.size0=less",
      .extremes = products_of({"u", "delta", "delta_bias", "B", "C", "D", "z", "initial_state"}, 108,
-                             {{"A", -160, 120}, {"last_state"}})},
+                             {{"A", -160, 120}, {"last_state saved_states"}})},
     {.operation = "selective_scan_backward",
      .draw = selective_scan_backward,
      .specimens = {"batch=2 channels=5 length=9 states=4 full=1 out=1 dlast_state=1 bad_count=1 lengths=9,4 "

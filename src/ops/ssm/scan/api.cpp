@@ -1,5 +1,6 @@
 // cw_selective_scan and cw_selective_scan_backward: check the arguments and state the problems.
 #include "dispatch/operation.hpp"
+#include "dispatch/sequence_arguments.hpp"
 #include "ops/ssm/arguments.hpp"
 #include "ops/ssm/scan/problem.hpp"
 
@@ -8,7 +9,6 @@ namespace {
 
 constexpr std::array<cw_dtype, 2> weight_types = {CW_F32, CW_C64};
 constexpr std::array<cw_dtype, 1> complex_types = {CW_C64};
-constexpr std::array<cw_dtype, 2> flag_types = {CW_BOOL, CW_U8};
 
 // These keep every workspace size within 64 bits.
 constexpr int64_t most_elements = int64_t{1} << 44;
@@ -47,7 +47,9 @@ Field coefficient_field(const Argument& coefficients, int parts) {
 
 // The arguments that the two directions share, checked in the order of their declaration.
 struct Inputs {
-    Argument u, delta, z, a, b, c, d, delta_bias, lengths, starts, slots, continuing, initial_state;
+    Argument u, delta, z, a, b, c, d, delta_bias;
+    SequenceArguments given;
+    Argument initial_state;
 
     template <class Args>
     Inputs(const Args& args, const Checks& checks)
@@ -57,18 +59,12 @@ struct Inputs {
           b(coefficients(checks.input("b", args.b))), c(coefficients(checks.input("c", args.c))),
           d(per_channel(checks.optional_input("d", args.d))),
           delta_bias(per_channel(checks.optional_input("delta_bias", args.delta_bias))),
-          lengths(checks.optional_input("lengths", args.lengths).types(index_types).sizes({u.size(0)})),
-          starts(packing(checks.optional_input("sequence_starts", args.sequence_starts))),
-          slots(checks.optional_input("state_slots", args.state_slots).types(index_types).sizes({sequences()})),
-          continuing(checks.optional_input("has_initial_state", args.has_initial_state)
-                         .types(flag_types)
-                         .sizes({sequences()})),
+          given(args, checks, u),
           initial_state(pool(checks.optional_input("initial_state", args.initial_state))) {}
 
     [[nodiscard]] int64_t channels() const { return u.size(1); }
     [[nodiscard]] int64_t states() const { return a.size(1); }
     [[nodiscard]] int parts() const { return a.dtype() == CW_C64 ? 2 : 1; }
-    [[nodiscard]] int64_t sequences() const { return starts.present() ? starts.size(0) - 1 : u.size(0); }
     [[nodiscard]] std::span<const cw_dtype> state_types() const {
         return parts() == 2 ? std::span<const cw_dtype>(complex_types) : floating_types;
     }
@@ -78,10 +74,12 @@ struct Inputs {
         return vector.types(floating_types).sizes({channels()});
     }
     [[nodiscard]] Argument per_sequence(const Argument& state) const {
-        return state.types(state_types()).sizes({sequences(), channels(), states()});
+        return state.types(state_types()).sizes({given.count(), channels(), states()});
     }
     [[nodiscard]] Argument pool(const Argument& state) const {
-        if (!slots.present()) return per_sequence(state);
+        return given.slots.present() ? any_pool(state) : per_sequence(state);
+    }
+    [[nodiscard]] Argument any_pool(const Argument& state) const {
         return state.types(state_types()).rank(3).sizes({state.size(0), channels(), states()});
     }
     [[nodiscard]] Argument checkpoints(const Argument& saved) const {
@@ -101,16 +99,13 @@ struct Inputs {
         }
         check_limit("states (a.sizes[1])", states(), CW_SCAN_MAX_STATES);
         check_limit("the number of elements of u", u.elements(), most_elements);
-        check_limit("sequences", sequences(), most_elements / std::max<int64_t>(channels(), 1));
+        check_limit("sequences", given.count(), most_elements / std::max<int64_t>(channels(), 1));
         return {.batch = u.size(0),
                 .channels = channels(),
                 .groups = groups(),
                 .states = static_cast<int>(states()),
                 .parts = parts(),
-                .sequences = {{indices_of(starts), indices_of(lengths), u.size(2), u.size(2)},
-                              {indices_of(slots), sequences(), states_pool.present() ? states_pool.size(0) : INT64_MAX,
-                               args.padding_slot, writes_states},
-                              indices_of(continuing)},
+                .sequences = given.describe(u.size(2), states_pool, args.padding_slot, writes_states),
                 .u = signal_field(u),
                 .delta = signal_field(delta),
                 .a = weight_field(a),
@@ -128,7 +123,7 @@ struct Inputs {
     }
 
   private:
-    static int64_t groups_of(const Argument& given) { return given.axes() == 4 ? given.size(1) : 1; }
+    static int64_t groups_of(const Argument& tensor) { return tensor.axes() == 4 ? tensor.size(1) : 1; }
 
     [[nodiscard]] int64_t groups() const {
         if (is_per_token(b) && is_per_token(c) && groups_of(b) != groups_of(c)) {
@@ -138,21 +133,13 @@ struct Inputs {
         return std::max(groups_of(b), groups_of(c));
     }
 
-    [[nodiscard]] Argument coefficients(const Argument& given) const {
-        if (!is_per_token(given.rank(2, 4))) return given.type_of(a).sizes_of(a);
-        check_groups(given.name(), groups_of(given), channels(), "channels");
-        return given.type_of(u)
+    [[nodiscard]] Argument coefficients(const Argument& tensor) const {
+        if (!is_per_token(tensor.rank(2, 4))) return tensor.type_of(a).sizes_of(a);
+        check_groups(tensor.name(), groups_of(tensor), channels(), "channels");
+        return tensor.type_of(u)
             .axis_size(0, u.size(0), "u's batch")
             .axis_size(-2, states(), "a's states")
             .axis_size(-1, parts() * u.size(2), parts() == 2 ? "twice u's length, as a is complex" : "u's length");
-    }
-
-    [[nodiscard]] Argument packing(const Argument& given) const {
-        if (!given.types(index_types).rank(1).present()) return given;
-        if (given.size(0) == 0) fail(CW_INVALID_ARGUMENT, "sequence_starts is empty: it holds sequences + 1 offsets");
-        if (lengths.present()) fail(CW_INVALID_ARGUMENT, "lengths and sequence_starts are both given: choose one");
-        u.axis_size(0, 1, "as sequence_starts packs all the sequences into one row");
-        return given;
     }
 };
 
@@ -165,7 +152,10 @@ ForwardProblem describe_forward(const cw_selective_scan_args& args, const Checks
     const Argument checkpoints = inputs.checkpoints(checks.optional_output("checkpoints", args.checkpoints));
     const Argument counter = checks.counter(args.bad_count);
 
-    for (const Argument& signal : {inputs.u, inputs.delta, inputs.z}) out.apart_from_or_exactly(signal);
+    const SaveArguments saves(args, checks, inputs.given.count(), inputs.initial_state, last_state);
+
+    out.apart_from_or_exactly(inputs.z);
+    if (!saves.slots.present()) out.apart_from_or_exactly(inputs.u).apart_from_or_exactly(inputs.delta); // which saves read again
     last_state.apart_from_or_exactly(inputs.initial_state);
 
     return {inputs.scan(args, last_state.present() ? last_state : inputs.initial_state, last_state.present()),
@@ -173,7 +163,9 @@ ForwardProblem describe_forward(const cw_selective_scan_args& args, const Checks
             signal_field(y),
             state_field(last_state),
             checkpoints.data(),
-            counter_in(counter)};
+            counter_in(counter),
+            saves.describe(),
+            state_field(inputs.any_pool(saves.states))};
 }
 
 BackwardProblem describe_backward(const cw_selective_scan_backward_args& args, const Checks& checks) {
@@ -220,8 +212,10 @@ void fill_backward_table(Table<BackwardProblem>& table) {
 } // namespace
 
 void fill_forward_table(Table<ForwardProblem>& table) {
-    add_tiled_instances(table);
-    add_general_instances(table);
+    Table<ForwardProblem> plain;
+    add_tiled_instances(plain);
+    add_general_instances(plain);
+    for (const Instance<ForwardProblem>& instance : plain.instances()) table.add(with_saves(instance));
 }
 
 std::string Scan::summary() const {

@@ -6,6 +6,7 @@
 #include "crosswave/ssm.h"
 #include "dispatch/table.hpp"
 #include "ops/ssm/partition.hpp"
+#include "tile/sequences/saves.hpp"
 
 namespace cw::ssm {
 
@@ -43,6 +44,8 @@ struct ForwardProblem : Scan {
     Field out, y, last_state; // the backward pass runs a problem with none of them
     void* checkpoints;
     int64_t* bad_count;
+    Saves saves;
+    Field saved_states;
 
     [[nodiscard]] bool empty() const { return channels == 0 || batch == 0; }
 };
@@ -63,6 +66,8 @@ void add_tiled_instances(Table<ForwardProblem>& table);
 void add_tiled_instances(Table<BackwardProblem>& table);
 void add_general_instances(Table<ForwardProblem>& table);
 void add_general_instances(Table<BackwardProblem>& table);
+// The same instance, which also keeps the states that a problem asks for.
+Instance<ForwardProblem> with_saves(const Instance<ForwardProblem>& plain);
 
 // Zeroes the per-token outputs where a token belongs to no live sequence, and counts the bad indices.
 void clear_idle_tokens(const Queue& queue, const ForwardProblem& problem);

@@ -76,10 +76,11 @@ struct SpecialisedKernel : KernelDefaults {
                 with_access(producer.usual_access(), [&](auto access) CW_INLINE_LAMBDA {
                     if constexpr (access == Access::token_chunks || access == Access::channel_words) {
                         const OwnProducer known = producer.template knowing<access>();
-                        if (params.scan.normalizes) {
-                            produce_whole_tiles<access, true>(known, shared, wave, token, range.end);
+                        // The usual walk has a copy of the loop with no normalisation in it.
+                        if (Kind == Walk::scan && !params.scan.normalizes) {
+                            produce_whole_tiles<access>(known, shared, wave, token, range.end, false);
                         } else {
-                            produce_whole_tiles<access, false>(known, shared, wave, token, range.end);
+                            produce_whole_tiles<access>(known, shared, wave, token, range.end, params.scan.normalizes);
                         }
                     }
                 });
@@ -103,9 +104,9 @@ struct SpecialisedKernel : KernelDefaults {
     }
 
     // The same turns with no test of a bound or a layout, which would be a third of the producers' instructions.
-    template <Access How, bool Normalizes>
+    template <Access How>
     static CW_DEVICE void produce_whole_tiles(const OwnProducer& producer, SharedStorage& shared, int wave,
-                                              int64_t& token, int64_t end) {
+                                              int64_t& token, int64_t end, bool normalizes) {
         CW_NO_UNROLL
         for (; token + tile_tokens <= end; token += tile_tokens) {
             const Window window = producer.whole_window_at(token);
@@ -113,7 +114,7 @@ struct SpecialisedKernel : KernelDefaults {
             const auto inflight = producer.template fetch<How>(window);
             empty(producer, shared, wave, producer.whole_window_at(token - 2 * tile_tokens));
             producer.template deposit<How>(inflight, stage.kept[wave], shared.passing[wave], stage.coefficients, window,
-                                           Normalizes);
+                                           normalizes);
             wave_sync();
             producer.prepare(stage.planes, stage.kept[wave], shared.passing[wave], window, 0);
             shared_sync();

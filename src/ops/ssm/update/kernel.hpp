@@ -12,25 +12,6 @@
 
 namespace cw::ssm {
 
-// A value of any floating type whose load has been issued. Converting it at once would wait for each load in turn.
-class PendingFloat {
-  public:
-    PendingFloat() = default;
-    CW_DEVICE PendingFloat(const AnyFloats& element, bool wanted) {
-        if (wanted && element.dtype == CW_F32) bits_ = load<uint32_t>(element.data);
-        if (wanted && (element.dtype == CW_F16 || element.dtype == CW_BF16)) bits_ = load<uint16_t>(element.data);
-    }
-
-    // Zero if it was absent or not wanted.
-    [[nodiscard]] CW_DEVICE float value(const Field& field) const {
-        if (field.first.dtype == CW_F16) return to_float(Half{static_cast<uint16_t>(bits_)});
-        return bit_cast<float>(field.first.dtype == CW_F32 ? bits_ : bits_ << 16);
-    }
-
-  private:
-    uint32_t bits_ = 0;
-};
-
 struct UpdateParams {
     UpdateProblem problem;
     int quad_shift; // a channel takes 2^quad_shift threads: at least 4
@@ -166,11 +147,11 @@ struct UpdateKernel : KernelDefaults {
         const UpdateProblem& problem = params.problem;
         CW_UNROLL
         for (int part = 0; part < thread_coefficients; ++part) {
-            shared.b[part * threads + thread_index()] = row.b[part].value(problem.b);
-            shared.c[part * threads + thread_index()] = row.c[part].value(problem.c);
+            shared.b[part * threads + thread_index()] = row.b[part].value(problem.b.first.dtype);
+            shared.c[part * threads + thread_index()] = row.c[part].value(problem.c.first.dtype);
         }
-        const float u = row.u.value(problem.u);
-        const float raw = row.delta.value(problem.delta) + weights.bias.value(problem.delta_bias);
+        const float u = row.u.value(problem.u.first.dtype);
+        const float raw = row.delta.value(problem.delta.first.dtype) + weights.bias.value(problem.delta_bias.first.dtype);
         const float own_step = problem.softplus ? softplus(raw) : raw;
         shared.steps[thread_index()] = {own_step, own_step * u};
         shared_sync();
@@ -198,13 +179,13 @@ struct UpdateKernel : KernelDefaults {
         shared_sync();
 
         if (!role.owns_channel()) return 0;
-        float y = weights.skip.value(problem.d) * u;
+        float y = weights.skip.value(problem.d.first.dtype) * u;
         CW_NO_UNROLL
         for (int quad = 0; quad < 1 << params.quad_shift; quad += 4) {
             const auto terms = load<Quad>(&shared.terms[(thread_index() << params.quad_shift) + quad]);
             y += (terms[0] + terms[1]) + (terms[2] + terms[3]);
         }
-        return problem.z.present() ? y * silu(row.z.value(problem.z)) : y;
+        return problem.z.present() ? y * silu(row.z.value(problem.z.first.dtype)) : y;
     }
 
     static CW_DEVICE Stored read_states(const AnyFloats& first, int64_t offset, const Field& field, int count) {

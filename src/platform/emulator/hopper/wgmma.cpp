@@ -144,12 +144,15 @@ struct MatrixStore {
     Words4 words;
 };
 
+template <bool Transposed>
 void resolve_matrix_store(Lanes lanes) {
     require_whole_wave(lanes, "stmatrix");
     const auto of = [&](int lane) -> const MatrixStore& { return *static_cast<MatrixStore*>(lanes[lane]); };
     for (int matrix = 0; matrix < 4; ++matrix) {
-        for (int lane = 0; lane < 32; ++lane) {
-            static_cast<uint32_t*>(of(8 * matrix + lane / 4).row)[lane % 4] = of(lane).words[matrix];
+        for (int element = 0; element < 64; ++element) {
+            const int row = element / 8, column = element % 8;
+            static_cast<uint16_t*>(of(8 * matrix + (Transposed ? column : row)).row)[Transposed ? row : column] =
+                static_cast<uint16_t>(of(element / 2).words[matrix] >> element % 2 * 16);
         }
     }
 }
@@ -218,12 +221,16 @@ void wgmma_commit() { emulator::meet(emulator::resolve_commit, &emulator::runnin
 
 uint32_t shared_address(const void* shared) { return emulator::shared_offset(shared, 0, "a wgmma descriptor"); }
 
+template <bool Transposed>
 void store_matrices(void* shared_row, Words4 words) {
     emulator::require_features(feature::wgmma, "stmatrix");
     emulator::require_alignment(shared_row, chunk_bytes);
     if (!emulator::in_shared_memory(shared_row, chunk_bytes)) emulator::fault("stmatrix writes outside shared memory");
     emulator::MatrixStore operands{shared_row, words};
-    emulator::meet(emulator::resolve_matrix_store, &operands);
+    emulator::meet(emulator::resolve_matrix_store<Transposed>, &operands);
 }
+
+template void store_matrices<false>(void*, Words4);
+template void store_matrices<true>(void*, Words4);
 
 } // namespace cw

@@ -1,0 +1,253 @@
+// The gated delta rule's keys and queries. A head has one decay, so they are multiplied as they are stored, and their
+// norms and decays are factors of the products.
+#pragma once
+
+#include "ops/recurrent/delta_rule/solver.hpp"
+
+namespace cw::recurrent {
+
+template <class Unit, class Shape, Mode Kind>
+class HeadKeys : ChunkWalker<Unit, Shape> {
+    using Base = ChunkWalker<Unit, Shape>;
+    using typename Base::Fragment;
+    using typename Base::Sources;
+    using typename Base::State;
+    using typename Base::Sums;
+    using Base::fragments;
+    using Base::pair_columns;
+    using Gates = ChunkGates<Unit, Shape::chunk>;
+    static constexpr bool reverse = Kind == Mode::reverse;
+    static constexpr bool has_queries = Kind != Mode::errors;
+    // In reverse the queries too are in use for a whole chunk.
+    static constexpr int query_stages = reverse ? Shape::key_stages : 1;
+    static constexpr bool keys_go_early = !Unit::sends_to_tiles || Shape::key_stages > 1;
+
+    // A tile that is read both along and across, which on some chips takes two.
+    template <bool IsReadAcross>
+    struct BothWays {
+        static constexpr bool is_two = IsReadAcross && !Fragment::reads_transposed;
+        typename Base::KeyTile along;
+        [[no_unique_address]] std::conditional_t<is_two, typename Base::KeysAcross, NoTile> transposed;
+
+        CW_DEVICE auto& across() {
+            if constexpr (is_two) {
+                return transposed;
+            } else {
+                return along;
+            }
+        }
+
+        template <class Feed>
+        CW_DEVICE void land(Feed& feed, const typename Unit::Source& source, const Window& window) {
+            feed.land(along, source, window);
+            if constexpr (is_two) feed.land_across(transposed, source, window);
+        }
+    };
+
+  public:
+    struct Shared {
+        BothWays<true> keys[Shape::key_stages];
+        std::conditional_t<has_queries, BothWays<reverse>, NoTile> queries[query_stages];
+        ChunkSystem<Unit, Shape::chunk, Kind> system;
+        Gates gates;
+        alignas(chunk_bytes) float key_norms[Shape::chunk];
+        float query_norms[Shape::chunk];
+        typename State::Shared weight_peaks;
+        typename Base::ValueFeed::Shared key_feed, query_feed;
+    };
+
+    CW_DEVICE HeadKeys(const Walk& walk, const Sources& sources, Shared& shared, const Job& job)
+        : walk_(walk), sources_(sources), shared_(shared), job_(job), key_feed_(shared.key_feed),
+          query_feed_(shared.query_feed), head_(HeadGate::of(walk.gating, job.head)) {}
+
+    CW_DEVICE void start(const Piece& piece) {
+        send_keys(piece);
+        send_queries(piece);
+        Gates::fetch(lanes_, walk_, job_, piece, true);
+        fill_gates();
+    }
+
+    CW_DEVICE void land(const Piece& piece) {
+        turn_ ^= 1;
+        keys().land(key_feed_, sources_.k, Base::key_window(job_, piece));
+        if constexpr (has_queries) queries().land(query_feed_, sources_.q, Base::key_window(job_, piece));
+    }
+
+    // Calls `meanwhile` behind its products, and has a barrier after that.
+    template <class Meanwhile>
+    CW_DEVICE void prepare(const Piece& piece, const Piece& next, const Meanwhile& meanwhile) {
+        if (keys_go_early) send_keys(next);
+        if (queries_go_early) send_queries(next);
+        Gates::fetch(lanes_, walk_, job_, next, true);
+        const int first_own = Base::first_own(), first_other = Base::first_other();
+        Sums overlaps[pair_columns];
+        Sums weights[pair_columns];
+        Unit::template start_scores<State::steps, false>(overlaps, keys().along, first_own, keys().along, first_other);
+        if constexpr (has_queries) {
+            Unit::template start_scores<State::steps, false>(weights, reverse ? queries().along : keys().along, first_own,
+                                                             reverse ? keys().along : queries().along, first_other);
+        }
+        meanwhile();
+        if constexpr (has_queries) {
+            if (Base::wave() < fragments) {
+                set_norms(shared_.query_norms, walk_.normalizes ? row_products<Fragment>(queries().along, queries().along, first_own) : PerLine<Fragment>{});
+            }
+            Unit::template await<0>(weights);
+        }
+        Unit::template await<0>(overlaps);
+        with_diagonal(overlaps, [&](const Sums& block) CW_INLINE_LAMBDA {
+            auto squares = diagonal_of<Fragment>(block);
+            CW_UNROLL
+            for (float& value : squares.values) value = line_sum<Fragment>(value);
+            set_norms(shared_.key_norms, squares);
+        });
+        shared_sync();
+        set_factors(piece);
+        set_pairs(overlaps, weights);
+    }
+
+    // The state times the keys, and for the outputs times the queries.
+    CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[fragments], [[maybe_unused]] Sums (&by_queries)[fragments]) {
+        typename Unit::Own operands[State::steps];
+        CW_UNROLL
+        for (int step = 0; step < State::steps && !has_wide_operands<Fragment>; ++step) operands[step] = state.operand(step);
+        const auto operand = [&](int step) CW_INLINE_LAMBDA { return has_wide_operands<Fragment> ? state.operand(step) : operands[step]; };
+        Unit::template start_along<State::steps, false>(by_keys, operand, keys().along);
+        if constexpr (Kind == Mode::outputs) Unit::template start_along<State::steps, false>(by_queries, operand, queries().along);
+    }
+
+    // Returns the weights' scale. A barrier must follow.
+    CW_DEVICE Scale finish_system(const Piece& /*piece*/) {
+        if (has_diagonal()) shared_.system.invert(Base::first_own(), diagonal_);
+        return weight_scale_;
+    }
+
+    CW_DEVICE void look_ahead(const Piece& next) {
+        if (!queries_go_early && !reverse) send_queries(next);
+    }
+
+    CW_DEVICE void decay(State& state) const { state.decay(decay_); }
+
+    CW_DEVICE void start_adding_keys(State& state, const Sums (&weights)[fragments]) {
+        start_adding<Unit, true>(state.sums, weights, keys().across());
+    }
+    CW_DEVICE void start_adding_queries(State& state, const Sums (&weights)[fragments]) {
+        start_adding<Unit, true>(state.sums, weights, queries().across());
+    }
+
+    CW_DEVICE void fill_gates() { shared_.gates.fill(lanes_, head_, walk_, true); }
+
+    CW_DEVICE void leave(const Piece& next) {
+        if constexpr (Shape::key_stages == 1) shared_sync();
+        if (!keys_go_early) send_keys(next);
+        if (!queries_go_early && reverse) send_queries(next);
+    }
+
+  private:
+    static constexpr bool queries_go_early = !Unit::sends_to_tiles || query_stages > 1;
+
+    CW_DEVICE auto& keys() { return shared_.keys[turn_ % Shape::key_stages]; }
+    CW_DEVICE auto& queries() { return shared_.queries[turn_ % query_stages]; }
+
+    CW_DEVICE void send_keys(const Piece& piece) {
+        if (piece.size > 0) key_feed_.send(shared_.keys[(turn_ ^ 1) % Shape::key_stages].along, sources_.k, Base::key_window(job_, piece));
+    }
+
+    CW_DEVICE void send_queries([[maybe_unused]] const Piece& piece) {
+        if constexpr (has_queries) {
+            if (piece.size > 0) query_feed_.send(shared_.queries[(turn_ ^ 1) % query_stages].along, sources_.q, Base::key_window(job_, piece));
+        }
+    }
+
+    static CW_DEVICE bool has_diagonal() {
+        return Base::has_pairs() && (pair_columns == fragments || Base::first_own() == Base::first_other());
+    }
+
+    template <class Visit>
+    static CW_DEVICE void with_diagonal(const Sums (&pairs)[pair_columns], const Visit& visit) {
+        if (!has_diagonal()) return;
+        Sums block;
+        with_constant<pair_columns>(pair_columns > 1 ? Base::wave() : 0, [&]<class Column>(Column) CW_INLINE_LAMBDA { block = pairs[Column::value]; });
+        visit(block);
+    }
+
+    CW_DEVICE void set_norms(float* norms, const PerLine<Fragment>& squares) const {
+        norms += Base::first_own();
+        CW_UNROLL
+        for (int slot = 0; slot < Fragment::lines && leads_line<Fragment>(); ++slot)
+            norms[own_line<Fragment>(slot)] = walk_.normalizes ? inverse_norm(squares[slot]) : 1;
+    }
+
+    CW_DEVICE void set_factors([[maybe_unused]] const Piece& piece) {
+        const Gates& gates = shared_.gates;
+        auto& system = shared_.system;
+        decay_ = gates.decay;
+        const int token = thread_index();
+        if (token >= Shape::chunk) return;
+        const float key_norm = shared_.key_norms[token];
+        system.betas[token] = gates.write_steps[token];
+        system.key_entering[token] = gates.entering[token] * key_norm;
+        system.key_leaving[token] = (reverse ? -1.0F : 1.0F) * gates.leaving[token] * key_norm * gates.write_steps[token];
+        if constexpr (has_queries) {
+            const float query_norm = shared_.query_norms[token];
+            system.query_factors[token] = (reverse ? gates.leaving : gates.entering)[token] * query_norm * walk_.scale;
+            if (reverse && job_.keeps_norms(walk_) && token < piece.size)
+                job_.norms_at(walk_, piece.begin + token) = {query_norm, key_norm};
+        }
+    }
+
+    CW_DEVICE void set_pairs(Sums (&overlaps)[pair_columns], [[maybe_unused]] Sums (&weights)[pair_columns]) {
+        const int first_own = Base::first_own(), first_other = Base::first_other();
+        const Gates& gates = shared_.gates;
+        const auto own = gates.pairs.own(first_own, reverse, false);
+        const auto betas = by_own<Fragment>(gates.write_steps + first_own);
+        auto writes = by_own<Fragment>(shared_.key_norms + first_own);
+        auto weighs = reverse ? by_own<Fragment>(shared_.query_norms + first_own) : PerLine<Fragment>{};
+        CW_UNROLL
+        for (int slot = 0; slot < Fragment::lines; ++slot) {
+            writes[slot] *= betas[slot];
+            weighs[slot] = (reverse ? weighs[slot] : writes[slot]) * walk_.scale;
+        }
+        CW_UNROLL
+        for (int column = 0; column < pair_columns; ++column) {
+            const int other = first_other + column * fragment_size;
+            const auto decays = gates.pairs.with(own, other);
+            const auto key_norms = by_other<Fragment>(shared_.key_norms + other);
+            // The diagonal itself is never read.
+            overlaps[column] = make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
+                return overlaps[column][element] * key_norms[element] * -writes[Fragment::slot(element)] * decays[element];
+            });
+            if (Base::has_pairs() && other != first_own) Unit::put_across(shared_.system.overlaps, first_own, other, pack<Fragment>(overlaps[column]));
+            if constexpr (has_queries) {
+                const auto norms = reverse ? key_norms : by_other<Fragment>(shared_.query_norms + other);
+                weights[column] = make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
+                    return weights[column][element] * norms[element] * weighs[Fragment::slot(element)] * decays[element];
+                });
+            }
+        }
+        with_diagonal(overlaps, [&](const Sums& block) CW_INLINE_LAMBDA { diagonal_ = block; });
+        if constexpr (has_queries) {
+            weight_scale_ = block_scale<Unit>(weights, shared_.weight_peaks);
+            CW_UNROLL
+            for (int column = 0; column < pair_columns && Base::has_pairs(); ++column) {
+                Unit::put_across(shared_.system.weights, first_own, first_other + column * fragment_size,
+                                 pack<Fragment>(times<Unit>(weights[column], weight_scale_.up)));
+            }
+        }
+    }
+
+    const Walk& walk_;
+    const Sources& sources_;
+    Shared& shared_;
+    const Job& job_;
+    typename Base::template KeyFeed<true> key_feed_;
+    typename Base::template KeyFeed<reverse> query_feed_;
+    HeadGate head_;
+    typename Gates::Lanes lanes_;
+    Sums diagonal_{};
+    Scale weight_scale_;
+    float decay_ = 1;
+    unsigned turn_ = 1; // the stage in use
+};
+
+} // namespace cw::recurrent

@@ -1,0 +1,14 @@
+#include "ops/recurrent/gradient/head_kernel.hpp"
+#include "ops/recurrent/instances.hpp"
+#include "tile/chained/warpgroup_unit.hpp"
+
+namespace cw::recurrent {
+
+GradientProfile wgmma_gradient(const Device& /*device*/, const Recurrence& problem) {
+    using Shape = GradientShape<128, 64, 4, true>;
+    return with_16_bit_type(problem, []<class T>(T) {
+        return GradientProfile{Shape::key_slab, HeadGradientKernel<WarpgroupUnit<T>, Shape>::launch};
+    });
+}
+
+} // namespace cw::recurrent

@@ -1,0 +1,28 @@
+// Eight neighbours of a row, in any floating type and with any strides.
+#pragma once
+
+#include "tile/chained/transfer.hpp"
+
+namespace cw::recurrent {
+
+using chained::run_length;
+using Run = Vector<float, run_length>;
+
+// Zeros beyond the matrix.
+CW_DEVICE Run read_run(const chained::Matrix& matrix, int row, int column) {
+    if (row >= matrix.rows || column >= matrix.columns) return {};
+    if (matrix.has_chunks) return matrix.floats_at(row, column).read<run_length>();
+    const int count = within_tile(matrix.columns - column, run_length);
+    Run run = matrix.floats_at(row, column).gather<run_length>(matrix.column_bytes / float_bytes(matrix.dtype), count);
+    CW_UNROLL
+    for (int index = 0; index < run_length; ++index) run[index] = index < count ? run[index] : 0;
+    return run;
+}
+
+CW_DEVICE void write_run(const chained::Matrix& matrix, int row, int column, const Run& run) {
+    if (row >= matrix.rows || column >= matrix.columns) return;
+    if (matrix.has_chunks) return matrix.floats_at(row, column).write(run);
+    matrix.floats_at(row, column).scatter(matrix.column_bytes / float_bytes(matrix.dtype), matrix.columns - column, run);
+}
+
+} // namespace cw::recurrent

@@ -1,0 +1,33 @@
+#include "ops/recurrent/ssd/instances.hpp"
+
+namespace cw::recurrent {
+
+struct MmaSsd {
+    template <class T, int Size, bool Reads>
+    using Of = WalkShape<64, Size, 2, Size == 128 ? 2 : 1>;
+    static constexpr double efficiency = 0.25;
+};
+
+// Chunks of 32 let two blocks share the LDS, so that each SIMD has a second wave to run.
+struct MfmaSsd {
+    template <class T, int Size, bool Reads>
+    using Of = WalkShape<32, Size, Size == 128 ? 2 : 1>;
+    static constexpr double efficiency = 0.2;
+};
+
+// The next chunk waits in registers, of which a state of 256 leaves few.
+struct WmmaSsd {
+    template <class T, int Size, bool Reads>
+    using Of = WalkShape<Size == 128 ? 32 : 16, Size, 2>;
+    static constexpr double efficiency = 0.3;
+};
+
+Methods tiled_ssd_methods() {
+    Methods methods;
+    add_method<SsdKernels<MmaUnit, MmaSsd>>(methods, "mma", tiled_gradient);
+    add_method<SsdKernels<MfmaUnit, MfmaSsd>>(methods, "mfma", tiled_gradient);
+    add_method<SsdKernels<WmmaUnit, WmmaSsd>>(methods, "wmma", tiled_gradient);
+    return methods;
+}
+
+} // namespace cw::recurrent

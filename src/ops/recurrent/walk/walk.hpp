@@ -1,0 +1,91 @@
+// A walk carries states through their sequences. The forward pass is one. The backward pass makes one to find the
+// states again, and one in reverse, whose state is the gradient of theirs.
+#pragma once
+
+#include "ops/recurrent/pieces.hpp"
+#include "platform/host/device.hpp"
+
+namespace cw::recurrent {
+
+// A state's rows never mix, so a block takes this many of one head's, and each of its four waves 16.
+constexpr int slab_lines = 64;
+constexpr int walk_waves = 4;
+
+// States on entering each interval. In f16 they are scaled to fit.
+struct Checkpoints {
+    View states; // [interval][head][value][key], padded to whole fragments with zeros
+    Intervals intervals;
+    float* scales; // [interval][head][slab]: what undoes that
+};
+
+// A split walk first finds what each segment does to a state. Those summaries are chained into the state that enters
+// each, and the segments are then walked side by side.
+enum class Phase : uint8_t { whole, summaries, segments };
+
+struct Segments {
+    Intervals intervals;
+    // [segment][head][line][key] in f32. The value slabs hold where a state of 0 ends up, and after chaining the state
+    // that enters. In the delta rule the slabs after those hold where the identity ends up with no input.
+    StateView summaries;
+    float* decays; // [segment][head]: SSD's decay over it; negative if the state becomes 0 on the way
+};
+
+struct Walk : Recurrence {
+    bool reverse;
+    Phase phase;
+    int slabs;
+    View input;            // v, or in reverse the output's gradient
+    View out, z;           // in reverse, out is v's gradient
+    bool keeps_errors;     // out takes the delta rule's errors, v - S' k, in place of its output
+    StateView first, last; // by slot, or in reverse by sequence
+    StateView saved_states;
+    Saves saves;
+    Checkpoints checkpoints;
+    Segments segments;
+    int64_t* bad_count;
+
+    // The delta rule's, in reverse.
+    View errors;
+    float* beta_terms;       // [slab][head][token]: beta's gradient
+    Vector<float, 2>* norms; // [group][token]: what normalises q, and k
+
+    [[nodiscard]] CW_HOST_DEVICE int value_slabs() const { return divide_up(value_size, slab_lines); }
+    [[nodiscard]] CW_HOST_DEVICE int64_t blocks() const { return int64_t{segments.intervals.count} * heads * slabs; }
+};
+
+// A block's part of a walk.
+struct Job : Stretch {
+    int segment;
+    int head;
+    int group;
+    int slab;
+
+    static CW_DEVICE Job of(const Walk& walk, int64_t block) {
+        const int64_t head_slabs = int64_t{walk.heads} * walk.slabs;
+        const auto segment = static_cast<int>(block / head_slabs);
+        const auto within = static_cast<uint32_t>(block - segment * head_slabs);
+        const auto head = static_cast<int>(within / walk.slabs);
+        return {Stretch::of(walk.sequences, walk.segments.intervals, segment), segment, head, head / walk.group_heads,
+                static_cast<int>(within % walk.slabs)};
+    }
+
+    [[nodiscard]] CW_DEVICE int first_line() const { return slab * slab_lines; }
+    [[nodiscard]] CW_DEVICE bool is_last(bool reverse) const { return reverse ? begin == 0 : end == length; }
+    // A piece's tokens, and the block's values of them.
+    [[nodiscard]] CW_DEVICE Matrix values_of(const View& view, const Piece& piece) const {
+        return rows_of(view, head, piece.begin, piece.size).from(0, first_line());
+    }
+
+    // One block of those that share q and k.
+    [[nodiscard]] CW_DEVICE bool keeps_norms(const Walk& walk) const {
+        return walk.norms != nullptr && slab == 0 && head == group * walk.group_heads;
+    }
+    [[nodiscard]] CW_DEVICE Vector<float, 2>& norms_at(const Walk& walk, int offset) const {
+        return walk.norms[group * walk.tokens() + token_at(walk, offset)];
+    }
+};
+
+// Turns the summaries into the state that enters each segment.
+void chain_segments(const Queue& queue, const Walk& walk);
+
+} // namespace cw::recurrent

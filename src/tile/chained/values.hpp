@@ -1,0 +1,102 @@
+// A lane's values of a fragment, between sums, operands and tiles.
+#pragma once
+
+#include "tile/chained/fragments.hpp"
+
+namespace cw::chained {
+
+template <class Fragment>
+using Floats = Vector<float, Fragment::per_lane>;
+// Rounded, and laid out as sums are.
+template <class Fragment>
+using Packed = Vector<typename Fragment::Element, Fragment::per_lane>;
+template <class Fragment>
+using PerLine = Vector<float, Fragment::lines>;
+
+template <class Fragment>
+CW_DEVICE int lane_of() {
+    return lane_index<Fragment::Arch::wave_size>();
+}
+
+template <class Fragment, class Value>
+CW_DEVICE typename Fragment::Sums make_sums(const Value& value) {
+    typename Fragment::Sums sums;
+    CW_UNROLL
+    for (int element = 0; element < Fragment::per_lane; ++element) sums[element] = value(element);
+    return sums;
+}
+
+template <class Fragment>
+constexpr bool operands_are_packed = sizeof(typename Fragment::Own) == sizeof(Packed<Fragment>);
+
+// Rounds as an operand is rounded, which on AMD is the quicker way.
+template <class Fragment>
+CW_DEVICE Packed<Fragment> pack(const typename Fragment::Sums& sums) {
+    if constexpr (operands_are_packed<Fragment>) {
+        return bit_cast<Packed<Fragment>>(Fragment::to_operand(sums));
+    } else {
+        return from_floats<typename Fragment::Element>(bit_cast<Floats<Fragment>>(sums));
+    }
+}
+
+template <class Fragment>
+CW_DEVICE typename Fragment::Own operand_of(const Packed<Fragment>& packed) {
+    if constexpr (operands_are_packed<Fragment>) {
+        return bit_cast<typename Fragment::Own>(packed);
+    } else {
+        return Fragment::to_operand(bit_cast<typename Fragment::Sums>(to_floats(packed)));
+    }
+}
+
+// Each element's entry of an aligned array, which has one for each other line from the fragment's first on.
+template <class Fragment>
+CW_DEVICE Floats<Fragment> by_other(const float* entries) {
+    Floats<Fragment> values;
+    CW_UNROLL
+    for (int element = 0; element < Fragment::per_lane; element += Fragment::run) {
+        const auto run = load<Vector<float, Fragment::run>>(entries + Fragment::other(lane_of<Fragment>(), element));
+        CW_UNROLL
+        for (int next = 0; next < Fragment::run; ++next) values[element + next] = run[next];
+    }
+    return values;
+}
+
+// Which of the fragment's own lines a lane has in `slot`.
+template <class Fragment>
+CW_DEVICE int own_line(int slot) {
+    return Fragment::own(lane_of<Fragment>(), slot * Fragment::run);
+}
+
+template <class Fragment>
+CW_DEVICE PerLine<Fragment> by_own(const float* entries) {
+    PerLine<Fragment> values;
+    CW_UNROLL
+    for (int slot = 0; slot < Fragment::lines; ++slot) values[slot] = entries[own_line<Fragment>(slot)];
+    return values;
+}
+
+// One lane of those that share each own line.
+template <class Fragment>
+CW_DEVICE bool leads_line() {
+    return Fragment::other(lane_of<Fragment>(), 0) == 0;
+}
+
+template <class Fragment>
+CW_DEVICE float line_sum(float value) {
+    return Fragment::across_line(value, [](float first, float second) { return first + second; });
+}
+
+// Where the lane has an element of the diagonal, that; else 0.
+template <class Fragment>
+CW_DEVICE PerLine<Fragment> diagonal_of(const typename Fragment::Sums& sums) {
+    const int lane = lane_of<Fragment>();
+    PerLine<Fragment> diagonal{};
+    CW_UNROLL
+    for (int element = 0; element < Fragment::per_lane; ++element) {
+        // A sum, since a choice would become an index into the registers.
+        diagonal[Fragment::slot(element)] += Fragment::own(lane, element) == Fragment::other(lane, element) ? sums[element] : 0;
+    }
+    return diagonal;
+}
+
+} // namespace cw::chained
