@@ -35,6 +35,8 @@ NO_SPILLS, MATRIX_INSTRUCTIONS = 1, 2
 ENTRY = re.compile(r"void cw::platform::entry<(\d+)u, (\d+)u, (\d+), (.*?) ?>\(")
 MATRIX = re.compile(r"v_mfma|v_wmma|[HIQ]G?MMA")
 WIDE_LOAD = re.compile(r"(global|buffer|flat)_load_(dwordx4|b128)|LDG(STS)?\.\S*128|UTMALDG|UBLKCP")
+# Every way to write a stack frame: directly, as a buffer before gfx940, through a generic pointer, or in a callee.
+FRAME_ACCESS = re.compile(r"scratch_|buffer_store|src_private_base|s_swappc")
 # A body does something that can be seen from outside. The stand-in on other targets only traps.
 TRAP = re.compile(r"s_trap|BPT\.TRAP")
 EFFECT = re.compile(r"_store|_atomic|^(STG?|ATOMG?|REDG?|UTMASTG|UBLKCP|UTMAREDG)\b")
@@ -127,6 +129,11 @@ def amd_assembly(body: str) -> list[str]:
     return assembly
 
 
+def used_frame_bytes(frame_bytes: int, assembly: list[str]) -> int:
+    """LLVM keeps the slot of scalar arguments that it has chosen to load again instead, and nothing touches that."""
+    return frame_bytes if any(map(FRAME_ACCESS.search, assembly)) else 0
+
+
 def amd_kernels(image: bytes) -> Iterator[Kernel]:
     for architecture, code in amd_code_objects(image):
         with tempfile.NamedTemporaryFile() as file:
@@ -137,12 +144,13 @@ def amd_kernels(image: bytes) -> Iterator[Kernel]:
         bodies = dict(re.findall(r"^[0-9a-f]+ <(\S+)>:\n(.*?)(?:\n\n|\Z)", listing, re.MULTILINE | re.DOTALL))
         for record in re.split(r"^  - (?=\.)", notes, flags=re.MULTILINE)[1:]:
             values = dict(re.findall(r"^ {0,4}\.(\w+): +(\S+)$", record, re.MULTILINE))
+            assembly = amd_assembly(bodies.get(values["name"], ""))
             yield Kernel(
                 values["name"],
                 architecture,
                 int(values["vgpr_count"]),
-                int(values["private_segment_fixed_size"]),
-                amd_assembly(bodies.get(values["name"], "")),
+                used_frame_bytes(int(values["private_segment_fixed_size"]), assembly),
+                assembly,
                 int(values["max_flat_workgroup_size"]),
                 int(values["wavefront_size"]),
             )

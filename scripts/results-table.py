@@ -20,6 +20,7 @@ MARKER = "<!-- scripts/results-table.py writes all that follows. -->\n"
 # The chart shows every case that is timed against another library. The other baselines are floors.
 LIBRARIES = {
     "mamba-ssm": "mamba-ssm",
+    "fla": "flash-linear-attention",
     "cusparse": "cuSPARSE",
     "cublaslt": "cuBLASLt",
     "cudnn": "cuDNN",
@@ -31,6 +32,7 @@ LIBRARIES = {
 # From the data sheets, per microsecond: bytes of memory, then FLOPs in f32, 16 bits and 8 bits.
 PEAKS = {"NVIDIA H100 80GB HBM3": (3.35e6, 67e6, 989e6, 1979e6), "NVIDIA H200": (4.8e6, 67e6, 989e6, 1979e6)}
 SIXTEEN_BIT_PRODUCTS = {"attention", "attention_backward", "bsr_mm", "gemm", "moe_gemm", "weight_only_gemm"}
+SIXTEEN_BIT_PRODUCTS |= {"delta_rule", "delta_rule_backward", "ssd", "ssd_backward"}
 EIGHT_BIT_PRODUCTS = {"conv2d", "scaled_gemm"}
 
 Cases = dict[str, dict[str, str]]

@@ -22,8 +22,8 @@ enum {
 
 typedef int32_t cw_norm_gate;
 enum {
-    CW_GATE_AFTER_NORM = 0, /* y = norm(x) silu(z) */
-    CW_GATE_BEFORE_NORM = 1, /* y = norm(x silu(z)), as in Mamba-2 */
+    CW_GATE_AFTER_NORM = 0,        /* y = norm(x) silu(z) */
+    CW_GATE_BEFORE_NORM = 1,       /* y = norm(x silu(z)), as in Mamba-2 */
     CW_GATE_SIGMOID_AFTER_NORM = 2 /* y = norm(x) sigmoid(z), as in Kimi Linear */
 };
 

@@ -66,8 +66,10 @@ static inline void cw_ssd_args_init(cw_ssd_args* args) {
 }
 
 CW_API cw_status cw_ssd_workspace_size(cw_handle handle, const cw_ssd_args* args, size_t* bytes);
-CW_API cw_status cw_ssd(cw_handle handle, const cw_ssd_args* args, void* workspace, size_t workspace_bytes, cw_stream stream);
-CW_API cw_status cw_ssd_explain(cw_handle handle, const cw_ssd_args* args, size_t workspace_bytes, cw_candidate* candidates, size_t capacity, size_t* count);
+CW_API cw_status cw_ssd(cw_handle handle, const cw_ssd_args* args, void* workspace, size_t workspace_bytes,
+                        cw_stream stream);
+CW_API cw_status cw_ssd_explain(cw_handle handle, const cw_ssd_args* args, size_t workspace_bytes,
+                                cw_candidate* candidates, size_t capacity, size_t* count);
 CW_BIND_OPERATION(ssd)
 
 typedef struct cw_ssd_backward_args {
@@ -120,8 +122,10 @@ static inline void cw_ssd_backward_args_init(cw_ssd_backward_args* args) {
 }
 
 CW_API cw_status cw_ssd_backward_workspace_size(cw_handle handle, const cw_ssd_backward_args* args, size_t* bytes);
-CW_API cw_status cw_ssd_backward(cw_handle handle, const cw_ssd_backward_args* args, void* workspace, size_t workspace_bytes, cw_stream stream);
-CW_API cw_status cw_ssd_backward_explain(cw_handle handle, const cw_ssd_backward_args* args, size_t workspace_bytes, cw_candidate* candidates, size_t capacity, size_t* count);
+CW_API cw_status cw_ssd_backward(cw_handle handle, const cw_ssd_backward_args* args, void* workspace,
+                                 size_t workspace_bytes, cw_stream stream);
+CW_API cw_status cw_ssd_backward_explain(cw_handle handle, const cw_ssd_backward_args* args, size_t workspace_bytes,
+                                         cw_candidate* candidates, size_t capacity, size_t* count);
 CW_BIND_OPERATION(ssd_backward)
 
 /* Any length: a prompt, one decoded token, or a few drafts. */
@@ -170,8 +174,10 @@ static inline void cw_delta_rule_args_init(cw_delta_rule_args* args) {
 }
 
 CW_API cw_status cw_delta_rule_workspace_size(cw_handle handle, const cw_delta_rule_args* args, size_t* bytes);
-CW_API cw_status cw_delta_rule(cw_handle handle, const cw_delta_rule_args* args, void* workspace, size_t workspace_bytes, cw_stream stream);
-CW_API cw_status cw_delta_rule_explain(cw_handle handle, const cw_delta_rule_args* args, size_t workspace_bytes, cw_candidate* candidates, size_t capacity, size_t* count);
+CW_API cw_status cw_delta_rule(cw_handle handle, const cw_delta_rule_args* args, void* workspace,
+                               size_t workspace_bytes, cw_stream stream);
+CW_API cw_status cw_delta_rule_explain(cw_handle handle, const cw_delta_rule_args* args, size_t workspace_bytes,
+                                       cw_candidate* candidates, size_t capacity, size_t* count);
 CW_BIND_OPERATION(delta_rule)
 
 typedef struct cw_delta_rule_backward_args {
@@ -221,9 +227,13 @@ static inline void cw_delta_rule_backward_args_init(cw_delta_rule_backward_args*
     args->scale = NAN;
 }
 
-CW_API cw_status cw_delta_rule_backward_workspace_size(cw_handle handle, const cw_delta_rule_backward_args* args, size_t* bytes);
-CW_API cw_status cw_delta_rule_backward(cw_handle handle, const cw_delta_rule_backward_args* args, void* workspace, size_t workspace_bytes, cw_stream stream);
-CW_API cw_status cw_delta_rule_backward_explain(cw_handle handle, const cw_delta_rule_backward_args* args, size_t workspace_bytes, cw_candidate* candidates, size_t capacity, size_t* count);
+CW_API cw_status cw_delta_rule_backward_workspace_size(cw_handle handle, const cw_delta_rule_backward_args* args,
+                                                       size_t* bytes);
+CW_API cw_status cw_delta_rule_backward(cw_handle handle, const cw_delta_rule_backward_args* args, void* workspace,
+                                        size_t workspace_bytes, cw_stream stream);
+CW_API cw_status cw_delta_rule_backward_explain(cw_handle handle, const cw_delta_rule_backward_args* args,
+                                                size_t workspace_bytes, cw_candidate* candidates, size_t capacity,
+                                                size_t* count);
 CW_BIND_OPERATION(delta_rule_backward)
 
 #ifdef __cplusplus

@@ -32,7 +32,8 @@ bool SequenceProblem::add_saves(Setup& setup, int64_t sequences, cw_dtype dtype)
     return find("saved_slots") != nullptr;
 }
 
-std::vector<Sequence> SequenceProblem::read_sequences(int64_t batch, int64_t length, int64_t padding, int64_t pool, int64_t saved_pool) {
+std::vector<Sequence> SequenceProblem::read_sequences(int64_t batch, int64_t length, int64_t padding, int64_t pool,
+                                                      int64_t saved_pool) {
     const auto index_or = [&](const char* name, int64_t index, int64_t fallback) {
         const Operand* list = find(name);
         return list != nullptr ? list->values().integer_at(index) : fallback;
@@ -48,8 +49,14 @@ std::vector<Sequence> SequenceProblem::read_sequences(int64_t batch, int64_t len
         const int64_t slot = index_or("state_slots", index, index);
         const bool has_slots = find("state_slots") != nullptr;
         const bool padded = has_slots && (slot < 0 || slot == padding), outside = has_slots && !padded && slot >= pool;
-        Sequence sequence{index, starts != nullptr ? 0 : index, first, end, slot, !padded && !outside,
-                          index_or("has_initial_state", index, 1) != 0, first != given_first || end != given_end || outside};
+        Sequence sequence{index,
+                          starts != nullptr ? 0 : index,
+                          first,
+                          end,
+                          slot,
+                          !padded && !outside,
+                          index_or("has_initial_state", index, 1) != 0,
+                          first != given_first || end != given_end || outside};
         for (int64_t column = 0, before = 0; column < saves && sequence.live; ++column) {
             const int64_t saved = index_or("saved_slots", index * saves + column, 0);
             const int64_t token = index_or("saved_tokens", index * saves + column, column + 1);
@@ -78,7 +85,8 @@ void SequenceProblem::expect_pools(const std::vector<Sequence>& sequences, Opera
         }
         for (int64_t slot = 0; slot < std::ssize(written); ++slot) {
             const int64_t size = written[slot] ? 0 : values.count() / std::ssize(written);
-            for (int64_t index = slot * size; index < (slot + 1) * size; ++index) pool->expect(index, values.complex_at(index));
+            for (int64_t index = slot * size; index < (slot + 1) * size; ++index)
+                pool->expect(index, values.complex_at(index));
         }
     }
 }

@@ -18,6 +18,12 @@ struct Sequence {
 };
 
 class SequenceProblem : public BulkProblem {
+  public:
+    // From the operands lengths, sequence_starts, state_slots, has_initial_state and the saves. The saved states have
+    // `saved_pool` slots, and the others `pool`.
+    std::vector<Sequence> read_sequences(int64_t batch, int64_t length, int64_t padding, int64_t pool,
+                                         int64_t saved_pool = 0);
+
   protected:
     using BulkProblem::BulkProblem;
 
@@ -30,9 +36,6 @@ class SequenceProblem : public BulkProblem {
     // saved_slots and saved_tokens, whose keys list one sequence's after another's. Returns whether there are any.
     bool add_saves(Setup& setup, int64_t sequences, cw_dtype dtype);
 
-    // From the operands lengths, sequence_starts, state_slots, has_initial_state and the saves. The saved states have
-    // `saved_pool` slots, and the others `pool`.
-    std::vector<Sequence> read_sequences(int64_t batch, int64_t length, int64_t padding, int64_t pool, int64_t saved_pool = 0);
     // The slots that no sequence writes keep their values. A pool may be absent, or be another of the three.
     void expect_pools(const std::vector<Sequence>& sequences, Operand* last, Operand* saved);
 };

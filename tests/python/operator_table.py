@@ -102,6 +102,63 @@ def mamba_inner(new):
     return mixer, tuple(new.floats(*size) for size in sizes)
 
 
+@row("ssd")
+def ssd(new):
+    def scan(x, dt, a, b, c):
+        return cw.mamba_chunk_scan_combined(x, dt, -a.exp(), b, c, dt_softplus=True, return_final_states=True)
+
+    b, c = (new.floats(new.batch, 5, 1, 4) for _ in range(2))
+    return scan, (new.floats(new.batch, 5, 2, 3), new.floats(new.batch, 5, 2), new.floats(2), b, c)
+
+
+@row("ssd", has_gradient=False, writes_first=True)
+def ssd_in_pool(new):
+    def scan(states, x, dt, a, b, c):
+        return cw.mamba_chunk_scan_combined(x, dt, -a.exp(), b, c, pool=cw.StatePool(states))
+
+    sizes = (2, 3, 4), (2, 2, 3), (2, 2), (2, 1, 4), (2, 1, 4)
+    states, x, dt, b, c = (new.floats(new.batch, *size) for size in sizes)
+    return scan, (states, x, dt, new.floats(2), b, c)
+
+
+def delta_rule_operands(new):
+    return tuple(new.floats(new.batch, 5, *size) for size in [(1, 4), (1, 4), (2, 3), (2,), (2,)])
+
+
+IN_KERNEL = {"use_qk_l2norm_in_kernel": True, "use_beta_sigmoid_in_kernel": True}
+
+
+@row("delta_rule")
+def delta_rule(new):
+    def rule(q, k, v, g, beta):
+        return cw.chunk_gated_delta_rule(q, k, v, -g.exp(), beta, output_final_state=True, **IN_KERNEL)
+
+    return rule, delta_rule_operands(new)
+
+
+@row("delta_rule", has_gradient=False, writes_first=True)
+def delta_rule_in_pool(new):
+    def rule(states, q, k, v, g, beta):
+        return cw.chunk_gated_delta_rule(q, k, v, -g.exp(), beta, pool=cw.StatePool(states), **IN_KERNEL)[0]
+
+    return rule, (new.floats(new.batch, 2, 4, 3), *delta_rule_operands(new))
+
+
+@row("selective_scan", has_gradient=False, writes_first=True)
+def selective_scan_in_pool(new):
+    def scan(states, u, delta, a, b, c):
+        return cw.selective_scan_fn(u, delta, -a.exp(), b, c, delta_softplus=True, pool=cw.StatePool(states))
+
+    u, delta, b, c = (new.floats(new.batch, 4, 6) for _ in range(4))
+    return scan, (new.floats(new.batch, 4, 4), u, delta, new.floats(4, 4), b, c)
+
+
+@row("causal_conv", has_gradient=False, writes_first=True)
+def causal_conv_in_pool(new):
+    tensors = new.floats(new.batch, 8, 3), new.floats(new.batch, 8, 5), new.floats(8, 4)
+    return lambda states, x, weight: cw.causal_conv1d_fn(x, weight, pool=cw.StatePool(states)), tensors
+
+
 @row("attention")
 def attention(new):
     sizes = (new.batch, 2, 5, 16), (new.batch, 1, 7, 16), (new.batch, 1, 7, 16), (1, 2, 5, 7)

@@ -230,7 +230,7 @@ def test_transformers_detects_the_packages(monkeypatch):
     with SWITCHES["provided"]():
         if RELEASE_4:
             assert utilities.is_mamba_ssm_available() and utilities.is_causal_conv1d_available()
-            assert not utilities.is_mamba_2_ssm_available()
+            assert utilities.is_mamba_2_ssm_available()
             assert import_afresh("falcon_mamba", monkeypatch).selective_scan_fn is cw.selective_scan_fn
         else:
             resolve = transformers.integrations.use_kernel_func_from_hub_with_fallback

@@ -7,6 +7,7 @@ from tool_test import ToolTest
 BAGS = "tables=64 batch=1048576 length=16 rows=100000000"
 WEIGHTS = "k=262144 n=131072"
 SIGNAL = "batch=64 channels=4096 length=65536"
+HEADS = "batch=64 length=65536 heads=64"
 MATRIX = "m=500000000 k=500000000 index=i64"
 
 # Each would take gigabytes to build.
@@ -21,6 +22,8 @@ HUGE = {
     "causal_conv_update": ["batch=1048576 channels=4096"],
     "conv2d": ["batch=4096 height=224 width=224 channels=64"],
     "convert_fp8": ["sizes=131072,131072"],
+    "delta_rule": [f"{HEADS} keys=128 values=128", f"{HEADS} keys=128 values=128 gate=channel"],
+    "delta_rule_backward": [f"{HEADS} keys=128 values=128"],
     "embedding_bounds_check": [BAGS],
     "embedding_dequantize": ["rows=268435456"],
     "embedding_lookup": [BAGS, f"{BAGS} ragged=1 weighted=1 remap=hashmap", f"{BAGS} placement=2 cache_hits=0.5"],
@@ -45,12 +48,16 @@ HUGE = {
     "sparse_to_dense": ["m=262144 k=262144 density=0.02"],
     "spmm": [MATRIX],
     "spmv": [MATRIX, "pattern=stencil27 side=400 hint=1", "pattern=rmat levels=26", f"{MATRIX} pattern=skewed"],
+    "ssd": [f"{HEADS} size=64 states=128"],
+    "ssd_backward": [f"{HEADS} size=64 states=128"],
     "tridiagonal": ["batch=65536 m=65536"],
     "unpack_weights": [WEIGHTS],
     "weight_only_gemm": [f"{WEIGHTS} m=4096"],
 }
 
 SCAN = "channels=4 length=6 dtype=f32"
+SSD = "heads=2 length=6 size=4 states=8 dtype=f32"
+DELTA = "heads=2 length=6 keys=4 values=8 dtype=f32"
 
 # For the operations that have optional inputs: the inputs that are given files, and small problems.
 FROM_FILES = {
@@ -60,6 +67,8 @@ FROM_FILES = {
     "causal_conv_backward": ("x weight dy", [SCAN, f"{SCAN} bias=1 initial_state=1 last_state=1"]),
     "causal_conv_update": ("x weight state", [SCAN, f"{SCAN} bias=1"]),
     "conv2d": ("x filter", ["height=4 width=4", "height=4 width=4 bias=1 scale=tensor"]),
+    "delta_rule": ("q k v g", [DELTA, f"{DELTA} beta=1 A_log=1 dt_bias=1 initial_state=1"]),
+    "delta_rule_backward": ("q k v g dout", [DELTA, f"{DELTA} beta=1 A_log=1 dt_bias=1 dlast_state=1"]),
     "embedding_lookup": ("weights indices offsets", ["batch=2", "batch=2 weighted=1"]),
     "gemm": ("a b", ["m=2 n=3 k=4 beta=1 bias=columns"]),
     "moe_gemm": (
@@ -75,6 +84,8 @@ FROM_FILES = {
     "selective_scan": ("u delta A B C", [SCAN, f"{SCAN} D=1 delta_bias=1 initial_state=1"]),
     "selective_scan_backward": ("u delta A B C dout", [SCAN, f"{SCAN} D=1 delta_bias=1 dlast_state=1"]),
     "selective_state_update": ("state u delta A B C", ["channels=4", "channels=4 D=1 delta_bias=1"]),
+    "ssd": ("x dt A B C", [SSD, f"{SSD} D=1 dt_bias=1 initial_state=1"]),
+    "ssd_backward": ("x dt A B C dout", [SSD, f"{SSD} D=1 dt_bias=1 dlast_state=1"]),
     "weight_only_gemm": ("a qweight scales", ["m=2 k=128 n=8", "m=2 k=128 n=8 bias=1"]),
 }
 

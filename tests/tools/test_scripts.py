@@ -178,6 +178,16 @@ class IsaCheck(ToolTest):
         assert "no body" in self.faults("MOV R1, c[0x0][0x28]", "BPT.TRAP 0x1", promises=0)
         assert "waits for each" in self.faults("HGMMA.64x64x16.F32 R24, gsb0", "HGMMA.64x64x16.F32 R24, gsb0")
 
+    def test_a_frame_counts_if_anything_can_write_it(self):
+        used = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["used_frame_bytes"]
+        assert used(36, ["v_writelane_b32 v1, s4, 7", "global_store_dword v0"]) == 0
+        for access in (
+            "scratch_store_b32 off, v1",
+            "buffer_store_dword v1, off, s[0:3]",
+            "s_mov_b64 s[0:1], src_private_base",
+        ):
+            assert used(36, [access]) == 36
+
 
 class BarrierCheck(ToolTest):
     # Two waves. Each writes its own words, and reads the other's.

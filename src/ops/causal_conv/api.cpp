@@ -131,7 +131,8 @@ Forward describe_forward(const cw_causal_conv_args& args, const Checks& checks) 
     pass.check_state(saves.states);
     if (!initial_state.present() && !last_state.present()) sequences.history = saves.states.size(2);
     saves.states.axis_size(2, sequences.history, "the other states' history");
-    return {pass.convolution, sequences, signal_of(y), signal_of(last_state), counter_in(counter), saves.describe(), signal_of(saves.states)};
+    return {pass.convolution,    sequences,        signal_of(y),           signal_of(last_state),
+            counter_in(counter), saves.describe(), signal_of(saves.states)};
 }
 
 Backward describe_backward(const cw_causal_conv_backward_args& args, const Checks& checks) {

@@ -35,7 +35,8 @@ struct ForwardEdges : KernelDefaults {
         const auto write_state = [&](const Signal& pool, int64_t slot, int64_t tokens) CW_INLINE_LAMBDA {
             const FloatMatrix state = pool.from(slot, 0, channel);
             CW_NO_UNROLL
-            for (int64_t entry = 0; entry < all.history; ++entry) ElementRuns::write(state, entry, 0, {inputs.at(tokens - all.history + entry)});
+            for (int64_t entry = 0; entry < all.history; ++entry)
+                ElementRuns::write(state, entry, 0, {inputs.at(tokens - all.history + entry)});
         };
         // A save that replaces the initial state waits until the others have read that.
         int64_t replacing = 0;

@@ -7,8 +7,8 @@ namespace {
 
 // Tokens, heads and sequences, and sums of two of them, are counted in 32 bits on the device.
 constexpr int64_t most_count = int64_t{1} << 29;
-// Keeps every workspace size within 64 bits.
-constexpr int64_t most_head_tokens = int64_t{1} << 40;
+// Keeps the blocks of every launch within 32 bits.
+constexpr int64_t most_head_intervals = int64_t{1} << 27;
 
 } // namespace
 
@@ -33,7 +33,8 @@ void CommonArguments::check_sizes() const {
     check_limit("the number of groups", k.size(2), most_count);
     check_limit("the number of tokens", v.size(0) * v.size(1), most_count);
     check_limit("the number of sequences", given.count(), most_count);
-    check_limit("tokens and sequences, times heads", (v.size(0) * v.size(1) + given.count()) * heads(), most_head_tokens);
+    check_limit("(tokens / 32 + sequences) times heads", (v.size(0) * v.size(1) / 32 + given.count()) * heads(),
+                most_head_intervals);
 }
 
 Argument CommonArguments::states_in(const Argument& states, int64_t count) const {
@@ -74,9 +75,9 @@ Recurrence CommonArguments::recurrence(const cw_tensor& last_state) const {
 }
 
 std::string Recurrence::summary() const {
-    return formatted("%s%s sequences=%" PRId64 " length=%d heads=%d groups=%d keys=%d values=%d", cw_dtype_name(dtype()),
-                     rule == Rule::channel_delta ? " kda" : "", sequences.count(), length(), heads, groups, key_size,
-                     value_size);
+    return formatted("%s%s sequences=%" PRId64 " length=%d heads=%d groups=%d keys=%d values=%d",
+                     cw_dtype_name(dtype()), rule == Rule::channel_delta ? " kda" : "", sequences.count(), length(),
+                     heads, groups, key_size, value_size);
 }
 
 } // namespace cw::recurrent

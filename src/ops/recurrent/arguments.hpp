@@ -26,7 +26,9 @@ class CommonArguments {
         : v(values.types(floating_types).rank(4)),
           k(keys.type_of(v).rank(4).axis_size(0, v.size(0), "the batch").axis_size(1, v.size(1), "the length")),
           q(queries.type_of(v).sizes_of(k)), given(args, checks, v),
-          documents(checks.optional_input("sequence_ids", args.sequence_ids).types(index_types).sizes({v.size(0), v.size(1)})),
+          documents(checks.optional_input("sequence_ids", args.sequence_ids)
+                        .types(index_types)
+                        .sizes({v.size(0), v.size(1)})),
           initial_state(checks.optional_input("initial_state", args.initial_state)), rule_(rule),
           padding_(args.padding_slot) {
         check_sizes();
@@ -38,7 +40,9 @@ class CommonArguments {
     [[nodiscard]] Argument per_token(const Argument& tensor) const {
         return tensor.types(floating_types).sizes({v.size(0), v.size(1), heads()});
     }
-    [[nodiscard]] Argument per_head(const Argument& tensor) const { return tensor.types(floating_types).sizes({heads()}); }
+    [[nodiscard]] Argument per_head(const Argument& tensor) const {
+        return tensor.types(floating_types).sizes({heads()});
+    }
     [[nodiscard]] Argument per_sequence(const Argument& states) const { return states_in(states, given.count()); }
     [[nodiscard]] Argument pool(const Argument& states) const {
         return given.slots.present() ? states_in(states.rank(4), states.size(0)) : per_sequence(states);
@@ -70,7 +74,8 @@ class CommonArguments {
         return {.initial_state = state_view(initial_state),
                 .dout = token_view(like_v(checks.input("dout", args.dout))),
                 .dlast_state = state_view(per_sequence(checks.optional_input("dlast_state", args.dlast_state))),
-                .dinitial_state = state_view(per_sequence(checks.optional_output("dinitial_state", args.dinitial_state))),
+                .dinitial_state =
+                    state_view(per_sequence(checks.optional_output("dinitial_state", args.dinitial_state))),
                 .bad_count = counter_in(checks.counter(args.bad_count))};
     }
 

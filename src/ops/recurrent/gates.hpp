@@ -55,21 +55,24 @@ struct HeadGate {
         return {exponent_of(log_decay), 0, slope, slope * sum};
     }
 
-    // The same for many raw gates, with one branch. NaN needs no care on its way to from_floats.
+    // The same for many raw gates, with one branch.
     template <int Count>
     CW_DEVICE void to_decays(const Gating& gating, Vector<float, Count>& gates) const {
         const auto apply = [&](const auto& exponent) CW_INLINE_LAMBDA {
             CW_UNROLL
             for (float& gate : gates.values) gate = fast_exp2(exponent(gate));
         };
-        if (gating.form == GateForm::log_decay) return apply([](float raw) CW_INLINE_LAMBDA { return log2_of_e * raw; });
+        if (gating.form == GateForm::log_decay)
+            return apply([](float raw) CW_INLINE_LAMBDA { return log2_of_e * raw; });
         if (gating.form == GateForm::softplus_decay)
             return apply([&](float raw) CW_INLINE_LAMBDA { return -log2_of_e * rate * softplus(raw + bias); });
         apply([&](float raw) CW_INLINE_LAMBDA { return log2_of_e * gating.least * sigmoid(rate * (raw + bias)); });
     }
 
   private:
-    static CW_DEVICE float exponent_of(float log_decay) { return plain_nan(larger(log2_of_e * log_decay, least_exponent)); }
+    static CW_DEVICE float exponent_of(float log_decay) {
+        return plain_nan(larger(log2_of_e * log_decay, least_exponent));
+    }
 };
 
 CW_DEVICE float beta_of(const Gating& gating, float raw) {

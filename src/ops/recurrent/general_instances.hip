@@ -9,8 +9,12 @@ template <int WaveSize>
 struct TokenKernels {
     using Arch = Wave<WaveSize>;
 
-    static const char* refusal(const Recurrence& /*problem*/, std::initializer_list<const View*> /*sources*/) { return nullptr; }
-    static WalkProfile walk(const Recurrence& problem) { return problem.key_size <= 128 ? profile<128>() : profile<256>(); }
+    static const char* refusal(const Recurrence& /*problem*/, std::initializer_list<const View*> /*sources*/) {
+        return nullptr;
+    }
+    static WalkProfile walk(const Recurrence& problem) {
+        return problem.key_size <= 128 ? profile<128>() : profile<256>();
+    }
 
     template <int Size>
     static WalkProfile profile() {

@@ -28,7 +28,8 @@ WalkProfile profile_of(int size, double efficiency, void (*launch)(const Queue&,
 // Of the instances on matrix units.
 template <class Unit, Rule Wanted, int MostKeys>
 const char* chunked_refusal(const Recurrence& problem, std::initializer_list<const View*> sources) {
-    if (problem.rule != Wanted) return Wanted == Rule::channel_delta ? "it needs a gate for each key channel" : "it needs one gate for a head";
+    if (problem.rule != Wanted)
+        return Wanted == Rule::channel_delta ? "it needs a gate for each key channel" : "it needs one gate for a head";
     if (problem.dtype() == CW_F32) return "it takes f16 and bf16 only";
     if (problem.key_size > MostKeys) return "it takes at most 128 keys";
     if (problem.key_size == 0 || problem.value_size == 0 || problem.heads == 0) return "the states are empty";
@@ -38,7 +39,8 @@ const char* chunked_refusal(const Recurrence& problem, std::initializer_list<con
 
 // `Kernels` has `Arch`, `refusal` and `walk`. They are compiled only if the build has one of its targets.
 template <class Kernels>
-void add_method(Methods& methods, const char* name, GradientProfile (*gradient)(const Device&, const Recurrence&), bool on_matrix_cores = true) {
+void add_method(Methods& methods, const char* name, GradientProfile (*gradient)(const Device&, const Recurrence&),
+                bool on_matrix_cores = true) {
     if constexpr (built_for<typename Kernels::Arch>)
         methods.push_back({name, Kernels::Arch::targets, on_matrix_cores, Kernels::refusal, Kernels::walk, gradient});
 }

@@ -36,13 +36,13 @@ struct alignas(chunk_bytes) PairDecays {
     [[nodiscard]] CW_DEVICE Own own(int first_own, bool other_is_earlier, bool strict) const {
         Own own{by_own<Fragment>(high + first_own), {}, {}, first_own, other_is_earlier};
         if constexpr (is_precise<Unit>) own.low = by_own<Fragment>(low + first_own);
-        // Opaque, or all this is worked out before the loop, and kept.
-        const int lane = opaque(thread_index()) & (Unit::Arch::wave_size - 1);
+        const int lane = lane_of<Fragment>();
         const int least = Fragment::own(lane, 0) - Fragment::other(lane, 0) + (strict != other_is_earlier ? 1 : 0);
+        const float if_later = other_is_earlier ? -far : 0, if_earlier = other_is_earlier ? 0 : -far;
         CW_UNROLL
         for (int element = 0; element < Fragment::per_lane; ++element) {
             const bool is_later = Fragment::other(0, element) - Fragment::own(0, element) >= least;
-            own.barred[element] = is_later != other_is_earlier ? 0 : -far;
+            own.barred[element] = is_later ? if_later : if_earlier;
         }
         return own;
     }

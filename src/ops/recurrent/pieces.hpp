@@ -21,8 +21,10 @@ struct Intervals {
     static Intervals of(const Sequences& sequences, int64_t length) {
         const int64_t rows = sequences.tokens.rows;
         const int64_t per_row = larger<int64_t>(divide_up(rows, length), 1);
-        const int64_t count = sequences.tokens.packed() ? rows / length + sequences.count() : per_row * sequences.count();
-        return {static_cast<int>(length), static_cast<int>(per_row), sequences.count() == 0 ? 0 : static_cast<int>(count)};
+        const int64_t count =
+            sequences.tokens.packed() ? rows / length + sequences.count() : per_row * sequences.count();
+        return {static_cast<int>(length), static_cast<int>(per_row),
+                sequences.count() == 0 ? 0 : static_cast<int>(count)};
     }
     static Intervals whole(const Sequences& sequences) { return of(sequences, sequences.tokens.rows + 1); }
 
@@ -37,7 +39,9 @@ struct Intervals {
         int low = 0;
         for (auto high = static_cast<int>(sequences.count()); high - low > 1;) {
             const int middle = low + (high - low) / 2;
-            (first_of(sequences, middle, static_cast<int>(sequences.tokens.of(middle).first)) <= interval ? low : high) = middle;
+            (first_of(sequences, middle, static_cast<int>(sequences.tokens.of(middle).first)) <= interval ? low
+                                                                                                          : high) =
+                middle;
         }
         return low;
     }
@@ -59,9 +63,11 @@ struct Stretch {
         const int length = wave_uniform(sequence.slot.live ? static_cast<int>(sequence.tokens.length) : 0);
         const int64_t begin = int64_t{interval - intervals.first_of(sequences, index, first)} * intervals.length;
         const bool exists = begin == 0 || (begin > 0 && begin < length);
-        const int start = exists ? static_cast<int>(begin) : 0;
-        return {index, sequences.tokens.packed() ? 0 : index, first, length, start,
-                exists ? smaller(start + intervals.length, length) : 0, exists};
+        const int start = wave_uniform(exists ? static_cast<int>(begin) : 0);
+        return {index, sequences.tokens.packed() ? 0 : index,
+                first, length,
+                start, exists ? smaller(start + intervals.length, length) : 0,
+                exists};
     }
 
     [[nodiscard]] CW_DEVICE Matrix rows_of(const View& view, int head, int offset, int count) const {
@@ -106,9 +112,9 @@ struct Piece {
             fresh = wave_uniform(stretch.starts_document(in, edge) ? 1 : 0) != 0;
             CW_NO_UNROLL
             for (int first = 1; first < size; first += WaveSize) {
-                const int distance = first + lane_index<WaveSize>();
-                const auto votes = static_cast<Votes<WaveSize>>(
-                    ballot(distance < size && stretch.starts_document(in, reverse ? edge - distance : edge + distance)));
+                const int distance = first + (opaque(thread_index()) & (WaveSize - 1));
+                const auto votes = static_cast<Votes<WaveSize>>(ballot(
+                    distance < size && stretch.starts_document(in, reverse ? edge - distance : edge + distance)));
                 if (votes != 0) size = wave_uniform(first + first_voter(votes));
             }
         }
@@ -138,7 +144,8 @@ CW_DEVICE void clear_idle_tokens(const Sequences& sequences, int index, const Vi
         CW_NO_UNROLL
         for (int64_t token = first + thread_index() / row_threads; token < end; token += Threads / row_threads) {
             CW_NO_UNROLL
-            for (int column = thread_index() % row_threads; column < smaller(matrix.columns, most_columns); column += row_threads)
+            for (int column = thread_index() % row_threads; column < smaller(matrix.columns, most_columns);
+                 column += row_threads)
                 matrix.write(static_cast<int>(token), column, 0);
         }
     };

@@ -29,8 +29,10 @@ class Allocator {
     // [outer][head][row][column], packed.
     View states(cw_dtype dtype, int64_t outer, int heads, int rows, int columns) {
         const int64_t row_bytes = int64_t{columns} * float_bytes(dtype);
-        return {{take<char>(outer * heads * rows * row_bytes), row_bytes, float_bytes(dtype), rows, columns, dtype, columns % 8 == 0},
-                heads * (rows * row_bytes), rows * row_bytes};
+        return {{take<char>(outer * heads * rows * row_bytes), row_bytes, float_bytes(dtype), rows, columns, dtype,
+                 columns % 8 == 0},
+                heads * (rows * row_bytes),
+                rows * row_bytes};
     }
 
     // [batch][head][token][column], padded to whole chunks, which are written.
@@ -54,11 +56,14 @@ class WalkCost {
         : device_(device), in_(in), profile_(method.walk(in)), saves_(saves) {
         const Rates rates = rates_of(device);
         // Products with the state, and with the chunk's own tokens.
-        const double products = in.corrects() ? 3 : 2, pairs = method.on_matrix_cores ? (products - 1) * profile_.chunk : 0;
-        const double flops = 2.0 * profile_.chunk * (products * slab_lines * profile_.size + pairs * (slab_lines + profile_.size));
+        const double products = in.corrects() ? 3 : 2,
+                     pairs = method.on_matrix_cores ? (products - 1) * profile_.chunk : 0;
+        const double flops =
+            2.0 * profile_.chunk * (products * slab_lines * profile_.size + pairs * (slab_lines + profile_.size));
         chunk_time_ = flops / profile_.efficiency / (method.on_matrix_cores ? rates.matrix_flops : rates.f32_flops);
         // Fragments move the state by elements.
-        state_time_ = (method.on_matrix_cores ? 2 : 1) * 4.0 * slab_lines * in.key_size / (rates.memory_bytes / device.compute_units);
+        state_time_ = (method.on_matrix_cores ? 2 : 1) * 4.0 * slab_lines * in.key_size /
+                      (rates.memory_bytes / device.compute_units);
 
         // The lengths of packed sequences are on the device. The longest is taken to have a quarter of the tokens.
         const auto count = static_cast<double>(std::max<int64_t>(in.sequences.count(), 1));
@@ -80,8 +85,9 @@ class WalkCost {
             if (length == 0 || length >= in_.length()) continue;
             const auto tokens = static_cast<double>(length);
             const double chain = launch_cost + count * memory_latency * (in_.corrects() ? 5 : 1);
-            const double cost = phase(tokens, value_slabs(in_) + transition_slabs(in_), 1, in_.corrects() ? 0.75 : 0.5) +
-                                chain + phase(tokens, value_slabs(in_), 0, 1);
+            const double cost =
+                phase(tokens, value_slabs(in_) + transition_slabs(in_), 1, in_.corrects() ? 0.75 : 0.5) + chain +
+                phase(tokens, value_slabs(in_), 0, 1);
             if (!best || cost < best->cost) best = {length, cost};
         }
         return best;
@@ -91,12 +97,15 @@ class WalkCost {
     // Each sequence leaves out `skipped` of its segments. A block alone on a unit takes about twice its share.
     [[nodiscard]] double phase(double length, int slabs, int skipped, double effort) const {
         const auto time_of = [&](double tokens) {
-            const double chunks = profile_.chunk <= 8 ? tokens / profile_.chunk : std::ceil(tokens / profile_.chunk) + saves_;
+            const double chunks =
+                profile_.chunk <= 8 ? tokens / profile_.chunk : std::ceil(tokens / profile_.chunk) + saves_;
             return effort * chunks * chunk_time_ + (2 + saves_) * state_time_;
         };
         const double segments = std::max(std::ceil(mean_ / std::max(length, 1.0)), 1.0) - skipped;
-        const double rounds = std::ceil(static_cast<double>(in_.sequences.count()) * segments * in_.heads * slabs / device_.compute_units);
-        const double crowded = time_of(std::min(mean_, length)) * (rounds + std::ceil(rounds / profile_.resident)) * profile_.resident / (profile_.resident + 1);
+        const double rounds = std::ceil(static_cast<double>(in_.sequences.count()) * segments * in_.heads * slabs /
+                                        device_.compute_units);
+        const double crowded = time_of(std::min(mean_, length)) * (rounds + std::ceil(rounds / profile_.resident)) *
+                               profile_.resident / (profile_.resident + 1);
         return launch_cost + std::max(crowded, 1.5 * time_of(length));
     }
 
@@ -130,7 +139,8 @@ Segments plan_segments(const Recurrence& in, const Decision& decision, Allocator
     if (decision.segment_length == 0) return {Intervals::whole(in.sequences)};
     const Intervals intervals = Intervals::of(in.sequences, decision.segment_length);
     const int lines = in.corrects() ? value_slabs(in) * slab_lines + in.key_size : in.value_size;
-    const StateView summaries{allocator.states(CW_F32, intervals.count, in.heads, lines, in.key_size), in.key_size % 4 == 0 ? Quads::keys : Quads::none};
+    const StateView summaries{allocator.states(CW_F32, intervals.count, in.heads, lines, in.key_size),
+                              in.key_size % 4 == 0 ? Quads::keys : Quads::none};
     return {intervals, summaries, allocator.take<float>(int64_t{intervals.count} * in.heads)};
 }
 
@@ -138,7 +148,8 @@ void launch_walk(const Queue& queue, const Method& method, Walk walk) {
     const auto launch = method.walk(walk).launch;
     walk.slabs = value_slabs(walk);
     if (walk.segments.summaries.present()) {
-        Walk summing{static_cast<const Recurrence&>(walk), walk.reverse, Phase::summaries, walk.slabs + transition_slabs(walk), walk.input};
+        Walk summing{static_cast<const Recurrence&>(walk), walk.reverse, Phase::summaries,
+                     walk.slabs + transition_slabs(walk), walk.input};
         summing.segments = walk.segments;
         launch(queue, summing);
         chain_segments(queue, walk);
@@ -200,7 +211,8 @@ struct BackwardPlan {
     size_t workspace_bytes = 0;
 
     BackwardPlan(const Device& device, const Method& method, bool splits, const Backward& in, void* workspace)
-        : decision(decide(device, method, splits, in, {&in.q, &in.k, &in.v, &in.dout, in.corrects() ? &in.dv : &in.v}, {})),
+        : decision(
+              decide(device, method, splits, in, {&in.q, &in.k, &in.v, &in.dout, in.corrects() ? &in.dv : &in.v}, {})),
           states{in}, dstates{in, true}, gradient{in} {
         if (decision.refusal != nullptr) return;
         Allocator allocator(workspace);
@@ -225,10 +237,13 @@ struct BackwardPlan {
   private:
     // `dtype` is that of what passes between the kernels.
     void plan_walks(const Backward& in, cw_dtype dtype, Allocator& allocator) {
-        const Intervals intervals = Intervals::of(in.sequences, in.rule == Rule::channel_delta ? channel_interval : head_interval);
+        const Intervals intervals =
+            Intervals::of(in.sequences, in.rule == Rule::channel_delta ? channel_interval : head_interval);
         for (Walk* walk : {&states, &dstates}) {
-            walk->checkpoints = {allocator.states(dtype, intervals.count, in.heads, round_up(in.value_size, fragment_size), round_up(in.key_size, fragment_size)),
-                                 intervals, allocator.take<float>(int64_t{intervals.count} * in.heads * value_slabs(in))};
+            walk->checkpoints = {
+                allocator.states(dtype, intervals.count, in.heads, round_up(in.value_size, fragment_size),
+                                 round_up(in.key_size, fragment_size)),
+                intervals, allocator.take<float>(int64_t{intervals.count} * in.heads * value_slabs(in))};
         }
         states.segments = dstates.segments = plan_segments(in, decision, allocator);
         states.input = in.v;
@@ -243,7 +258,8 @@ struct BackwardPlan {
         if (!in.corrects()) return;
         states.keeps_errors = true;
         states.out = dstates.errors = allocator.signal(in, dtype, in.heads, in.value_size);
-        gates.beta_terms = dstates.beta_terms = allocator.take<float>(int64_t{value_slabs(in)} * in.heads * in.tokens());
+        gates.beta_terms = dstates.beta_terms =
+            allocator.take<float>(int64_t{value_slabs(in)} * in.heads * in.tokens());
         if (in.normalizes) dstates.norms = allocator.take<Vector<float, 2>>(in.groups * in.tokens());
     }
 

@@ -22,7 +22,19 @@ CW_DEVICE Run read_run(const chained::Matrix& matrix, int row, int column) {
 CW_DEVICE void write_run(const chained::Matrix& matrix, int row, int column, const Run& run) {
     if (row >= matrix.rows || column >= matrix.columns) return;
     if (matrix.has_chunks) return matrix.floats_at(row, column).write(run);
-    matrix.floats_at(row, column).scatter(matrix.column_bytes / float_bytes(matrix.dtype), matrix.columns - column, run);
+    matrix.floats_at(row, column)
+        .scatter(matrix.column_bytes / float_bytes(matrix.dtype), matrix.columns - column, run);
+}
+
+// A norm's gradient has no part along its input. `Lanes` neighbours share a row, which `norm` brings to length 1.
+template <int Lanes>
+CW_DEVICE void remove_part_along(Run& gradient, const Run& input, float norm) {
+    float along = 0;
+    CW_UNROLL
+    for (int index = 0; index < run_length; ++index) along += input[index] * norm * gradient[index];
+    along = lane_sum<Lanes>(along);
+    CW_UNROLL
+    for (int index = 0; index < run_length; ++index) gradient[index] -= input[index] * norm * along;
 }
 
 } // namespace cw::recurrent

@@ -35,7 +35,8 @@ CW_DEVICE float wave_peak(const typename Unit::Sums (&sums)[Count]) {
 }
 
 template <class Unit, int Count>
-CW_DEVICE Scale wave_scale([[maybe_unused]] const typename Unit::Sums (&sums)[Count], [[maybe_unused]] int headroom = 0) {
+CW_DEVICE Scale wave_scale([[maybe_unused]] const typename Unit::Sums (&sums)[Count],
+                           [[maybe_unused]] int headroom = 0) {
     if constexpr (is_narrow<Unit>) return Scale::for_peak(wave_peak<Unit>(sums), headroom);
     return {};
 }
@@ -62,7 +63,8 @@ CW_DEVICE typename Unit::Sums times(const typename Unit::Sums& sums, float facto
 
 template <class Unit>
 CW_DEVICE typename Unit::Sums times(const typename Unit::Sums& sums, const Floats<typename Unit::Fragment>& factors) {
-    return make_sums<typename Unit::Fragment>([&](int element) CW_INLINE_LAMBDA { return sums[element] * factors[element]; });
+    return make_sums<typename Unit::Fragment>([&](int element)
+                                                  CW_INLINE_LAMBDA { return sums[element] * factors[element]; });
 }
 
 template <class Unit, int Count>
@@ -80,7 +82,8 @@ CW_DEVICE typename Unit::Own scaled_operand(const typename Unit::Sums& sums, con
 
 // sums += weights tile, where the tile is read across, or else along. In f16 it waits for the product.
 template <class Unit, bool IsAcross, int Count, int Steps, class Tile>
-CW_DEVICE void start_adding(typename Unit::Sums (&sums)[Count], const typename Unit::Sums (&weights)[Steps], Tile& tile) {
+CW_DEVICE void start_adding(typename Unit::Sums (&sums)[Count], const typename Unit::Sums (&weights)[Steps],
+                            Tile& tile) {
     const Scale scale = wave_scale<Unit>(weights);
     rescale<Unit>(sums, scale.up);
     const auto operand = [&](int step) CW_INLINE_LAMBDA { return scaled_operand<Unit>(weights[step], scale); };

@@ -76,9 +76,10 @@ CW_DEVICE void wait_tma_stores() {
 
 template <bool Transposed>
 CW_DEVICE void store_matrices(void* shared_row, Words4 words) {
-#define CW_STORE_MATRICES(form) \
-    asm volatile("stmatrix.sync.aligned.m8n8.x4" form ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(shared_row)), \
-                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) \
+#define CW_STORE_MATRICES(form)                                                                                        \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" form                                                                  \
+                 ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(shared_row)),                              \
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])                                            \
                  : "memory")
     if constexpr (Transposed) {
         CW_STORE_MATRICES(".trans");

@@ -1,6 +1,6 @@
 // The causal convolution: forward, backward and update. docs/causal_conv.md lists the keys.
-#include "problems/sequences.hpp"
 #include "problems/causal_conv/formula.hpp"
+#include "problems/sequences.hpp"
 
 namespace problems::causal_conv {
 namespace {
@@ -239,9 +239,11 @@ class Forward : public Pass {
     explicit Forward(Setup& setup) : Pass(setup, true) {
         y_ = tokens(setup, "y", Role::output);
         const bool in_place = in_place_ && initial_state_ != nullptr;
-        if (add_saves(setup, sequences_, index_dtype_)) saved_states_ = in_place ? initial_state_ : states(setup, "saved_states", Role::updated, slots_);
+        if (add_saves(setup, sequences_, index_dtype_))
+            saved_states_ = in_place ? initial_state_ : states(setup, "saved_states", Role::updated, slots_);
         if (in_place) {
-            if (setup.options.flag("last_state", saved_states_ == nullptr) || saved_states_ == nullptr) last_state_ = initial_state_;
+            if (setup.options.flag("last_state", saved_states_ == nullptr) || saved_states_ == nullptr)
+                last_state_ = initial_state_;
         } else if (setup.options.flag("last_state")) {
             last_state_ = states(setup, "last_state", state_slots_ != nullptr ? Role::updated : Role::output, slots_);
         }
@@ -270,7 +272,8 @@ class Forward : public Pass {
                     Sequence shorter = sequence;
                     shorter.end = sequence.begin + tokens;
                     const Line seen = line_in(shorter, channel);
-                    for (int64_t entry = 0; entry < history_; ++entry) written[pool][slot].push_back(seen.last_state(entry));
+                    for (int64_t entry = 0; entry < history_; ++entry)
+                        written[pool][slot].push_back(seen.last_state(entry));
                 };
                 keep(last_state_, sequence.slot, line.length());
                 for (const auto& [tokens, slot] : saving[sequence.index].saves) keep(saved_states_, slot, tokens);

@@ -22,10 +22,11 @@ class Norm : public BulkProblem {
         in_place_ = options.flag("in_place");
         centre_ = options.number("centre", 0);
 
-        const std::string gate =
-            options.choice("gate", {setup.file("z") != nullptr ? "after" : "none", "none", "before", "after", "sigmoid"});
-        settings_ = {options.choice("kind", {"layer", "rms"}) == "layer", gate == "before", gate == "after" || gate == "sigmoid",
-                     static_cast<float>(options.number("epsilon", 1e-5)), gate == "sigmoid"};
+        const std::string gate = options.choice(
+            "gate", {setup.file("z") != nullptr ? "after" : "none", "none", "before", "after", "sigmoid"});
+        settings_ = {options.choice("kind", {"layer", "rms"}) == "layer", gate == "before",
+                     gate == "after" || gate == "sigmoid", static_cast<float>(options.number("epsilon", 1e-5)),
+                     gate == "sigmoid"};
         if (gate != "none") z_ = matrix(setup, "z", options.dtype("z_dtype", dtype_), Role::input, 0, 4);
         if (wanted(setup, "row_scale", false)) {
             row_scale_ = &optional_input(setup, "row_scale", weight_dtype_, {rows_}, 1, 0.5, 2);

@@ -22,7 +22,9 @@ void add(const Row& row, double value, double square, const double* vector) {
     for (size_t key = 0; key < row.size(); ++key) row[key] += Term{value, square} * vector[key];
 }
 
-Term product(const Term& first, const Term& second) { return {first.value * second.value, first.square() * second.square()}; }
+Term product(const Term& first, const Term& second) {
+    return {first.value * second.value, first.square() * second.square()};
+}
 
 class RowWalk {
   public:
@@ -31,7 +33,9 @@ class RowWalk {
         for (int64_t token = 0; token < head.length && head.corrects; ++token) {
             double overlap = 0;
             for (int64_t key = 0; key < head.keys; ++key) overlap += head.steps[token] * k(token)[key] * k(token)[key];
-            fading_[token] = 1 - std::clamp(overlap * (2 - overlap) / static_cast<double>(std::max<int64_t>(head.keys, 1)), 0.0, 1.0 / 256);
+            fading_[token] =
+                1 - std::clamp(overlap * (2 - overlap) / static_cast<double>(std::max<int64_t>(head.keys, 1)), 0.0,
+                               1.0 / 256);
         }
     }
 
@@ -40,7 +44,8 @@ class RowWalk {
 
     [[nodiscard]] Terms row_of(const Values& state, int64_t value) const {
         Terms row(head_.keys);
-        for (int64_t key = 0; key < head_.keys && !state.empty(); ++key) row[key].value = state[value * head_.keys + key];
+        for (int64_t key = 0; key < head_.keys && !state.empty(); ++key)
+            row[key].value = state[value * head_.keys + key];
         return row;
     }
 
@@ -59,14 +64,16 @@ class RowWalk {
     [[nodiscard]] std::pair<Term, double> error_of(const Row& row, int64_t token, double base) const {
         const Term read = dot(row, k(token));
         double own = base * base + read.value * read.value + head_.least_normal * head_.least_normal;
-        for (size_t key = 0; key < row.size(); ++key) own += row[key].value * row[key].value * k(token)[key] * k(token)[key];
+        for (size_t key = 0; key < row.size(); ++key)
+            own += row[key].value * row[key].value * k(token)[key] * k(token)[key];
         return {{base - read.value, read.spread + own}, own};
     }
 
     // Returns what the token wrote, before its step.
     [[nodiscard]] Term write(const Row& row, int64_t token, int64_t value) const {
         const double input = head_.v[token * head_.values + value], step = head_.steps[token];
-        const auto [written, square] = head_.corrects ? error_of(row, token, input) : std::pair{Term{input}, input * input};
+        const auto [written, square] =
+            head_.corrects ? error_of(row, token, input) : std::pair{Term{input}, input * input};
         add(row, step * written.value, step * step * square, k(token));
         return written;
     }
@@ -99,8 +106,8 @@ Walked walk(const Head& head, const std::map<int64_t, int64_t>& wanted) {
 Gradients differentiate(const Head& head) {
     const RowWalk rows(head);
     const int64_t length = head.length, keys = head.keys;
-    Gradients all{Terms(length * head.values), Terms(length * keys), Terms(length * keys), Terms(length * head.values),
-                  Terms(head.decays.size()), Terms(length)};
+    Gradients all{Terms(length * head.values), Terms(length * keys),      Terms(length * keys),
+                  Terms(length * head.values), Terms(head.decays.size()), Terms(length)};
     Terms decayed(length * keys), written(length);
     for (int64_t value = 0; value < head.values; ++value) {
         const auto dout = [&](int64_t token) { return head.dout[token * head.values + value]; };
@@ -129,7 +136,8 @@ Gradients differentiate(const Head& head) {
                 for (int64_t key = 0; key < keys; ++key) dk[key] += product(before[key], dv * -1);
                 add(row, -dv.value, step * step * square + head.least_normal * head.least_normal, rows.k(token));
             }
-            for (int64_t key = 0; key < keys; ++key) all.dlog_decays[head.by_channel ? token * keys + key : token] += product(row[key], before[key]);
+            for (int64_t key = 0; key < keys; ++key)
+                all.dlog_decays[head.by_channel ? token * keys + key : token] += product(row[key], before[key]);
             rows.decay(row, token);
         }
         all.dinitial.insert(all.dinitial.end(), row.begin(), row.end());

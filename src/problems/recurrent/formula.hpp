@@ -1,7 +1,7 @@
 // One head through one sequence, token by token in float64, and back again for the gradients.
 //
-// Beside each result goes its spread: the sum of the squares of the terms that make it up. Kernels round those terms one
-// by one, so their error is in proportion to the spread's root, however much the terms cancel.
+// Beside each result goes its spread: the sum of the squares of the terms that make it up. Kernels round those terms
+// one by one, so their error is in proportion to the spread's root, however much the terms cancel.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,9 @@ struct Term {
 
     [[nodiscard]] double square() const { return spread + value * value; }
     Term& operator+=(const Term& other) { return *this = {value + other.value, spread + other.spread}; }
-    friend Term operator*(const Term& term, double factor) { return {term.value * factor, term.spread * factor * factor}; }
+    friend Term operator*(const Term& term, double factor) {
+        return {term.value * factor, term.spread * factor * factor};
+    }
 };
 
 using Values = std::vector<double>;

@@ -35,7 +35,9 @@ class RecurrenceProblem : public SequenceProblem {
     [[nodiscard]] double skip_at(int64_t head, int64_t value) const;
 
     // Tokens count through all the rows.
-    [[nodiscard]] int64_t first_token(const Sequence& sequence) const { return sequence.row * length_ + sequence.first; }
+    [[nodiscard]] int64_t first_token(const Sequence& sequence) const {
+        return sequence.row * length_ + sequence.first;
+    }
     [[nodiscard]] int64_t value_index(int64_t token, int64_t head) const { return (token * heads_ + head) * values_; }
     [[nodiscard]] int64_t key_index(int64_t token, int64_t group) const { return (token * groups_ + group) * keys_; }
     [[nodiscard]] int64_t state_index(int64_t slot, int64_t head, int64_t value, int64_t key) const {
@@ -43,10 +45,15 @@ class RecurrenceProblem : public SequenceProblem {
     }
     [[nodiscard]] int64_t gate_columns() const { return by_channel_ ? keys_ : 1; }
     [[nodiscard]] Sizes value_sizes() const { return {batch_, length_, heads_, values_}; }
-    [[nodiscard]] Sizes state_sizes(int64_t slots) const { return {slots, heads_, corrects_ ? keys_ : values_, corrects_ ? values_ : keys_}; }
-    [[nodiscard]] double cells() const { return static_cast<double>(batch_ * length_ * heads_) * static_cast<double>(keys_ * values_); }
+    [[nodiscard]] Sizes state_sizes(int64_t slots) const {
+        return {slots, heads_, corrects_ ? keys_ : values_, corrects_ ? values_ : keys_};
+    }
+    [[nodiscard]] double cells() const {
+        return static_cast<double>(batch_ * length_ * heads_) * static_cast<double>(keys_ * values_);
+    }
 
-    Operand& add_input(Setup& setup, const std::string& name, Role role, cw_dtype dtype, const Sizes& sizes, double low = -1, double high = 1);
+    Operand& add_input(Setup& setup, const std::string& name, Role role, cw_dtype dtype, const Sizes& sizes,
+                       double low = -1, double high = 1);
     Operand& add_states(Setup& setup, const std::string& name, Role role, int64_t slots);
     // Also states what holds whatever the data: the count of bad indices, and zeros for idle tokens.
     std::vector<Sequence> begin_reference(const std::vector<std::string>& per_token_outputs);

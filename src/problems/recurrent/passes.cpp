@@ -19,7 +19,9 @@ class Forward : public RecurrenceProblem {
         const bool in_place = setup.options.flag("update_state"), saves = add_saves(setup, sequences_, index_dtype_);
         if (setup.options.flag("last_state", !saves)) {
             // With slots, what the other slots hold must stay.
-            last_ = in_place ? initial_ : &add_states(setup, "last_state", find("state_slots") != nullptr ? Role::updated : Role::output, pool_size_);
+            last_ = in_place ? initial_
+                             : &add_states(setup, "last_state",
+                                           find("state_slots") != nullptr ? Role::updated : Role::output, pool_size_);
         }
         if (saves) saved_ = in_place ? initial_ : &add_states(setup, "saved_states", Role::updated, pool_size_);
 
@@ -40,7 +42,8 @@ class Forward : public RecurrenceProblem {
         std::vector<Sequence> live;
         std::ranges::copy_if(sequences, std::back_inserter(live), &Sequence::live);
         const double operations = cell_operations * static_cast<double>((length_ + 8) * keys_ * values_);
-        for (const int64_t item : sample(std::ssize(live) * heads_, operations)) check_head(live[item / heads_], item % heads_);
+        for (const int64_t item : sample(std::ssize(live) * heads_, operations))
+            check_head(live[item / heads_], item % heads_);
         expect_pools(sequences, last_, saved_);
     }
 
@@ -48,16 +51,21 @@ class Forward : public RecurrenceProblem {
         std::map<int64_t, int64_t> wanted = sequence.saves;
         wanted[sequence.end - sequence.first] = sequence.slot;
         Walked walked = walk(head_of(sequence, head, {0, keys_}), wanted);
-        const auto index_of = [&](int64_t index) { return value_index(first_token(sequence) + index / values_, head) + index % values_; };
+        const auto index_of = [&](int64_t index) {
+            return value_index(first_token(sequence) + index / values_, head) + index % values_;
+        };
         for (int64_t index = 0; index < std::ssize(walked.out); ++index) {
             Term& term = walked.out[index];
             const double skipped = skip_at(head, index % values_) * v_->values().at(index_of(index));
             term += {skipped, 0x1p-20 * skipped * skipped};
-            if (z_ != nullptr) term = Term{term.value, term.spread + std::pow(range_of(dtype_).least_normal, 2)} * silu_of(z_->values().at(index_of(index)));
+            if (z_ != nullptr)
+                term = Term{term.value, term.spread + std::pow(range_of(dtype_).least_normal, 2)} *
+                       silu_of(z_->values().at(index_of(index)));
         }
         expect(out_, walked.out, index_of);
         const auto expect_state = [&](Operand* pool, int64_t token, int64_t slot) {
-            expect(pool, walked.states[token], [&](int64_t cell) { return state_index(slot, head, cell / keys_, cell % keys_); });
+            expect(pool, walked.states[token],
+                   [&](int64_t cell) { return state_index(slot, head, cell / keys_, cell % keys_); });
         };
         expect_state(last_, sequence.end - sequence.first, sequence.slot);
         for (const auto& [token, slot] : sequence.saves) expect_state(saved_, token, slot);
@@ -71,11 +79,13 @@ class Backward : public RecurrenceProblem {
   public:
     explicit Backward(Setup& setup) : RecurrenceProblem(setup, Corrects, false) {
         dout_ = &add_input(setup, "dout", Role::input, dtype_, value_sizes());
-        if (setup.options.flag("dlast_state", setup.file("dlast_state") != nullptr)) dlast_ = &add_states(setup, "dlast_state", Role::input, sequences_);
+        if (setup.options.flag("dlast_state", setup.file("dlast_state") != nullptr))
+            dlast_ = &add_states(setup, "dlast_state", Role::input, sequences_);
         const bool wants_all = setup.options.flag("optional_gradients", true);
         for (const Operand* of : {q_, k_, v_, gate_, rate_, bias_, beta_, skip_, z_}) {
             const bool is_required = of == q_ || of == k_ || of == v_ || (!Corrects && (of == gate_ || of == rate_));
-            if (of != nullptr && (wants_all || is_required)) output(setup, "d" + of->name(), of->values().dtype(), of->values().sizes());
+            if (of != nullptr && (wants_all || is_required))
+                output(setup, "d" + of->name(), of->values().dtype(), of->values().sizes());
         }
         if (initial_ != nullptr && wants_all) add_states(setup, "dinitial_state", Role::output, sequences_);
 
@@ -116,7 +126,8 @@ class Backward : public RecurrenceProblem {
     // Where the budget does not reach to all, it takes the first head and the last. The delta rule's keys mix, so its
     // groups are taken whole; for SSD's it then takes a few keys of one sequence.
     void reference() override {
-        const std::vector<Sequence> sequences = begin_reference({"d" + names_.q, "d" + names_.k, "d" + names_.v, "d" + names_.gate, "dz", "dbeta"});
+        const std::vector<Sequence> sequences =
+            begin_reference({"d" + names_.q, "d" + names_.k, "d" + names_.v, "d" + names_.gate, "dz", "dbeta"});
         if (heads_ == 0) return;
         const int64_t group_heads = heads_ / groups_;
         const bool is_complete = std::ssize(sample(64, 4 * cell_operations * cells() / 64)) == 64;
@@ -124,21 +135,26 @@ class Backward : public RecurrenceProblem {
         const int64_t count = takes_groups ? groups_ : heads_, together = takes_groups ? group_heads : 1;
         std::vector<std::future<void>> items;
         for (int64_t item = 0; item < count; item += is_complete ? 1 : std::max<int64_t>(count - 1, 1)) {
-            items.push_back(std::async(is_complete ? std::launch::deferred : std::launch::async,
-                                       [=, this, &sequences] { check_heads(sequences, item * together, together, takes_groups); }));
+            items.push_back(std::async(is_complete ? std::launch::deferred : std::launch::async, [=, this, &sequences] {
+                check_heads(sequences, item * together, together, takes_groups);
+            }));
         }
-        const auto longest = std::ranges::max_element(sequences, {}, [](const Sequence& each) { return each.live ? each.end - each.first : -1; });
+        const auto longest = std::ranges::max_element(
+            sequences, {}, [](const Sequence& each) { return each.live ? each.end - each.first : -1; });
         if (!takes_groups && longest->live) {
             const Keys keys{keys_ - std::min<int64_t>(keys_, 2), std::min<int64_t>(keys_, 2)};
             Terms dq, dk;
-            for (int64_t head = heads_ - group_heads; head < heads_; ++head) add_to(dq, dk, gradients_of(*longest, head, keys));
+            for (int64_t head = heads_ - group_heads; head < heads_; ++head)
+                add_to(dq, dk, gradients_of(*longest, head, keys));
             const std::scoped_lock lock(expecting_);
             check_coefficients(*longest, groups_ - 1, keys, dq, dk);
         }
         for (std::future<void>& item : items) item.get();
     }
 
-    [[nodiscard]] double gate_factor(int64_t index) const { return z_ != nullptr ? silu_of(z_->values().at(index)) : 1; }
+    [[nodiscard]] double gate_factor(int64_t index) const {
+        return z_ != nullptr ? silu_of(z_->values().at(index)) : 1;
+    }
 
     [[nodiscard]] Gradients gradients_of(const Sequence& sequence, int64_t head, Keys keys) const {
         Head own = head_of(sequence, head, keys);
@@ -147,7 +163,8 @@ class Backward : public RecurrenceProblem {
             own.dout.push_back(dout_->values().at(place) * gate_factor(place));
         }
         for (int64_t cell = 0; cell < values_ * keys.count && dlast_ != nullptr; ++cell)
-            own.dlast.push_back(dlast_->values().at(state_index(sequence.index, head, cell / keys.count, keys.first + cell % keys.count)));
+            own.dlast.push_back(dlast_->values().at(
+                state_index(sequence.index, head, cell / keys.count, keys.first + cell % keys.count)));
         return differentiate(own);
     }
 
@@ -172,7 +189,8 @@ class Backward : public RecurrenceProblem {
                 const std::scoped_lock lock(expecting_);
                 check_values(sequence, head, gradients, sums[head - first_head]);
                 check_gates(sequence, head, gradients, sums[head - first_head]);
-                expect(find("dinitial_state"), gradients.dinitial, [&](int64_t cell) { return state_index(sequence.index, head, cell / keys_, cell % keys_); });
+                expect(find("dinitial_state"), gradients.dinitial,
+                       [&](int64_t cell) { return state_index(sequence.index, head, cell / keys_, cell % keys_); });
             }
             const std::scoped_lock lock(expecting_);
             if (is_group) check_coefficients(sequence, first_head / count, {0, keys_}, dq, dk);
@@ -189,7 +207,9 @@ class Backward : public RecurrenceProblem {
     }
 
     void check_values(const Sequence& sequence, int64_t head, Gradients& gradients, HeadSums& sums) {
-        const auto index_of = [&](int64_t index) { return value_index(first_token(sequence) + index / values_, head) + index % values_; };
+        const auto index_of = [&](int64_t index) {
+            return value_index(first_token(sequence) + index / values_, head) + index % values_;
+        };
         for (int64_t index = 0; index < std::ssize(gradients.dv) && !Corrects; ++index) {
             const double input = v_->values().at(index_of(index)), given = dout_->values().at(index_of(index));
             const double skip = skip_at(head, index % values_), gradient = given * gate_factor(index_of(index));
@@ -217,33 +237,43 @@ class Backward : public RecurrenceProblem {
             const Gate gate = gate_at(first + index / columns, head, index % columns);
             double& together = reach[index % columns] = reach[index % columns] * std::exp(gate.log_decay) + 2;
             // Kernels find it as a difference of its neighbours' terms, in f32.
-            const Term by_decay{gates[index].value, gates[index].square() + peak * (dtype_ == CW_F32 ? 0x1p-6 : 0x1p-18)};
+            const Term by_decay{gates[index].value,
+                                gates[index].square() + peak * (dtype_ == CW_F32 ? 0x1p-6 : 0x1p-18)};
             gates[index] = by_decay * (Corrects ? 1 : rate_->values().at(head));
             if (!Corrects) gates[index] += gradients.dsteps[index];
             gates[index] = gates[index] * gate.slope;
             sums.rate[0] += Term{by_decay.value, by_decay.spread * together} * gate.rate_slope;
             sums.bias[index % columns] += {gates[index].value, gates[index].spread * together};
         }
-        expect(gradient_of(gate_), gates, [&](int64_t index) { return ((first + index / columns) * heads_ + head) * columns + index % columns; });
+        expect(gradient_of(gate_), gates,
+               [&](int64_t index) { return ((first + index / columns) * heads_ + head) * columns + index % columns; });
 
         const auto beta_index = [&](int64_t token) { return (first + token) * heads_ + head; };
         for (int64_t token = 0; token < std::ssize(gradients.dsteps) && beta_limit_ != 0; ++token)
-            gradients.dsteps[token] = gradients.dsteps[token] * (beta_limit_ / (2 + 2 * std::cosh(beta_->values().at(beta_index(token)))));
+            gradients.dsteps[token] =
+                gradients.dsteps[token] * (beta_limit_ / (2 + 2 * std::cosh(beta_->values().at(beta_index(token)))));
         expect(gradient_of(beta_), gradients.dsteps, beta_index);
     }
 
     // From the gradients of the normalised q and k.
     void check_coefficients(const Sequence& sequence, int64_t group, Keys keys, Terms& dq, Terms& dk) {
-        const auto index_of = [&](int64_t index) { return key_index(first_token(sequence) + index / keys.count, group) + keys.first + index % keys.count; };
+        const auto index_of = [&](int64_t index) {
+            return key_index(first_token(sequence) + index / keys.count, group) + keys.first + index % keys.count;
+        };
         for (const auto& [input, terms] : {std::pair{q_, &dq}, std::pair{k_, &dk}}) {
             for (int64_t first = 0; first < std::ssize(*terms) && Corrects; first += keys_) {
                 const double norm = norm_of(*input, index_of(first));
-                const auto unit = [&, of = input](int64_t index) { return normalizes_ ? of->values().at(index_of(index)) * norm : 0; };
+                const auto unit = [&, of = input](int64_t index) {
+                    return normalizes_ ? of->values().at(index_of(index)) * norm : 0;
+                };
                 Term along;
-                for (int64_t index = first; index < first + keys_; ++index) along += Term{(*terms)[index].value, (*terms)[index].square()} * unit(index);
+                for (int64_t index = first; index < first + keys_; ++index)
+                    along += Term{(*terms)[index].value, (*terms)[index].square()} * unit(index);
                 for (int64_t index = first; index < first + keys_; ++index) {
                     Term& term = (*terms)[index];
-                    term = Term{term.value - along.value * unit(index), term.square() + (along * unit(index)).square()} * (norm * (input == q_ ? scale_ : 1));
+                    term =
+                        Term{term.value - along.value * unit(index), term.square() + (along * unit(index)).square()} *
+                        (norm * (input == q_ ? scale_ : 1));
                 }
             }
             expect(gradient_of(input), *terms, index_of);

@@ -84,10 +84,11 @@ class ScanProblem : public SsmProblem {
             if (operand.role() != Role::output) inputs[operand.name()] = &operand.values();
         }
         const bool has_pool = find("initial_state") != nullptr || find("last_state") != nullptr;
-        Reference reference(inputs, switches(), read_sequences(batch_, length_, switches().padding_slot, has_pool ? pool_size_ : INT64_MAX, pool_size_));
+        Reference reference(
+            inputs, switches(),
+            read_sequences(batch_, length_, switches().padding_slot, has_pool ? pool_size_ : INT64_MAX, pool_size_));
         if (Operand* counter = find("bad_count")) {
-            counter->expect(
-                0, static_cast<double>(std::ranges::count(reference.sequences(), true, &Sequence::bad)));
+            counter->expect(0, static_cast<double>(std::ranges::count(reference.sequences(), true, &Sequence::bad)));
         }
         const std::vector<bool> idle = reference.idle_tokens();
         if (std::ranges::count(idle, true) == 0) return reference;
@@ -152,10 +153,13 @@ class Forward : public ScanProblem {
         const auto pool = [&](const std::string& name, bool has_slots) {
             if (updates_state) return find("initial_state");
             const Sizes sizes = {pool_size_, channels_, states_};
-            return &add(setup, name, has_slots ? Role::updated : Role::output, has_slots ? values(setup, name, state_dtype_, sizes) : Array(state_dtype_, sizes));
+            return &add(setup, name, has_slots ? Role::updated : Role::output,
+                        has_slots ? values(setup, name, state_dtype_, sizes) : Array(state_dtype_, sizes));
         };
-        if (add_saves(setup, sequences_, setup.options.dtype("index_dtype", CW_I32))) saved_ = pool("saved_states", true);
-        if (setup.options.flag("last_state", saved_ == nullptr)) last_ = pool("last_state", find("state_slots") != nullptr);
+        if (add_saves(setup, sequences_, setup.options.dtype("index_dtype", CW_I32)))
+            saved_ = pool("saved_states", true);
+        if (setup.options.flag("last_state", saved_ == nullptr))
+            last_ = pool("last_state", find("state_slots") != nullptr);
         if (setup.options.flag("checkpoints")) output(setup, "checkpoints", weight_dtype(), checkpoint_sizes());
 
         auto args = scan_args<cw_selective_scan_args>(setup);
@@ -173,7 +177,8 @@ class Forward : public ScanProblem {
         Reference reference = begin_reference({out_, "y"});
         const std::map<std::string, Operand*> outputs = {{"out", find(out_)},
                                                          {"y", find("y")},
-                                                         {"last_state", last_}, {"saved_states", saved_},
+                                                         {"last_state", last_},
+                                                         {"saved_states", saved_},
                                                          {"checkpoints", find("checkpoints")}};
         const Emit emit = [&](const std::string& name, int64_t index, const Estimate& estimate) {
             if (Operand* output = outputs.at(name)) expect(*output, index, estimate);

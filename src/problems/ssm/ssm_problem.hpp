@@ -13,8 +13,8 @@ class SsmProblem : public SequenceProblem {
   protected:
     explicit SsmProblem(Setup& setup)
         : SequenceProblem(setup), switches_{setup.options.flag("softplus"), setup.options.flag("normalize"),
-                                    static_cast<float>(setup.options.number("epsilon", 1e-6)),
-                                    setup.options.integer("padding_slot", -1)},
+                                            static_cast<float>(setup.options.number("epsilon", 1e-6)),
+                                            setup.options.integer("padding_slot", -1)},
           full_(setup.options.flag("full")) {}
 
     // An optional operand is there if it has a file, or its name is a key set to 1. `full=1` sets D, z and delta_bias.

@@ -100,6 +100,8 @@ struct MmaFragment {
         }
     }
 
+    static CW_DEVICE uint32_t pack(float low, float high) { return pack_pair<T>(low, high); }
+
     template <class Values>
     static CW_DEVICE Own to_operand(const Values& sums) {
         return {pack_pair<T>(sums[0], sums[1]), pack_pair<T>(sums[2], sums[3]), pack_pair<T>(sums[4], sums[5]),
@@ -161,7 +163,6 @@ struct OneLineALane {
         return value;
     }
 
-  protected:
     // AMD has no conversion to bf16. Rounding ties away from zero is as accurate as rounding them to even, and takes
     // three instructions a pair instead of eleven. A NaN made from 16-bit inputs has no low bits to carry.
     static CW_DEVICE uint32_t pack(float low, float high) {
@@ -172,6 +173,7 @@ struct OneLineALane {
         }
     }
 
+  protected:
     static CW_DEVICE Words8 read_sixteen(const T* first) { return bit_cast<Words8>(load<Vector<Chunk, 2>>(first)); }
 
   private:

@@ -15,7 +15,8 @@ using PerLine = Vector<float, Fragment::lines>;
 
 template <class Fragment>
 CW_DEVICE int lane_of() {
-    return lane_index<Fragment::Arch::wave_size>();
+    // Opaque, or every address that follows from it is worked out before a kernel's loop, and kept.
+    return opaque(thread_index()) & (Fragment::Arch::wave_size - 1);
 }
 
 template <class Fragment, class Value>
@@ -30,12 +31,16 @@ template <class Fragment>
 constexpr bool operands_are_packed = sizeof(typename Fragment::Own) == sizeof(Packed<Fragment>);
 
 // Rounds as an operand is rounded, which on AMD is the quicker way.
-template <class Fragment>
-CW_DEVICE Packed<Fragment> pack(const typename Fragment::Sums& sums) {
-    if constexpr (operands_are_packed<Fragment>) {
-        return bit_cast<Packed<Fragment>>(Fragment::to_operand(sums));
+template <class Fragment, int Count = Fragment::per_lane, class Values>
+CW_DEVICE Vector<typename Fragment::Element, Count> pack(const Values& values) {
+    if constexpr (sizeof(typename Fragment::Element) == 4) {
+        return bit_cast<Vector<float, Count>>(values);
     } else {
-        return from_floats<typename Fragment::Element>(bit_cast<Floats<Fragment>>(sums));
+        Vector<uint32_t, Count / 2> pairs;
+        CW_UNROLL
+        for (int pair = 0; pair < Count / 2; ++pair)
+            pairs[pair] = Fragment::pack(values[2 * pair], values[2 * pair + 1]);
+        return bit_cast<Vector<typename Fragment::Element, Count>>(pairs);
     }
 }
 
@@ -51,10 +56,11 @@ CW_DEVICE typename Fragment::Own operand_of(const Packed<Fragment>& packed) {
 // Each element's entry of an aligned array, which has one for each other line from the fragment's first on.
 template <class Fragment>
 CW_DEVICE Floats<Fragment> by_other(const float* entries) {
+    const int lane = lane_of<Fragment>();
     Floats<Fragment> values;
     CW_UNROLL
     for (int element = 0; element < Fragment::per_lane; element += Fragment::run) {
-        const auto run = load<Vector<float, Fragment::run>>(entries + Fragment::other(lane_of<Fragment>(), element));
+        const auto run = load<Vector<float, Fragment::run>>(entries + Fragment::other(lane, element));
         CW_UNROLL
         for (int next = 0; next < Fragment::run; ++next) values[element + next] = run[next];
     }
@@ -86,6 +92,18 @@ CW_DEVICE float line_sum(float value) {
     return Fragment::across_line(value, [](float first, float second) { return first + second; });
 }
 
+// Fragment::multiply, made here and now. AMD's compiler would put WMMA's off until their first use, and all their wide
+// operands would wait in registers.
+template <class Fragment>
+CW_DEVICE void multiply_now(typename Fragment::Sums& sums, const typename Fragment::Own& own,
+                            const typename Fragment::Other& other) {
+    Fragment::multiply(sums, own, other);
+    if constexpr (sizeof own > chunk_bytes) {
+        sums[0] = opaque<float>(sums[0]);
+        schedule_fence();
+    }
+}
+
 // Where the lane has an element of the diagonal, that; else 0.
 template <class Fragment>
 CW_DEVICE PerLine<Fragment> diagonal_of(const typename Fragment::Sums& sums) {
@@ -94,7 +112,8 @@ CW_DEVICE PerLine<Fragment> diagonal_of(const typename Fragment::Sums& sums) {
     CW_UNROLL
     for (int element = 0; element < Fragment::per_lane; ++element) {
         // A sum, since a choice would become an index into the registers.
-        diagonal[Fragment::slot(element)] += Fragment::own(lane, element) == Fragment::other(lane, element) ? sums[element] : 0;
+        diagonal[Fragment::slot(element)] +=
+            Fragment::own(lane, element) == Fragment::other(lane, element) ? sums[element] : 0;
     }
     return diagonal;
 }

@@ -2,6 +2,7 @@
 // The other lines of a product are whole panels of 64.
 #pragma once
 
+#include "platform/device/uniform_register.hpp"
 #include "tile/chained/wave_unit.hpp"
 #include "tile/chained/wgmma.hpp"
 
@@ -61,9 +62,10 @@ struct WarpgroupUnit {
     static CW_DEVICE void settle() {}
     static CW_DEVICE void publish() { fence_for_async_reads(); }
 
-    template <int Steps, bool Adds, int Count, class OwnAt, class OtherTile>
+    template <int Steps, bool Adds, int First = 0, int Count, class OwnAt, class OtherTile>
     static CW_DEVICE void start_along(Sums (&sums)[Count], const OwnAt& own, OtherTile& tile, int first_other = 0) {
-        start<Steps, Adds, false, OtherTile>(sums, own, Descriptor(tile.descriptor(first_other)));
+        start<Steps, Adds, false, OtherTile>(
+            sums, own, Descriptor(tile.descriptor(first_other, First * fragment_size / panel_outer)));
     }
 
     template <int Steps, bool Adds, int Count, class OwnAt, class OtherTile>
@@ -74,7 +76,8 @@ struct WarpgroupUnit {
     template <int Steps, bool OwnIsAcross, int Count, class OwnTile, class OtherTile>
     static CW_DEVICE void start_scores(Sums (&sums)[Count], OwnTile& own, int first_own, OtherTile& tile,
                                        int first_other) {
-        const Descriptor own_lines(own.descriptor(OwnTile::rows > group_lines ? first_own / group_lines * group_lines : 0));
+        const Descriptor own_lines(
+            own.descriptor(OwnTile::rows > group_lines ? first_own / group_lines * group_lines : 0));
         const Descriptor other_lines(tile.descriptor(first_other));
         wgmma_fence();
         CW_UNROLL
@@ -94,13 +97,15 @@ struct WarpgroupUnit {
     template <bool Transposed, class Destination>
     static CW_DEVICE void put(Destination& tile, int first_own, int first_other, const Packed<Fragment>& packed) {
         const int lane = lane_index<32>();
-        store_matrices<Transposed>(Transposed ? tile.at(first_other + lane % 8 + lane / 16 * 8, first_own + lane / 8 % 2 * 8)
-                                              : tile.at(first_own + lane % 16, first_other + lane / 16 * 8),
+        store_matrices<Transposed>(Transposed
+                                       ? tile.at(first_other + lane % 8 + lane / 16 * 8, first_own + lane / 8 % 2 * 8)
+                                       : tile.at(first_own + lane % 16, first_other + lane / 16 * 8),
                                    bit_cast<Words4>(packed));
     }
 
     template <class Destination>
-    static CW_DEVICE void put_across(Destination& tile, int first_own, int first_other, const Packed<Fragment>& packed) {
+    static CW_DEVICE void put_across(Destination& tile, int first_own, int first_other,
+                                     const Packed<Fragment>& packed) {
         put<false>(tile, first_own, first_other, packed);
     }
 
@@ -108,12 +113,13 @@ struct WarpgroupUnit {
     // wgmma takes it from uniform registers. Left in a lane's, each step's would cost a dozen instructions.
     class Descriptor {
       public:
-        CW_DEVICE explicit Descriptor(uint64_t value) : high_(value >> 32 << 32), low_(wave_uniform(static_cast<int>(value))) {}
-        CW_DEVICE uint64_t operator+(int offset) const { return high_ | static_cast<uint32_t>(low_ + offset); }
+        CW_DEVICE explicit Descriptor(uint64_t value)
+            : high_(value >> 32 << 32), low_(in_uniform_register(static_cast<uint32_t>(value))) {}
+        CW_DEVICE uint64_t operator+(int offset) const { return high_ | (low_ + offset); }
 
       private:
         uint64_t high_;
-        int low_;
+        uint32_t low_;
     };
 
     template <int Count>
@@ -133,9 +139,9 @@ struct WarpgroupUnit {
         wgmma_fence();
         CW_UNROLL
         for (int step = 0; step < Steps; ++step) {
-            wgmma<T, Count * fragment_size, IsAcross>(registers_of(sums), operands[step],
-                                                      first + (IsAcross ? OtherTile::down(step) : OtherTile::along(step)),
-                                                      Adds || step > 0);
+            wgmma<T, Count * fragment_size, IsAcross>(
+                registers_of(sums), operands[step], first + (IsAcross ? OtherTile::down(step) : OtherTile::along(step)),
+                Adds || step > 0);
         }
         wgmma_commit();
     }

@@ -94,7 +94,8 @@ struct WaveUnit {
                 }
                 CW_UNROLL
                 for (int next = 0; next < together; ++next)
-                    *(Transposed ? tile.at(column, row + next) : tile.at(row + next, column)) = next < inside ? values[next] : 0;
+                    *(Transposed ? tile.at(column, row + next) : tile.at(row + next, column)) =
+                        next < inside ? values[next] : 0;
             }
         }
 
@@ -105,10 +106,11 @@ struct WaveUnit {
     static CW_DEVICE void publish() {}
 
     // sums[other] = own[:] . tile[first_other + other][:], plus sums if it `Adds`. `own(step)` gives the operands.
-    template <int Steps, bool Adds, int Count, class OwnAt, class OtherTile>
+    // The tile's terms start at fragment `First`.
+    template <int Steps, bool Adds, int First = 0, int Count, class OwnAt, class OtherTile>
     static CW_DEVICE void start_along(Sums (&sums)[Count], const OwnAt& own, OtherTile& tile, int first_other = 0) {
         multiply<Steps, Adds>(sums, own, [&](int step, int other) CW_INLINE_LAMBDA {
-            return Fragment::read_other(tile, first_other + other, step);
+            return Fragment::read_other(tile, first_other + other, First * fragment_size + step);
         });
     }
 
@@ -142,18 +144,20 @@ struct WaveUnit {
     template <bool Transposed, class Destination>
     static CW_DEVICE void put(Destination& tile, int first_own, int first_other, const Packed<Fragment>& packed) {
         constexpr int run = Transposed ? 1 : Fragment::run;
+        const int lane = lane_of<Fragment>();
         const auto runs = bit_cast<Vector<Vector<Element, run>, Fragment::per_lane / run>>(packed);
         CW_UNROLL
         for (int element = 0; element < Fragment::per_lane; element += run) {
-            const int own = first_own + Fragment::own(lane_of<Fragment>(), element);
-            const int other = first_other + Fragment::other(lane_of<Fragment>(), element);
+            const int own = first_own + Fragment::own(lane, element);
+            const int other = first_other + Fragment::other(lane, element);
             store(Transposed ? tile.at(other, own) : tile.at(own, other), runs[element / run]);
         }
     }
 
     // The own lines become terms.
     template <class Destination>
-    static CW_DEVICE void put_across(Destination& tile, int first_own, int first_other, const Packed<Fragment>& packed) {
+    static CW_DEVICE void put_across(Destination& tile, int first_own, int first_other,
+                                     const Packed<Fragment>& packed) {
         put<!Fragment::reads_transposed>(tile, first_own, first_other, packed);
     }
 
@@ -166,15 +170,12 @@ struct WaveUnit {
         }
         Own operand = {};
         for_each_operand<Fragment, Steps * Count>(
-            [&](int index) CW_INLINE_LAMBDA { return read(index / Count * fragment_size, index % Count * fragment_size); },
+            [&](int index)
+                CW_INLINE_LAMBDA { return read(index / Count * fragment_size, index % Count * fragment_size); },
             [&](int index, const auto& other) CW_INLINE_LAMBDA {
                 if (index % Count == 0) operand = own(index / Count);
-                Fragment::multiply(sums[index % Count], operand, other);
+                multiply_now<Fragment>(sums[index % Count], operand, other);
             });
-        if constexpr (has_wide_operands<Fragment>) { // see add_scores
-            CW_UNROLL
-            for (int index = 0; index < Count; ++index) sums[index][0] = opaque<float>(sums[index][0]);
-        }
     }
 };
 

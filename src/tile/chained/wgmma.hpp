@@ -42,7 +42,8 @@ struct alignas(1024) PanelTile {
     CW_DEVICE void zero_from(int row) {
         constexpr int row_chunks = step_bytes / chunk_bytes;
         CW_NO_UNROLL
-        for (int chunk = row * row_chunks + opaque(thread_index()) % Threads; chunk < Rows * row_chunks; chunk += Threads) {
+        for (int chunk = row * row_chunks + opaque(thread_index()) % Threads; chunk < Rows * row_chunks;
+             chunk += Threads) {
             CW_UNROLL
             for (int panel = 0; panel < panels; ++panel)
                 store(bytes + panel * panel_size + chunk * chunk_bytes, Chunk{});

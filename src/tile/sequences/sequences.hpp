@@ -91,7 +91,9 @@ struct Sequences {
 
     [[nodiscard]] CW_HOST_DEVICE int64_t count() const { return slots.count; }
     // Whether some tokens may belong to no sequence that is computed.
-    [[nodiscard]] CW_HOST_DEVICE bool may_leave_tokens_idle() const { return tokens.are_ragged() || slots.indices.present(); }
+    [[nodiscard]] CW_HOST_DEVICE bool may_leave_tokens_idle() const {
+        return tokens.are_ragged() || slots.indices.present();
+    }
 
     [[nodiscard]] CW_DEVICE Sequence operator[](int64_t index) const {
         return {tokens.packed() ? 0 : index, tokens.of(index), slots.of(index),

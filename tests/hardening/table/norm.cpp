@@ -18,7 +18,8 @@ bool norm_settings(Draw& draw) {
     if (draw.extreme()) draw.sometimes("epsilon", "1e-12|1e-30|1e-44");
     // A huge row that is constant after its gate needs the mean of the device's own silu, which the host lacks.
     const bool may_gate_before = !draw.extreme() || width > 1;
-    if (draw.one_of("gate", may_gate_before ? "none|none|none|before|after|sigmoid" : "none|none|after|sigmoid") == "none") {
+    if (draw.one_of("gate", may_gate_before ? "none|none|none|before|after|sigmoid" : "none|none|after|sigmoid") ==
+        "none") {
         draw.flags("row_scale residual residual_out");
         return false;
     }

@@ -7,8 +7,6 @@ namespace {
 // Returns how many sequences there are.
 int64_t recurrence(Draw& draw, std::string_view keys, std::string_view values) {
     draw.one_of("dtype", "bf16|bf16|f16|f16|f32");
-    draw.sometimes("vector_dtype", floating);
-    draw.sometimes("gate_dtype", floating);
     draw.sometimes("state_dtype", floating);
     draw.one_of("index_dtype", index_widths);
     draw.set("heads", draw.count("groups", 1, 2) * draw.integer(1, 2));
@@ -22,8 +20,14 @@ int64_t recurrence(Draw& draw, std::string_view keys, std::string_view values) {
     return count;
 }
 
+void gate_types(Draw& draw) {
+    draw.sometimes("vector_dtype", floating);
+    draw.sometimes("gate_dtype", floating);
+}
+
 int64_t ssd_inputs(Draw& draw) {
     const int64_t count = recurrence(draw, "states", "size");
+    gate_types(draw);
     draw.flags("softplus z dt_bias");
     if (draw.flag("D")) draw.flag("D_by_value");
     if (draw.chance(0.2)) draw.add("dt_min=0.2 dt_max=0.7");
@@ -39,7 +43,9 @@ int64_t delta_inputs(Draw& draw) {
         draw.sometimes("beta_dtype", floating);
         draw.sometimes("beta_limit", "1|2");
     }
-    if (draw.one_of("gate", "head|head|channel|channel|none") != "none" && draw.flag("A_log")) {
+    if (draw.one_of("gate", "head|head|channel|channel|none") == "none") return count;
+    gate_types(draw);
+    if (draw.flag("A_log")) {
         draw.flag("dt_bias");
         draw.sometimes("lower_bound", "-5|-0.1");
     }
@@ -61,17 +67,40 @@ void backward(Draw& draw) {
 }
 
 // In f16 the scales reach 2^50, and what passes between the backward pass's launches is not scaled.
-const std::vector<Extreme> ssd_forward_extremes = {
-    {"x", -12, 12}, {"B", -12, 12}, {"C", -12, 12}, {"x B C dt D", -24, 30}, {"dt dt_bias", -10, 10}, {"A", -100, 100},
-    {"initial_state", -20, 30}, {"z", -20, 0}, {"*_states last_state"}};
-const std::vector<Extreme> ssd_backward_extremes = {
-    {"x", -12, 12}, {"B", -12, 12}, {"C", -12, 12}, {"dout", -6, 12}, {"x B C dt D dout", -24, 24}, {"dt dt_bias", -10, 6}, {"A", -100, 8},
-    {"initial_state", -20, 20}, {"dlast_state", -20, 20}, {"z", -4, 0}};
-const std::vector<Extreme> delta_extremes = {
-    {"q", -8, 14}, {"k", -8, 14}, {"v", -8, 8}, {"dout", -6, 8}, {"g", -20, 100}, {"A_log", -20, 0}, {"dt_bias", -20, 4}, {"beta", -6, 0},
-    {"initial_state", -10, 8}, {"dlast_state", -10, 8}, {"saved_states last_state"}};
+const std::vector<Extreme> ssd_forward_extremes = {{"x", -12, 12},
+                                                   {"B", -12, 12},
+                                                   {"C", -12, 12},
+                                                   {"x B C dt D", -24, 30},
+                                                   {"dt dt_bias", -10, 10},
+                                                   {"A", -100, 100},
+                                                   {"initial_state", -20, 30},
+                                                   {"z", -20, 0},
+                                                   {"*_states last_state"}};
+const std::vector<Extreme> ssd_backward_extremes = {{"x", -12, 12},
+                                                    {"B", -12, 12},
+                                                    {"C", -12, 12},
+                                                    {"dout", -6, 12},
+                                                    {"x B C dt D dout", -24, 24},
+                                                    {"dt dt_bias", -10, 6},
+                                                    {"A", -100, 8},
+                                                    {"initial_state", -20, 20},
+                                                    {"dlast_state", -20, 20},
+                                                    {"z", -4, 0}};
+const std::vector<Extreme> delta_extremes = {{"q", -8, 14},
+                                             {"k", -8, 14},
+                                             {"v", -8, 8},
+                                             {"dout", -6, 8},
+                                             {"g", -20, 100},
+                                             {"A_log", -20, 0},
+                                             {"dt_bias", -20, 4},
+                                             {"beta", -6, 0},
+                                             {"initial_state", -10, 8},
+                                             {"dlast_state", -10, 8},
+                                             {"saved_states last_state"}};
 
-#define SEQUENCES "batch=2 length=9 heads=6 groups=3 lengths=9,4 initial_state=1 has_initial_state=1,0 pool=12 state_slots=5,1 index_dtype=i64 bad_count=1 "
+#define SEQUENCES                                                                                                      \
+    "batch=2 length=9 heads=6 groups=3 lengths=9,4 initial_state=1 has_initial_state=1,0 pool=12 state_slots=5,1 "     \
+    "index_dtype=i64 bad_count=1 "
 #define SAVES "saved_slots=2,3,4,6,7,-1,-1,-1 saved_tokens=1,2,5,9,3,0,0,0 last_state=1"
 #define SSD "size=5 states=7 D=1 z=1 dt_bias=1 "
 #define DELTA "values=5 keys=7 A_log=1 dt_bias=1 "
@@ -82,12 +111,12 @@ const bool registered = add_rows({
      .draw = forward<ssd_inputs>,
      .specimens = {SEQUENCES SSD SAVES, PACKED "size=8 states=16 D_by_value=1"},
      .distinct = "initial_state",
-     .accepts = "padding_slot=* dt_m* saved_states.size0=less",
+     .accepts = "padding_slot=* saved_states.size0=less",
      .extremes = ssd_forward_extremes},
     {.operation = "ssd_backward",
      .draw = backward<ssd_inputs>,
      .specimens = {SEQUENCES SSD "dlast_state=1", PACKED "size=8 states=16 D_by_value=1"},
-     .accepts = "padding_slot=* dt_m* initial_state.size0=less sequence_starts.size0=less",
+     .accepts = "padding_slot=* initial_state.size0=less sequence_starts.size0=less",
      .extremes = ssd_backward_extremes},
     {.operation = "delta_rule",
      .draw = forward<delta_inputs>,

@@ -33,8 +33,8 @@ inline bool sequences(Draw& draw, int64_t length, std::string_view pool_key, int
     return true;
 }
 
-// Now and then, states to save in a pool of their own: after each token, or after some, of which a few are out of order.
-// The pool is as large as the other, so the slots past it are skipped. Returns whether there are any.
+// Now and then, states to save in a pool of their own: after each token, or after some, of which a few are out of
+// order. The pool is as large as the other, so the slots past it are skipped. Returns whether there are any.
 inline bool saves(Draw& draw, int64_t sequences) {
     if (sequences == 0 || !draw.chance(0.3)) return false;
     const int64_t columns = draw.integer(1, 3);

@@ -82,7 +82,8 @@ const bool registered = add_rows({
      .draw = selective_scan,
      .specimens = {"batch=2 channels=5 length=9 states=4 full=1 y=1 checkpoints=1 bad_count=1 lengths=9,4 "
                    "initial_state=1 has_initial_state=1,0 pool=6 state_slots=5,1 index_dtype=i64",
-                   "channels=8 groups=2 length=24 sequence_starts=0,3,7,24 saved_slots=0,-1,1,-1,2,-1 saved_tokens=2,0,4,0,17,0 last_state=1"},
+                   "channels=8 groups=2 length=24 sequence_starts=0,3,7,24 saved_slots=0,-1,1,-1,2,-1 "
+                   "saved_tokens=2,0,4,0,17,0 last_state=1"},
      .contiguous = "checkpoints",
      .distinct = "initial_state",
      .accepts = "padding_slot=* saved_states.size0=less",

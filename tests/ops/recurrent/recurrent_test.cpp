@@ -41,7 +41,8 @@ TEST_CASE("every instance runs", "[small]") {
         Sweep rules("delta_rule" + pass);
         rules.check_repeatable(gdn.sized(32, 24) + rest + "heads=1 length=140");
         rules.check_repeatable(kda.sized(32, 24) + rest + "heads=1 length=133");
-        for (const Kind& kind : {gdn, kda}) rules.check(kind.sized(128, 8) + rest + "heads=1 length=36 dtype=f16 A_log=1");
+        for (const Kind& kind : {gdn, kda})
+            rules.check(kind.sized(128, 8) + rest + "heads=1 length=36 dtype=f16 A_log=1");
         rules.require_every_instance_ran();
     }
 }
@@ -51,13 +52,15 @@ TEST_CASE("empty and unit sizes", "[medium]") {
     for (const Kind& kind : kinds) {
         for (const char* sizes : {"batch=0", "length=0", "heads=0 groups=1", "length=1", "sequence_starts=3"})
             kind.check(kind.small() + "length=5 initial_state=1 " + sizes);
-        for (const auto& [keys, values] : {std::pair{0, 8}, {8, 0}, {1, 1}}) kind.check(kind.sized(keys, values) + "length=5 initial_state=1");
+        for (const auto& [keys, values] : {std::pair{0, 8}, {8, 0}, {1, 1}})
+            kind.check(kind.sized(keys, values) + "length=5 initial_state=1");
     }
 }
 
 TEST_CASE("lengths around the edges of chunks and intervals, and empty sequences, packed", "[medium]") {
     for (const Kind& kind : kinds)
-        kind.check(kind.small() + "length=490 sequence_starts=2,17,33,33,66,129,194,321,450,450,482 initial_state=1 has_initial_state=1,1,1,0,1,1,0,1,0,1");
+        kind.check(kind.small() + "length=490 sequence_starts=2,17,33,33,66,129,194,321,450,450,482 initial_state=1 "
+                                  "has_initial_state=1,1,1,0,1,1,0,1,0,1");
 }
 
 TEST_CASE("the models' sizes", "[medium]") {
@@ -71,14 +74,16 @@ TEST_CASE("the models' sizes", "[medium]") {
 TEST_CASE("every type, and sizes that fill no chunk or are the largest", "[medium]") {
     for (const Kind& kind : kinds) {
         for (const char* dtype : {"f16", "f32"})
-            kind.check(kind.sized(21, 67) + "heads=2 groups=1 length=135 initial_state=1 state_dtype=bf16 dtype=" + dtype);
+            kind.check(kind.sized(21, 67) +
+                       "heads=2 groups=1 length=135 initial_state=1 state_dtype=bf16 dtype=" + dtype);
         kind.check(kind.sized(256, 256) + "heads=1 length=9 initial_state=1");
     }
 }
 
 TEST_CASE("decays from none to e^-60 in a token, and beyond f32", "[medium]") {
     for (const Kind& kind : kinds) {
-        for (const char* decays : {"decay=0", "decay=60 memory=1", "heads=3 decay=60 memory=1e5 dtype=f16", "heads=2 decay=1e30 memory=1e32"})
+        for (const char* decays : {"decay=0", "decay=60 memory=1", "heads=3 decay=60 memory=1e5 dtype=f16",
+                                   "heads=2 decay=1e30 memory=1e32"})
             kind.check(kind.small() + "length=150 initial_state=1 " + decays);
     }
 }
@@ -88,8 +93,9 @@ TEST_CASE("a steep decay does not blur the gentle ones after it", "[medium]") {
     for (size_t token = 0; token < 40; ++token) gates[token] = token % 2 == 0 ? -1e4 : -HUGE_VAL;
     for (const char* dtype : {"f16", "f32"}) {
         for (const std::string pass : {"", "_backward"}) {
-            const auto problem = testing::make("delta_rule" + pass, gdn.small() + "length=200 random_optional=1 dtype=" + dtype,
-                                               {{"g", problems::reals(CW_F32, gates, {1, 200, 1})}});
+            const auto problem =
+                testing::make("delta_rule" + pass, gdn.small() + "length=200 random_optional=1 dtype=" + dtype,
+                              {{"g", problems::reals(CW_F32, gates, {1, 200, 1})}});
             Sweep("delta_rule" + pass).check(*problem);
         }
     }
@@ -97,23 +103,29 @@ TEST_CASE("a steep decay does not blur the gentle ones after it", "[medium]") {
 
 TEST_CASE("repeated keys, and beta near 2", "[medium]") {
     for (const Kind& kind : {gdn, kda}) {
-        for (const char* keys : {"distinct_keys=1", "distinct_keys=1 beta_from=1.9 beta_to=2 dtype=f16", "distinct_keys=3 beta_from=1.9 beta_to=2"})
+        for (const char* keys : {"distinct_keys=1", "distinct_keys=1 beta_from=1.9 beta_to=2 dtype=f16",
+                                 "distinct_keys=3 beta_from=1.9 beta_to=2"})
             kind.check(kind.small() + "length=150 decay=0.01 initial_state=1 " + keys);
     }
 }
 
 TEST_CASE("f16 with states and products far outside its range", "[medium]") {
-    ssd.check_forward(ssd.small() + "dtype=f16 length=150 decay=0 x.exponent=10 B.exponent=12 C.exponent=-14 initial_state=1 initial_state.exponent=24");
+    ssd.check_forward(ssd.small() + "dtype=f16 length=150 decay=0 x.exponent=10 B.exponent=12 C.exponent=-14 "
+                                    "initial_state=1 initial_state.exponent=24");
     ssd.check(ssd.small() + "dtype=f16 length=150 x.exponent=-10 B.exponent=9 C.exponent=9");
-    for (const Kind& kind : {gdn, kda}) kind.check(kind.small() + "dtype=f16 length=70 q.exponent=15 k.exponent=15 v.exponent=10");
+    for (const Kind& kind : {gdn, kda})
+        kind.check(kind.small() + "dtype=f16 length=70 q.exponent=15 k.exponent=15 v.exponent=10");
 }
 
 TEST_CASE("documents, padded rows and pools", "[medium]") {
     for (const Kind& kind : kinds) {
         kind.check(kind.small() + "batch=2 length=270 sequence_ids=60 initial_state=1");
         kind.check(kind.small() + "length=40 sequence_ids=2");
-        kind.check(kind.small() + "batch=4 length=20 lengths=20,3,25,7 pool=5 state_slots=4,-1,0,5 initial_state=1 bad_count=1");
-        kind.check_forward(kind.small() + "length=300 sequence_starts=0,290,300 pool=3 state_slots=2,0 update_state=1 transposed_states=1");
+        kind.check(kind.small() +
+                   "batch=4 length=20 lengths=20,3,25,7 pool=5 state_slots=4,-1,0,5 initial_state=1 bad_count=1");
+        kind.check_forward(
+            kind.small() +
+            "length=300 sequence_starts=0,290,300 pool=3 state_slots=2,0 update_state=1 transposed_states=1");
     }
 }
 
@@ -121,7 +133,8 @@ TEST_CASE("the options of the gates", "[medium]") {
     ssd.check(ssd.small() + "heads=3 length=140 z=1 D_by_value=1 dt_min=0.2 dt_max=0.8 gate_dtype=f32");
     ssd.check("states=16 size=8 heads=4 groups=2 length=30");
     for (const Kind& kind : {gdn, kda}) {
-        for (const char* keys : {"A_log=1 dt_bias=1 beta_limit=2", "lower_bound=-5 dt_bias=1 gate_dtype=bf16", "normalize=0 scale=1 beta=0"})
+        for (const char* keys : {"A_log=1 dt_bias=1 beta_limit=2", "lower_bound=-5 dt_bias=1 gate_dtype=bf16",
+                                 "normalize=0 scale=1 beta=0"})
             kind.check(kind.small() + "heads=2 length=40 " + keys);
     }
     gdn.check(gdn.small() + "length=40 gate=none");
@@ -129,10 +142,12 @@ TEST_CASE("the options of the gates", "[medium]") {
 
 TEST_CASE("states saved for a prefix cache, and after each draft", "[medium]") {
     for (const Kind& kind : kinds) {
-        kind.check_forward(kind.small() + "length=330 sequence_starts=0,300,330 pool=9 state_slots=0,1 update_state=1 last_state=1 "
-                                          "saved_slots=2,3,4,5,6,-1,7,8 saved_tokens=1,128,201,300,16,0,15,31 bad_count=1");
+        kind.check_forward(kind.small() +
+                           "length=330 sequence_starts=0,300,330 pool=9 state_slots=0,1 update_state=1 last_state=1 "
+                           "saved_slots=2,3,4,5,6,-1,7,8 saved_tokens=1,128,201,300,16,0,15,31 bad_count=1");
         // Each starts from an accepted draft's slot, which a new draft then replaces.
-        kind.check_forward(kind.small() + "length=7 sequence_starts=0,4,7 pool=8 state_slots=2,4 update_state=1 saved_slots=0,1,2,3,4,5,6,7 bad_count=1");
+        kind.check_forward(kind.small() + "length=7 sequence_starts=0,4,7 pool=8 state_slots=2,4 update_state=1 "
+                                          "saved_slots=0,1,2,3,4,5,6,7 bad_count=1");
     }
 }
 
@@ -144,15 +159,18 @@ TEST_CASE("NaN stays in its own sequence or document", "[medium]") {
         const bool is_ssd = kind.operation == "ssd";
         for (const bool by_ids : {false, true}) {
             problems::Files files;
-            for (const auto& [name, width] : {std::pair{is_ssd ? "x" : "v", 16}, {is_ssd ? "B" : "k", 32}, {is_ssd ? "C" : "q", 32}}) {
+            for (const auto& [name, width] :
+                 {std::pair{is_ssd ? "x" : "v", 16}, {is_ssd ? "B" : "k", 32}, {is_ssd ? "C" : "q", 32}}) {
                 Array& values = files[name] = Array(CW_BF16, {1, length, 1, width});
                 problems::Random random(width);
                 for (int64_t index = 0; index < values.count(); ++index)
                     values.set(index, index / width >= first && index / width < end ? NAN : random.uniform());
             }
             if (by_ids) files["sequence_ids"] = ids;
-            const std::string keys = kind.small() + "random_optional=1 " + (by_ids ? "" : "sequence_starts=0,70,90,200");
-            for (const std::string pass : {"", "_backward"}) Sweep(kind.operation + pass).check(*testing::make(kind.operation + pass, keys, files));
+            const std::string keys =
+                kind.small() + "random_optional=1 " + (by_ids ? "" : "sequence_starts=0,70,90,200");
+            for (const std::string pass : {"", "_backward"})
+                Sweep(kind.operation + pass).check(*testing::make(kind.operation + pass, keys, files));
         }
     }
 }
@@ -160,23 +178,30 @@ TEST_CASE("NaN stays in its own sequence or document", "[medium]") {
 TEST_CASE("slices of a projection are read in place by the tuned instances", "[host]") {
     for (const char* chip : {"sm_90a", "sm_80", "gfx942", "gfx1100"}) {
         cw_handle device = nullptr;
-        if (cw_create_offline(&device, chip, 120, std::string(chip).starts_with("gfx") ? 65536 : 166912) != CW_SUCCESS) continue;
+        if (cw_create_offline(&device, chip, 120, std::string(chip).starts_with("gfx") ? 65536 : 166912) != CW_SUCCESS)
+            continue;
         const std::unique_ptr<cw_handle_state, void (*)(cw_handle)> owner(device, cw_destroy);
         const auto chosen = [&](const std::string& operation, const std::string& keys) {
-            const auto problem = problems::Problem::make(operation, {device, problems::Options(keys), {}, INFINITY, true});
+            const auto problem =
+                problems::Problem::make(operation, {device, problems::Options(keys), {}, INFINITY, true});
             const auto candidates = problem->candidates();
             return *std::ranges::find(candidates, 1, &cw_candidate::selected);
         };
         for (const std::string pass : {"", "_backward"}) {
-            for (const std::string& keys : {ssd.sized(128, 80) + "heads=128 groups=8", ssd.sized(256, 128) + "heads=24", ssd.sized(64, 64) + "heads=80 x.strides=21430272,10464,64,1"})
-                CHECK(!std::string(chosen("ssd" + pass, keys + " batch=2 length=2048").instance).starts_with("general"));
-            for (const std::string& keys : {gdn.sized(96, 192) + "heads=30", gdn.sized(128, 128) + "heads=48 groups=16", kda.sized(128, 128) + "heads=32"})
-                CHECK(!std::string(chosen("delta_rule" + pass, keys + " batch=2 length=2048").instance).starts_with("general"));
+            for (const std::string& keys : {ssd.sized(128, 80) + "heads=128 groups=8", ssd.sized(256, 128) + "heads=24",
+                                            ssd.sized(64, 64) + "heads=80 x.strides=21430272,10464,64,1"})
+                CHECK(
+                    !std::string(chosen("ssd" + pass, keys + " batch=2 length=2048").instance).starts_with("general"));
+            for (const std::string& keys : {gdn.sized(96, 192) + "heads=30", gdn.sized(128, 128) + "heads=48 groups=16",
+                                            kda.sized(128, 128) + "heads=32"})
+                CHECK(!std::string(chosen("delta_rule" + pass, keys + " batch=2 length=2048").instance)
+                           .starts_with("general"));
         }
         CHECK(std::string(chosen("delta_rule", "batch=128 length=1 heads=32").instance) == "general");
         CHECK(std::string(chosen("ssd", "length=32768 heads=4").instance).ends_with("_split"));
 
-        const std::string ssd_train = "batch=8 length=2048 heads=80", gdn_train = "batch=4 length=4096 heads=32 normalize=1";
+        const std::string ssd_train = "batch=8 length=2048 heads=80",
+                          gdn_train = "batch=4 length=4096 heads=32 normalize=1";
         CHECK(chosen("ssd", ssd_train).workspace_bytes + chosen("delta_rule", gdn_train).workspace_bytes == 0);
         CHECK(chosen("ssd_backward", ssd_train).workspace_bytes < size_t{400} << 20);
         CHECK(chosen("delta_rule_backward", gdn_train).workspace_bytes < size_t{1000} << 20);
@@ -208,12 +233,14 @@ TEST_CASE("more than 2^32 elements", "[large]") {
             for (cw_tensor* input : per_token(args)) input->sizes[0] = batch, input->strides[0] = 0;
             args.out.sizes[0] = batch;
             args.out.data = out.data();
-            CHECK(testing::check_every_tail(*alone, alone_out, args, static_cast<char*>(out.data()) + (batch - 1) * row * 2, row * 2) >= 2);
+            CHECK(testing::check_every_tail(*alone, alone_out, args,
+                                            static_cast<char*>(out.data()) + (batch - 1) * row * 2, row * 2) >= 2);
         };
         if (kind.operation == "ssd") {
             run(alone->args<cw_ssd_args>(), [](auto& args) { return std::array{&args.x, &args.dt, &args.b, &args.c}; });
         } else {
-            run(alone->args<cw_delta_rule_args>(), [](auto& args) { return std::array{&args.q, &args.k, &args.v, &args.g, &args.beta}; });
+            run(alone->args<cw_delta_rule_args>(),
+                [](auto& args) { return std::array{&args.q, &args.k, &args.v, &args.g, &args.beta}; });
         }
     }
 }

@@ -202,13 +202,16 @@ class GradientCheck {
   public:
     explicit GradientCheck(const std::string& keys) {
         const auto problem = testing::make(backward, keys + " dlast_state=1 initial_state=1 checkpoints=0");
-        switches_ = dynamic_cast<const problems::ssm::SsmProblem&>(*problem).switches();
+        auto& scan = dynamic_cast<problems::ssm::SsmProblem&>(*problem);
+        switches_ = scan.switches();
         for (const Operand& operand : problem->operands()) {
             if (operand.role() != problems::Role::input) continue;
             const cw_dtype dtype = operand.values().dtype();
             const cw_dtype widest = problems::is_complex(dtype) ? CW_C128 : CW_F64;
             inputs_[operand.name()] = operand.values().converted(problems::is_floating(dtype) ? widest : dtype);
         }
+        const auto& sizes = inputs_.at("u").sizes();
+        sequences_ = scan.read_sequences(sizes[0], sizes[2], switches_.padding_slot, INT64_MAX);
     }
 
     void run(int64_t groups) {
@@ -240,7 +243,7 @@ class GradientCheck {
     [[nodiscard]] problems::ssm::Reference reference() const {
         std::map<std::string, const Array*> inputs;
         for (const auto& [name, array] : inputs_) inputs[name] = &array;
-        return {inputs, switches_, INT64_MAX};
+        return {inputs, switches_, sequences_};
     }
 
     // The function whose gradients the backward pass computes.
@@ -271,6 +274,7 @@ class GradientCheck {
 
     std::map<std::string, Array> inputs_;
     problems::ssm::Switches switches_{};
+    std::vector<problems::Sequence> sequences_;
 };
 
 TEST_CASE("the reference's gradients are its finite differences", "[medium]") {

@@ -14,7 +14,12 @@ struct Inputs : CommonArguments {
 
     template <class Args>
     Inputs(const Args& args, const Checks& checks)
-        : CommonArguments{args, checks, checks.input("v", args.v), checks.input("k", args.k), checks.input("q", args.q), Rule::delta},
+        : CommonArguments{args,
+                          checks,
+                          checks.input("v", args.v),
+                          checks.input("k", args.k),
+                          checks.input("q", args.q),
+                          Rule::delta},
           g(checks.optional_input("g", args.g).types(floating_types).rank(3, 4)),
           beta(per_token(checks.optional_input("beta", args.beta))),
           a_log(per_head(checks.optional_input("a_log", args.a_log))),
@@ -35,10 +40,12 @@ struct Inputs : CommonArguments {
         check_range("normalize_q_k", args.normalize_q_k, 0, 1);
         if (std::isinf(args.scale)) fail(CW_INVALID_ARGUMENT, "scale is %g: it must not be infinite", args.scale);
         if (!std::isfinite(args.lower_bound) || args.lower_bound > 0 || (args.lower_bound < 0 && !a_log.present())) {
-            fail(CW_INVALID_ARGUMENT, "lower_bound is %g: it must be 0, or with a_log finite and negative", args.lower_bound);
+            fail(CW_INVALID_ARGUMENT, "lower_bound is %g: it must be 0, or with a_log finite and negative",
+                 args.lower_bound);
         }
         if (!std::isfinite(args.beta_limit) || args.beta_limit < 0 || (args.beta_limit > 0 && !beta.present())) {
-            fail(CW_INVALID_ARGUMENT, "beta_limit is %g: it must be 0, or with beta finite and positive", args.beta_limit);
+            fail(CW_INVALID_ARGUMENT, "beta_limit is %g: it must be 0, or with beta finite and positive",
+                 args.beta_limit);
         }
         const GateForm fused = args.lower_bound < 0 ? GateForm::bounded_decay : GateForm::softplus_decay;
         problem = recurrence(last_state);
@@ -50,7 +57,8 @@ struct Inputs : CommonArguments {
                           .form = a_log.present() ? fused : GateForm::log_decay,
                           .least = args.lower_bound,
                           .beta_limit = args.beta_limit};
-        problem.scale = std::isnan(args.scale) ? static_cast<float>(1 / std::sqrt(std::max(problem.key_size, 1))) : args.scale;
+        problem.scale =
+            std::isnan(args.scale) ? static_cast<float>(1 / std::sqrt(std::max(problem.key_size, 1))) : args.scale;
         problem.normalizes = args.normalize_q_k != 0;
     }
 };
@@ -87,5 +95,7 @@ void fill_table(Table<Problem>& table) {
 } // namespace
 } // namespace cw::recurrent
 
-CW_DEFINE_OPERATION(delta_rule, beta_limit, cw::recurrent::describe_forward, cw::recurrent::fill_table<cw::recurrent::Forward>)
-CW_DEFINE_OPERATION(delta_rule_backward, beta_limit, cw::recurrent::describe_backward, cw::recurrent::fill_table<cw::recurrent::Backward>)
+CW_DEFINE_OPERATION(delta_rule, beta_limit, cw::recurrent::describe_forward,
+                    cw::recurrent::fill_table<cw::recurrent::Forward>)
+CW_DEFINE_OPERATION(delta_rule_backward, beta_limit, cw::recurrent::describe_backward,
+                    cw::recurrent::fill_table<cw::recurrent::Backward>)

@@ -9,7 +9,8 @@ namespace {
 template <template <class> class Unit, int Resident, int EfficiencyPercent>
 void add_channel_method(Methods& methods, const char* name) {
     if constexpr (built_for<typename Unit<Half>::Arch>) {
-        add_method<DeltaKernels<Unit, WalkShape<16, 128, Resident>, ChannelKeys, Rule::channel_delta, EfficiencyPercent>>(
+        add_method<
+            DeltaKernels<Unit, WalkShape<16, 128, Resident>, ChannelKeys, Rule::channel_delta, EfficiencyPercent>>(
             methods, name, [](const Device& /*device*/, const Recurrence& problem) {
                 return with_16_bit_type(problem, []<class T>(T) {
                     return GradientProfile{channel_key_slab, ChannelGradientKernel<Unit<T>, slab_lines>::launch};

@@ -51,7 +51,8 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
     CW_DEVICE ChannelKeys(const Walk& walk, const Sources& sources, Shared& shared, const Job& job)
         : walk_(walk), sources_(sources), shared_(shared), job_(job), key_feed_(shared.feed), query_feed_(shared.feed),
           head_(HeadGate::of(walk.gating, job.head, true)) {
-        if (walk.gating.bias.present() && thread_index() < walk.key_size) head_.bias = walk.gating.bias.read(job.head, thread_index());
+        if (walk.gating.bias.present() && thread_index() < walk.key_size)
+            head_.bias = walk.gating.bias.read(job.head, thread_index());
     }
 
     CW_DEVICE void start(const Piece& piece) {
@@ -59,15 +60,18 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         key_feed_.send(shared_.keys, sources_.k, Base::key_window(job_, piece));
         if constexpr (has_queries) query_feed_.send(shared_.queries, sources_.q, Base::key_window(job_, piece));
         const int thread = opaque(thread_index());
-        const Matrix gate = job_.rows_of(walk_.gating.gate, job_.head, piece.begin, piece.size);
-        const int count = thread < walk_.key_size ? piece.size : 0;
-        const char* address = gate.at(0, thread);
+        const Matrix gate = job_.gates_of(walk_, piece);
+        // Past the last key or token it reads that one again, which needs no branch.
+        const char* address = gate.at(0, smaller(thread, walk_.key_size - 1));
         const auto fetch = [&]<class Bits>(Bits) CW_INLINE_LAMBDA {
             CW_UNROLL
-            for (int token = 0; token < tokens; ++token, address += gate.row_bytes) gates_[token] = token < count ? load<Bits>(address) : 0;
+            for (int token = 0; token < tokens; ++token) {
+                gates_[token] = load<Bits>(address = pinned(address));
+                address += token + 1 < piece.size ? gate.row_bytes : 0;
+            }
         };
         gate.dtype == CW_F32 ? fetch(uint32_t{}) : fetch(uint16_t{});
-        beta_ = {job_.rows_of(walk_.gating.beta, job_.head, piece.begin, piece.size).floats_at(thread), thread < piece.size};
+        beta_ = {job_.betas_of(walk_, piece).floats_at(thread), thread < piece.size};
     }
 
     CW_DEVICE void land(const Piece& piece) {
@@ -79,7 +83,9 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
     CW_DEVICE void prepare(const Piece& piece, const Piece& next, const Meanwhile& meanwhile) {
         meanwhile();
         const int thread = thread_index();
-        if (thread < tokens) shared_.betas[thread] = thread < piece.size ? beta_of(walk_.gating, beta_.value(walk_.gating.beta.first.dtype)) : 0;
+        if (thread < tokens)
+            shared_.betas[thread] =
+                thread < piece.size ? beta_of(walk_.gating, beta_.value(walk_.gating.beta.first.dtype)) : 0;
         pair_each_with_itself();
         if (Shape::size == Base::threads || thread < Shape::size) decay_channel(piece.size);
         shared_sync();
@@ -91,10 +97,11 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         CW_UNROLL
         for (int step = 0; step < State::steps; ++step) {
             const auto operand = state.operand(step);
-            Fragment::multiply(by_keys[0], operand, Fragment::read_across(shared_.entering_keys, step * fragment_size, 0));
+            multiply_now<Fragment>(by_keys[0], operand,
+                                   Fragment::read_across(shared_.entering_keys, step * fragment_size, 0));
             if constexpr (Kind == Mode::outputs)
-                Fragment::multiply(by_queries[0], operand, Fragment::read_across(shared_.decayed_queries, step * fragment_size, 0));
-            if (has_wide_operands<Fragment>) schedule_fence();
+                multiply_now<Fragment>(by_queries[0], operand,
+                                       Fragment::read_across(shared_.decayed_queries, step * fragment_size, 0));
         }
     }
 
@@ -143,16 +150,18 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         Vector<float, Count> values;
         CW_UNROLL
         for (int index = 0; index < Count; ++index) values[index] = value(index);
-        const auto rounded = from_floats<Element>(values);
+        const auto rounded = pack<Fragment, Count>(values);
+        const int channel = Fragment::reads_transposed ? thread_index() : opaque(thread_index());
         if constexpr (Tile::rows == Shape::size) {
             constexpr int run = Fragment::padding;
             const auto runs = bit_cast<Vector<Vector<Element, run>, Count / run>>(rounded);
             CW_UNROLL
-            for (int index = 0; index < Count / run; ++index) store(tile.at(thread_index(), first + index * run), runs[index]);
+            for (int index = 0; index < Count / run; ++index) store(tile.at(channel, first + index * run), runs[index]);
         } else {
             CW_UNROLL
-            for (int index = 0; index < Count; ++index) *tile.at(first + index, thread_index()) = rounded[index];
+            for (int index = 0; index < Count; ++index) *tile.at(first + index, channel) = rounded[index];
         }
+        schedule_fence();
     }
 
     [[nodiscard]] CW_DEVICE Column channel_decays(int size) const {
@@ -161,11 +170,13 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         with_float_type(gating.gate.first.dtype, [&]<class T>(T) CW_INLINE_LAMBDA {
             using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint16_t>;
             CW_UNROLL
-            for (int token = 0; token < tokens; ++token) decays[token] = to_float(bit_cast<T>(static_cast<Bits>(gates_[token])));
+            for (int token = 0; token < tokens; ++token)
+                decays[token] = to_float(bit_cast<T>(static_cast<Bits>(gates_[token])));
         });
         head_.to_decays(gating, decays);
         CW_UNROLL
-        for (int token = 0; token < tokens; ++token) decays[token] = token < size ? decays[token] : 1;
+        for (int token = 0; token < tokens; ++token)
+            decays[token] = token < size ? (Fragment::reads_transposed ? decays[token] : plain_nan(decays[token])) : 1;
         return decays;
     }
 
@@ -184,20 +195,27 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         CW_UNROLL
         for (int level = 0; level < levels; ++level) {
             const int half = 1 << level;
-            put<tokens>(shared_.level_keys[level], 0, [&](int token) CW_INLINE_LAMBDA { return k[token] * ((token & half) != 0 ? up_to : after)[token]; });
+            put<tokens>(shared_.level_keys[level], 0, [&](int token) CW_INLINE_LAMBDA {
+                return k[token] * ((token & half) != 0 ? up_to : after)[token];
+            });
             if constexpr (has_queries) {
-                put<tokens / 2>(shared_.level_queries[level / 2], level % 2 * tokens / 2, [&](int place) CW_INLINE_LAMBDA {
-                    return q[later_token(level, place)] * up_to[later_token(level, place)];
-                });
+                put<tokens / 2>(shared_.level_queries[level / 2], level % 2 * tokens / 2,
+                                [&](int place) CW_INLINE_LAMBDA {
+                                    return q[later_token(level, place)] * up_to[later_token(level, place)];
+                                });
             }
             const Column halves = up_to; // each half's last entry is its whole decay
             CW_UNROLL
             for (int token = 0; token < tokens; ++token)
                 ((token & half) != 0 ? up_to : after)[token] *= halves[(token ^ half) | (half - 1)];
         }
-        put<tokens>(shared_.entering_keys, 0, [&](int token) CW_INLINE_LAMBDA { return k[token] * (reverse ? after : up_to)[token]; });
-        put<tokens>(shared_.leaving_keys, 0, [&](int token) CW_INLINE_LAMBDA { return k[token] * (reverse ? up_to : after)[token]; });
-        if constexpr (has_queries) put<tokens>(shared_.decayed_queries, 0, [&](int token) CW_INLINE_LAMBDA { return q[token] * up_to[token]; });
+        put<tokens>(shared_.entering_keys, 0,
+                    [&](int token) CW_INLINE_LAMBDA { return k[token] * (reverse ? after : up_to)[token]; });
+        put<tokens>(shared_.leaving_keys, 0,
+                    [&](int token) CW_INLINE_LAMBDA { return k[token] * (reverse ? up_to : after)[token]; });
+        if constexpr (has_queries)
+            put<tokens>(shared_.decayed_queries, 0,
+                        [&](int token) CW_INLINE_LAMBDA { return q[token] * up_to[token]; });
         shared_.decays[thread_index()] = up_to[tokens - 1];
     }
 
@@ -205,11 +223,14 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
     CW_DEVICE void pair_each_with_itself() {
         const int task = walk_waves - 1 - Base::wave();
         if (task >= (has_queries ? 3 : 1)) return;
-        const auto products = row_products<Fragment>(task == 2 ? shared_.queries : shared_.keys, task == 0 ? shared_.keys : shared_.queries, 0);
+        const auto products = row_products<Fragment>(task == 2 ? shared_.queries : shared_.keys,
+                                                     task == 0 ? shared_.keys : shared_.queries, 0);
         CW_UNROLL
         for (int slot = 0; slot < Fragment::lines && leads_line<Fragment>(); ++slot) {
             const int token = own_line<Fragment>(slot);
-            (task == 0 ? shared_.key_pairs[token][token] : task == 1 ? shared_.query_pairs[token][token] : shared_.query_squares[token]) = products[slot];
+            (task == 0   ? shared_.key_pairs[token][token]
+             : task == 1 ? shared_.query_pairs[token][token]
+                         : shared_.query_squares[token]) = products[slot];
         }
     }
 
@@ -220,28 +241,35 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         for (int first = 0; first < Shape::size; first += fragment_size) {
             const auto other = Fragment::read_across(keys, first, 0);
             const auto own = Fragment::as_other(other); // the exchange is its own inverse
-            Fragment::multiply(by_keys, own, other);
-            if constexpr (has_queries) Fragment::multiply(by_queries, own, Fragment::read_across(shared_.level_queries[level / 2], first, 0));
-            if (has_wide_operands<Fragment>) schedule_fence();
+            multiply_now<Fragment>(by_keys, own, other);
+            if constexpr (has_queries)
+                multiply_now<Fragment>(by_queries, own,
+                                       Fragment::read_across(shared_.level_queries[level / 2], first, 0));
         }
-        const int lane = opaque(thread_index()) & (Base::wave_size - 1);
-        const auto is_pair = [&](int earlier, int later) CW_INLINE_LAMBDA { return (earlier ^ later) >> level == 1 && earlier < later; };
+        const int lane = lane_of<Fragment>();
+        const auto is_pair = [&](int earlier, int later)
+                                 CW_INLINE_LAMBDA { return (earlier ^ later) >> level == 1 && earlier < later; };
         CW_UNROLL
         for (int element = 0; element < Fragment::per_lane; ++element) {
             const int earlier = Fragment::own(lane, element), other = Fragment::other(lane, element);
             if (is_pair(earlier, other)) shared_.key_pairs[earlier][other] = by_keys[element];
             const int later = later_token(level, other % (tokens / 2));
-            if (has_queries && other / (tokens / 2) == level % 2 && is_pair(earlier, later)) shared_.query_pairs[earlier][later] = by_queries[element];
+            if (has_queries && other / (tokens / 2) == level % 2 && is_pair(earlier, later))
+                shared_.query_pairs[earlier][later] = by_queries[element];
         }
     }
 
-    [[nodiscard]] CW_DEVICE float key_norm(int token) const { return walk_.normalizes ? inverse_norm(shared_.key_pairs[token][token]) : 1; }
-    [[nodiscard]] CW_DEVICE float query_norm(int token) const { return walk_.normalizes ? inverse_norm(shared_.query_squares[token]) : 1; }
+    [[nodiscard]] CW_DEVICE float key_norm(int token) const {
+        return walk_.normalizes ? inverse_norm(shared_.key_pairs[token][token]) : 1;
+    }
+    [[nodiscard]] CW_DEVICE float query_norm(int token) const {
+        return walk_.normalizes ? inverse_norm(shared_.query_squares[token]) : 1;
+    }
 
     // `entry(earlier, later)` for each pair of tokens, and 0 elsewhere.
     template <class Entry>
     static CW_DEVICE Sums pairs_of(const Entry& entry) {
-        const int lane = opaque(thread_index()) & (Base::wave_size - 1);
+        const int lane = lane_of<Fragment>();
         return make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
             const int own = Fragment::own(lane, element), other = Fragment::other(lane, element);
             const int earlier = reverse ? other : own, later = reverse ? own : other;
@@ -252,13 +280,15 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
 
     CW_DEVICE void set_overlaps() {
         shared_.system.invert(0, pairs_of([&](int earlier, int later) CW_INLINE_LAMBDA {
-            return -shared_.key_pairs[earlier][later] * key_norm(earlier) * key_norm(later) * shared_.betas[reverse ? later : earlier];
-        }));
+                                  return -shared_.key_pairs[earlier][later] * key_norm(earlier) * key_norm(later) *
+                                         shared_.betas[reverse ? later : earlier];
+                              }));
     }
 
     CW_DEVICE void set_weights() {
         const Sums weights[1] = {pairs_of([&](int earlier, int later) CW_INLINE_LAMBDA {
-            return shared_.query_pairs[earlier][later] * key_norm(earlier) * query_norm(later) * walk_.scale * (reverse ? 1 : shared_.betas[earlier]);
+            return shared_.query_pairs[earlier][later] * key_norm(earlier) * query_norm(later) * walk_.scale *
+                   (reverse ? 1 : shared_.betas[earlier]);
         })};
         const Scale scale = wave_scale<Unit>(weights);
         if (is_narrow<Unit> && lane_of<Fragment>() == 0) {

@@ -9,12 +9,12 @@ namespace cw::recurrent {
 template <class Unit, class Shape, Mode Kind>
 class HeadKeys : ChunkWalker<Unit, Shape> {
     using Base = ChunkWalker<Unit, Shape>;
+    using Base::fragments;
+    using Base::pair_columns;
     using typename Base::Fragment;
     using typename Base::Sources;
     using typename Base::State;
     using typename Base::Sums;
-    using Base::fragments;
-    using Base::pair_columns;
     using Gates = ChunkGates<Unit, Shape::chunk>;
     static constexpr bool reverse = Kind == Mode::reverse;
     static constexpr bool has_queries = Kind != Mode::errors;
@@ -22,27 +22,29 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
     static constexpr int query_stages = reverse ? Shape::key_stages : 1;
     static constexpr bool keys_go_early = !Unit::sends_to_tiles || Shape::key_stages > 1;
 
-    // A tile that is read both along and across, which on some chips takes two.
-    template <bool IsReadAcross>
-    struct BothWays {
-        static constexpr bool is_two = IsReadAcross && !Fragment::reads_transposed;
+    // A tile that is read both along and across, which on some chips takes two. With [[no_unique_address]] for the
+    // second, nvcc 13.0 would lay the first out at twice its size.
+    struct OneTile {
         typename Base::KeyTile along;
-        [[no_unique_address]] std::conditional_t<is_two, typename Base::KeysAcross, NoTile> transposed;
 
-        CW_DEVICE auto& across() {
-            if constexpr (is_two) {
-                return transposed;
-            } else {
-                return along;
-            }
-        }
-
+        CW_DEVICE auto& across() { return along; }
         template <class Feed>
         CW_DEVICE void land(Feed& feed, const typename Unit::Source& source, const Window& window) {
             feed.land(along, source, window);
-            if constexpr (is_two) feed.land_across(transposed, source, window);
         }
     };
+    struct TwoTiles : OneTile {
+        typename Base::KeysAcross transposed;
+
+        CW_DEVICE auto& across() { return transposed; }
+        template <class Feed>
+        CW_DEVICE void land(Feed& feed, const typename Unit::Source& source, const Window& window) {
+            OneTile::land(feed, source, window);
+            feed.land_across(transposed, source, window);
+        }
+    };
+    template <bool IsReadAcross>
+    using BothWays = std::conditional_t<IsReadAcross && !Fragment::reads_transposed, TwoTiles, OneTile>;
 
   public:
     struct Shared {
@@ -84,13 +86,16 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
         Sums weights[pair_columns];
         Unit::template start_scores<State::steps, false>(overlaps, keys().along, first_own, keys().along, first_other);
         if constexpr (has_queries) {
-            Unit::template start_scores<State::steps, false>(weights, reverse ? queries().along : keys().along, first_own,
-                                                             reverse ? keys().along : queries().along, first_other);
+            Unit::template start_scores<State::steps, false>(weights, reverse ? queries().along : keys().along,
+                                                             first_own, reverse ? keys().along : queries().along,
+                                                             first_other);
         }
         meanwhile();
         if constexpr (has_queries) {
             if (Base::wave() < fragments) {
-                set_norms(shared_.query_norms, walk_.normalizes ? row_products<Fragment>(queries().along, queries().along, first_own) : PerLine<Fragment>{});
+                set_norms(shared_.query_norms, walk_.normalizes
+                                                   ? row_products<Fragment>(queries().along, queries().along, first_own)
+                                                   : PerLine<Fragment>{});
             }
             Unit::template await<0>(weights);
         }
@@ -107,13 +112,33 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
     }
 
     // The state times the keys, and for the outputs times the queries.
-    CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[fragments], [[maybe_unused]] Sums (&by_queries)[fragments]) {
-        typename Unit::Own operands[State::steps];
-        CW_UNROLL
-        for (int step = 0; step < State::steps && !has_wide_operands<Fragment>; ++step) operands[step] = state.operand(step);
-        const auto operand = [&](int step) CW_INLINE_LAMBDA { return has_wide_operands<Fragment> ? state.operand(step) : operands[step]; };
-        Unit::template start_along<State::steps, false>(by_keys, operand, keys().along);
-        if constexpr (Kind == Mode::outputs) Unit::template start_along<State::steps, false>(by_queries, operand, queries().along);
+    CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[fragments],
+                                 [[maybe_unused]] Sums (&by_queries)[fragments]) {
+        if constexpr (has_wide_operands<Fragment>) { // too wide to keep, so each serves both products at once
+            CW_UNROLL
+            for (int index = 0; index < fragments; ++index) by_keys[index] = by_queries[index] = Sums{};
+            CW_UNROLL
+            for (int step = 0; step < State::steps; ++step) {
+                const auto operand = state.operand(step);
+                CW_UNROLL
+                for (int index = 0; index < fragments; ++index) {
+                    const auto other = [&](auto& tile) CW_INLINE_LAMBDA {
+                        return Fragment::read_other(tile.along, index * fragment_size, step * fragment_size);
+                    };
+                    multiply_now<Fragment>(by_keys[index], operand, other(keys()));
+                    if constexpr (Kind == Mode::outputs)
+                        multiply_now<Fragment>(by_queries[index], operand, other(queries()));
+                }
+            }
+        } else {
+            typename Unit::Own operands[State::steps];
+            CW_UNROLL
+            for (int step = 0; step < State::steps; ++step) operands[step] = state.operand(step);
+            const auto operand = [&](int step) CW_INLINE_LAMBDA { return operands[step]; };
+            Unit::template start_along<State::steps, false>(by_keys, operand, keys().along);
+            if constexpr (Kind == Mode::outputs)
+                Unit::template start_along<State::steps, false>(by_queries, operand, queries().along);
+        }
     }
 
     // Returns the weights' scale. A barrier must follow.
@@ -150,12 +175,16 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
     CW_DEVICE auto& queries() { return shared_.queries[turn_ % query_stages]; }
 
     CW_DEVICE void send_keys(const Piece& piece) {
-        if (piece.size > 0) key_feed_.send(shared_.keys[(turn_ ^ 1) % Shape::key_stages].along, sources_.k, Base::key_window(job_, piece));
+        if (piece.size > 0)
+            key_feed_.send(shared_.keys[(turn_ ^ 1) % Shape::key_stages].along, sources_.k,
+                           Base::key_window(job_, piece));
     }
 
     CW_DEVICE void send_queries([[maybe_unused]] const Piece& piece) {
         if constexpr (has_queries) {
-            if (piece.size > 0) query_feed_.send(shared_.queries[(turn_ ^ 1) % query_stages].along, sources_.q, Base::key_window(job_, piece));
+            if (piece.size > 0)
+                query_feed_.send(shared_.queries[(turn_ ^ 1) % query_stages].along, sources_.q,
+                                 Base::key_window(job_, piece));
         }
     }
 
@@ -167,7 +196,8 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
     static CW_DEVICE void with_diagonal(const Sums (&pairs)[pair_columns], const Visit& visit) {
         if (!has_diagonal()) return;
         Sums block;
-        with_constant<pair_columns>(pair_columns > 1 ? Base::wave() : 0, [&]<class Column>(Column) CW_INLINE_LAMBDA { block = pairs[Column::value]; });
+        with_constant<pair_columns>(pair_columns > 1 ? Base::wave() : 0,
+                                    [&]<class Column>(Column) CW_INLINE_LAMBDA { block = pairs[Column::value]; });
         visit(block);
     }
 
@@ -187,7 +217,8 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
         const float key_norm = shared_.key_norms[token];
         system.betas[token] = gates.write_steps[token];
         system.key_entering[token] = gates.entering[token] * key_norm;
-        system.key_leaving[token] = (reverse ? -1.0F : 1.0F) * gates.leaving[token] * key_norm * gates.write_steps[token];
+        system.key_leaving[token] =
+            (reverse ? -1.0F : 1.0F) * gates.leaving[token] * key_norm * gates.write_steps[token];
         if constexpr (has_queries) {
             const float query_norm = shared_.query_norms[token];
             system.query_factors[token] = (reverse ? gates.leaving : gates.entering)[token] * query_norm * walk_.scale;
@@ -215,13 +246,16 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
             const auto key_norms = by_other<Fragment>(shared_.key_norms + other);
             // The diagonal itself is never read.
             overlaps[column] = make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
-                return overlaps[column][element] * key_norms[element] * -writes[Fragment::slot(element)] * decays[element];
+                return overlaps[column][element] * key_norms[element] * -writes[Fragment::slot(element)] *
+                       decays[element];
             });
-            if (Base::has_pairs() && other != first_own) Unit::put_across(shared_.system.overlaps, first_own, other, pack<Fragment>(overlaps[column]));
+            if (Base::has_pairs() && other != first_own)
+                Unit::put_across(shared_.system.overlaps, first_own, other, pack<Fragment>(overlaps[column]));
             if constexpr (has_queries) {
                 const auto norms = reverse ? key_norms : by_other<Fragment>(shared_.query_norms + other);
                 weights[column] = make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
-                    return weights[column][element] * norms[element] * weighs[Fragment::slot(element)] * decays[element];
+                    return weights[column][element] * norms[element] * weighs[Fragment::slot(element)] *
+                           decays[element];
                 });
             }
         }

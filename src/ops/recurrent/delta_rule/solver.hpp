@@ -17,7 +17,6 @@ enum class Mode : uint8_t {
 template <class Unit, int Tokens, Mode Kind>
 struct ChunkSystem {
     using Fragment = typename Unit::Fragment;
-    using Element = typename Unit::Element;
     using Sums = typename Unit::Sums;
     using PairTile = typename Unit::template Across<Tokens, Tokens>;
     static constexpr bool reverse = Kind == Mode::reverse;
@@ -54,15 +53,17 @@ struct ChunkSystem {
                 const int column = in_order(later, fragment_size);
                 row[column] += row[known] * entry[column];
             }
+            if (has_wide_operands<Fragment> && done % 2 == 1) schedule_fence(); // or it reads all the entries first
         }
-        const auto rounded = from_floats<Element>(row);
+        const auto rounded = pack<Fragment, fragment_size>(row);
         if constexpr (Fragment::reads_transposed) {
             const auto halves = bit_cast<Vector<Chunk, 2>>(rounded);
             store(overlaps.at(first + lane, first), halves[0]);
             store(overlaps.at(first + lane, first + run_length), halves[1]);
         } else {
             CW_UNROLL
-            for (int column = 0; column < fragment_size; ++column) *overlaps.at(first + column, first + lane) = rounded[column];
+            for (int column = 0; column < fragment_size; ++column)
+                *overlaps.at(first + column, first + lane) = rounded[column];
         }
     }
 
@@ -77,12 +78,12 @@ struct ChunkSystem {
             const int known = in_order(done, fragments);
             const auto guess = Fragment::to_operand(sums[known]);
             sums[known] = Sums{};
-            Fragment::multiply(sums[known], guess, block(known, known));
+            multiply_now<Fragment>(sums[known], guess, block(known, known));
             operands[known] = Fragment::to_operand(sums[known]);
             CW_UNROLL
             for (int later = done + 1; later < fragments; ++later) {
                 const int other = in_order(later, fragments);
-                Fragment::multiply(sums[other], operands[known], block(known, other));
+                multiply_now<Fragment>(sums[other], operands[known], block(known, other));
             }
         }
     }
@@ -98,10 +99,12 @@ CW_DEVICE PerLine<Fragment> row_products(Tile& first, Tile& second, int first_ro
     CW_UNROLL
     for (int step = 0; step < Tile::columns / fragment_size; ++step) {
         const auto own = Fragment::read_own(first, first_row, step * fragment_size);
-        Fragment::multiply(sums[step % 2], own,
-                           &first == &second ? Fragment::as_other(own) : Fragment::read_other(second, first_row, step * fragment_size));
+        multiply_now<Fragment>(sums[step % 2], own,
+                               &first == &second ? Fragment::as_other(own)
+                                                 : Fragment::read_other(second, first_row, step * fragment_size));
     }
-    auto diagonal = diagonal_of<Fragment>(make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA { return sums[0][element] + sums[1][element]; }));
+    auto diagonal = diagonal_of<Fragment>(
+        make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA { return sums[0][element] + sums[1][element]; }));
     CW_UNROLL
     for (float& value : diagonal.values) value = line_sum<Fragment>(value);
     return diagonal;

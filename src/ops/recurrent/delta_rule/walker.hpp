@@ -18,9 +18,9 @@ namespace cw::recurrent {
 template <class Unit, class Shape, Mode Kind, template <class, class, Mode> class KeysOf>
 class DeltaWalker : public ChunkWalker<Unit, Shape> {
     using Base = ChunkWalker<Unit, Shape>;
+    using Base::fragments;
     using typename Base::Fragment;
     using typename Base::Sums;
-    using Base::fragments;
     using Keys = KeysOf<Unit, Shape, Kind>;
     static constexpr bool reverse = Kind == Mode::reverse;
     // The errors may outgrow the first guess at them, as a sum of a chunk's tokens can.
@@ -104,7 +104,8 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
             scale_by(out, system.query_factors);
             rescale<Unit>(out, state.scale.down);
             rescale<Unit>(out, scale.up * weight_scale.up);
-            Unit::template start_across<fragments, true>(out, [&](int step) CW_INLINE_LAMBDA { return operands[step]; }, system.weights);
+            Unit::template start_across<fragments, true>(
+                out, [&](int step) CW_INLINE_LAMBDA { return operands[step]; }, system.weights);
         } else {
             put_results(errors);
         }

@@ -6,7 +6,8 @@ namespace cw::recurrent {
 
 Methods wgmma_delta_methods() {
     Methods methods;
-    add_method<DeltaKernels<WarpgroupUnit, WalkShape<64, 128, 2, 2>, HeadKeys, Rule::delta, 40>>(methods, "wgmma", wgmma_gradient);
+    add_method<DeltaKernels<WarpgroupUnit, WalkShape<64, 128, 2, 2>, HeadKeys, Rule::delta, 40>>(methods, "wgmma",
+                                                                                                 wgmma_gradient);
     return methods;
 }
 

@@ -21,13 +21,15 @@ struct GateKernel : KernelDefaults {
         int interval, head;
 
         static CW_DEVICE Item of(const Gradient& in, int64_t block) {
-            const int64_t index = block * (threads / WaveSize) + wave_index<WaveSize>();
+            const uint32_t index = static_cast<uint32_t>(block) * (threads / WaveSize) + wave_index<WaveSize>();
             const int interval = wave_uniform(static_cast<int>(index / in.heads));
-            return {index, interval, wave_uniform(static_cast<int>(index - int64_t{interval} * in.heads))};
+            return {index, interval, wave_uniform(static_cast<int>(index % in.heads))};
         }
     };
 
-    static int64_t blocks(const Gradient& in) { return divide_up(int64_t{in.states.intervals.count} * in.heads, threads / WaveSize); }
+    static int64_t blocks(const Gradient& in) {
+        return divide_up(int64_t{in.states.intervals.count} * in.heads, threads / WaveSize);
+    }
 };
 
 template <int WaveSize>
@@ -86,16 +88,19 @@ struct GateGradientKernel : GateKernel<WaveSize> {
             if (params.dbeta.present()) write_betas(params, item.head, stretch, piece, lanes);
             if (!by_channel) write_gates(in, item, stretch, piece, lanes, totals);
         });
-        for (int key = lane_index<WaveSize>(); by_channel && key < in.key_size; key += WaveSize) totals[0] += in.rate_terms[item.index * in.key_size + key];
+        for (int key = lane_index<WaveSize>(); by_channel && key < in.key_size; key += WaveSize)
+            totals[0] += in.rate_terms[item.index * in.key_size + key];
         CW_UNROLL
         for (int plane = 0; plane < 3; ++plane) {
             const float total = lane_sum<WaveSize>(totals[plane]);
-            if (lane_index<WaveSize>() == 0) params.workspace.head_terms[(int64_t{item.interval} * 3 + plane) * in.heads + item.head] = total;
+            if (lane_index<WaveSize>() == 0)
+                params.workspace.head_terms[(int64_t{item.interval} * 3 + plane) * in.heads + item.head] = total;
         }
     }
 
   private:
-    static CW_DEVICE void write_betas(const Params& params, int head, const Stretch& stretch, const Piece& piece, const typename Base::Lanes& lanes) {
+    static CW_DEVICE void write_betas(const Params& params, int head, const Stretch& stretch, const Piece& piece,
+                                      const typename Base::Lanes& lanes) {
         const Gradient& in = params.gradient;
         CW_UNROLL
         for (int index = 0; index < lane_tokens; ++index) {
@@ -104,8 +109,10 @@ struct GateGradientKernel : GateKernel<WaveSize> {
             float sum = 0;
             CW_NO_UNROLL
             for (int slab = 0; slab * slab_lines < in.value_size; ++slab)
-                sum += params.workspace.beta_terms[(int64_t{slab} * in.heads + head) * in.tokens() + stretch.token_at(in, piece.begin + token)];
-            stretch.rows_of(params.dbeta, head, piece.begin, piece.size).write(token, 0, sum * beta_slope(in.gating, lanes.raw_beta(in.gating, index)));
+                sum += params.workspace.beta_terms[(int64_t{slab} * in.heads + head) * in.tokens() +
+                                                   stretch.token_at(in, piece.begin + token)];
+            stretch.rows_of(params.dbeta, head, piece.begin, piece.size)
+                .write(token, 0, sum * beta_slope(in.gating, lanes.raw_beta(in.gating, index)));
         }
     }
 
@@ -125,26 +132,30 @@ struct GateGradientKernel : GateKernel<WaveSize> {
                 for (int index = 0; index < lane_tokens; ++index) {
                     if (Base::Lanes::token(index) >= piece.size) continue;
                     const int64_t token = stretch.token_at(in, piece.begin + Base::Lanes::token(index));
-                    const auto later = in.terms_of(slab, pass, head)[token], earlier = in.terms_of(slab, pass + 1, head)[token];
+                    const auto later = in.terms_of(slab, pass, head)[token],
+                               earlier = in.terms_of(slab, pass + 1, head)[token];
                     sums.later[index] += later[0];
                     sums.within[index] += earlier[0];
                     sums.beyond[index] += earlier[1];
                     if (in.corrects()) continue;
                     sums.diagonal[index] = later[1];
-                    sums.own_pair[index] += later[1] * in.diagonals[(int64_t{slab} * in.groups + head / in.group_heads) * in.tokens() + token];
+                    sums.own_pair[index] +=
+                        later[1] *
+                        in.diagonals[(int64_t{slab} * in.groups + head / in.group_heads) * in.tokens() + token];
                 }
             }
         }
         return sums;
     }
 
-    static CW_DEVICE void write_gates(const Gradient& in, const typename Base::Item& item, const Stretch& stretch, const Piece& piece,
-                                      const typename Base::Lanes& lanes, Vector<float, 3>& totals) {
+    static CW_DEVICE void write_gates(const Gradient& in, const typename Base::Item& item, const Stretch& stretch,
+                                      const Piece& piece, const typename Base::Lanes& lanes, Vector<float, 3>& totals) {
         const HeadGate head = HeadGate::of(in.gating, item.head);
         const TokenTerms terms = read_terms(in, item.head, stretch, piece);
         float spanning = 0; // at the piece's first token
         const int dots = piece.size == stretch.end - stretch.begin ? in.key_slabs * 2 * gradient_waves : 0;
-        for (int index = lane_index<WaveSize>(); index < dots; index += WaveSize) spanning += in.dots[item.index * dots + index];
+        for (int index = lane_index<WaveSize>(); index < dots; index += WaveSize)
+            spanning += in.dots[item.index * dots + index];
         TokenGate gates[lane_tokens];
         Floats changes;
         CW_UNROLL
@@ -162,8 +173,10 @@ struct GateGradientKernel : GateKernel<WaveSize> {
             const TokenGate& gate = gates[index];
             const float by_decay = gate.forgets_all() ? 0 : spanning + changes[index];
             const float by_step = terms.within[index] + terms.beyond[index] + terms.own_pair[index];
-            const float gradient = (in.corrects() ? by_decay : by_step + (gate.forgets_all() ? 0 : head.rate * by_decay)) * gate.slope;
-            if (in.dgate.present()) stretch.rows_of(in.dgate, item.head, piece.begin, piece.size).write(lanes.token(index), 0, gradient);
+            const float gradient =
+                (in.corrects() ? by_decay : by_step + (gate.forgets_all() ? 0 : head.rate * by_decay)) * gate.slope;
+            if (in.dgate.present())
+                stretch.rows_of(in.dgate, item.head, piece.begin, piece.size).write(lanes.token(index), 0, gradient);
             totals[0] += gate.forgets_all() ? 0 : by_decay * gate.rate_slope;
             totals[1] += gradient;
             totals[2] += terms.diagonal[index];

@@ -11,7 +11,8 @@ GradientProfile profile_for(const Recurrence& problem) {
     if constexpr (built_for<Wave<WaveSize>>) {
         using Unit = WaveUnit<F32Fragment<WaveSize>>;
         using Shape = GradientShape<32, 32, 1>;
-        if (problem.rule == Rule::channel_delta) return {channel_key_slab, ChannelGradientKernel<Unit, fragment_size>::launch};
+        if (problem.rule == Rule::channel_delta)
+            return {channel_key_slab, ChannelGradientKernel<Unit, fragment_size>::launch};
         return {Shape::key_slab, HeadGradientKernel<Unit, Shape>::launch};
     }
     return {};

@@ -47,7 +47,9 @@ struct Gradient : Recurrence {
     [[nodiscard]] CW_DEVICE Vector<float, 2>* terms_of(int key_slab, int pass, int head) const {
         return terms + (int64_t{key_slab * passes() + pass} * heads + head) * tokens();
     }
-    [[nodiscard]] CW_DEVICE float* decays_of(int plane, int head) const { return decays + (int64_t{plane} * heads + head) * tokens(); }
+    [[nodiscard]] CW_DEVICE float* decays_of(int plane, int head) const {
+        return decays + (int64_t{plane} * heads + head) * tokens();
+    }
 };
 
 } // namespace cw::recurrent

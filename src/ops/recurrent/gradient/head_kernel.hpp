@@ -35,6 +35,8 @@ struct HeadGradientKernel {
     static constexpr int resident_blocks = 1;
     static constexpr unsigned promises = sizeof(Element) == 2 ? promise::no_spills | promise::matrix_instructions : 0;
     static constexpr int stages = Unit::sends_to_tiles ? 2 : 1;
+    // Wide operands leave no registers for the next turn's tiles to wait in.
+    static constexpr bool sends_early = !has_wide_operands<Fragment>;
     static constexpr int token_fragments = tokens / fragment_size;
     static constexpr int key_fragments = Shape::key_slab / fragment_size;
     static constexpr int value_steps = Shape::value_slab / fragment_size;
@@ -56,17 +58,22 @@ struct HeadGradientKernel {
         int interval, side, key_slab, share, group, first_head, end_head;
 
         // The two sides read the same signals and states, so they run side by side.
-        static CW_DEVICE Place of(const Gradient& in, int64_t block) {
-            const int64_t per_interval = int64_t{2} * in.key_slabs * in.shares * in.groups;
+        static CW_DEVICE Place of(const Gradient& in, uint32_t block) {
+            const uint32_t per_interval = 2U * in.key_slabs * in.shares * in.groups;
             const auto interval = static_cast<int>(block / per_interval);
-            const int64_t within = block - interval * per_interval;
-            const auto rest = static_cast<uint32_t>(within / 2);
+            const uint32_t within = block % per_interval, rest = within / 2;
             const auto share = static_cast<int>(rest / in.key_slabs % in.shares);
             const auto group = static_cast<int>(rest / in.key_slabs / in.shares);
             const int share_heads = divide_up(in.group_heads, in.shares);
             const int first_head = group * in.group_heads + share * share_heads;
-            return {Stretch::of(in.sequences, in.states.intervals, interval), interval, static_cast<int>(within % 2),
-                    static_cast<int>(rest % in.key_slabs), share, group, first_head, smaller(first_head + share_heads, (group + 1) * in.group_heads)};
+            return {Stretch::of(in.sequences, in.states.intervals, interval),
+                    interval,
+                    static_cast<int>(within % 2),
+                    static_cast<int>(rest % in.key_slabs),
+                    share,
+                    group,
+                    first_head,
+                    smaller(first_head + share_heads, (group + 1) * in.group_heads)};
         }
     };
 
@@ -100,18 +107,24 @@ struct HeadGradientKernel {
     static void launch(const Queue& queue, const Gradient& in) {
         using Source = typename Unit::Source;
         const auto signal = [&](const View& view, int heads) { return Source::make(view, in.batch, heads, tokens); };
-        const auto state = [&](const Checkpoints& saved) { return Source::make(saved.states, saved.intervals.count, in.heads, Shape::value_slab); };
-        cw::launch<HeadGradientKernel>(queue, {int64_t{2} * in.key_slabs * in.shares * in.groups * in.states.intervals.count},
-                                       {{signal(in.written, in.heads), signal(in.dout, in.heads), in.corrects() ? signal(in.dv, in.heads) : Source{},
-                                         signal(in.q, in.groups), signal(in.k, in.groups), state(in.states), state(in.dstates)}, in});
+        const auto state = [&](const Checkpoints& saved) {
+            return Source::make(saved.states, saved.intervals.count, in.heads, Shape::value_slab);
+        };
+        cw::launch<HeadGradientKernel>(queue,
+                                       {int64_t{2} * in.key_slabs * in.shares * in.groups * in.states.intervals.count},
+                                       {{signal(in.written, in.heads), signal(in.dout, in.heads),
+                                         in.corrects() ? signal(in.dv, in.heads) : Source{}, signal(in.q, in.groups),
+                                         signal(in.k, in.groups), state(in.states), state(in.dstates)},
+                                        in});
     }
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
-        const Place own = Place::of(params.gradient, block);
+        const Place own = Place::of(params.gradient, static_cast<uint32_t>(block));
         if (!own.exists) return;
         const Place& place = kept_for_block<Arch>(own, shared.place);
         Block work(params, shared, place);
-        for_each_piece<Arch::wave_size, tokens>(params.gradient, place, [&](const Piece& piece) CW_INLINE_LAMBDA { work.take(piece); });
+        for_each_piece<Arch::wave_size, tokens>(params.gradient, place,
+                                                [&](const Piece& piece) CW_INLINE_LAMBDA { work.take(piece); });
     }
 
   private:
@@ -139,9 +152,9 @@ struct HeadGradientKernel {
     class Block {
       public:
         CW_DEVICE Block(const Params& params, SharedStorage& shared, const Place& place)
-            : params_(params), in_(params.gradient), shared_(shared), place_(place), own_feed_(shared.feeds[0]), other_feed_(shared.feeds[1]),
-              state_feed_(shared.feeds[2]), key_feeds_{KeyFeed(shared.feeds[3]), KeyFeed(shared.feeds[4])} {
-        }
+            : params_(params), in_(params.gradient), shared_(shared), place_(place), own_feed_(shared.feeds[0]),
+              other_feed_(shared.feeds[1]), state_feed_(shared.feeds[2]),
+              key_feeds_{KeyFeed(shared.feeds[3]), KeyFeed(shared.feeds[4])} {}
 
         CW_DEVICE void take(const Piece& piece) {
             piece_ = piece;
@@ -162,10 +175,28 @@ struct HeadGradientKernel {
         static CW_DEVICE int wave() { return wave_uniform(wave_index<Arch::wave_size>()); }
         static CW_DEVICE int first_own() { return wave() * fragment_size; }
 
+        // Or AMD's compiler puts a fragment's arithmetic off, and keeps all that it needs.
+        CW_DEVICE void finish_here(Sums& sums) {
+            CW_UNROLL
+            for (int element = 0; element < Fragment::per_lane; ++element) sums[element] = opaque<float>(sums[element]);
+            CW_UNROLL
+            for (int slot = 0; slot < Fragment::lines; ++slot) terms_[0][slot] = opaque(terms_[0][slot]);
+            schedule_fence();
+        }
+
+        // Or it is unpacked once before the loop, into twice the registers.
+        static CW_DEVICE Packed<Fragment> still_packed(const Packed<Fragment>& packed) {
+            auto words = bit_cast<Vector<uint32_t, sizeof packed / 4>>(packed);
+            CW_UNROLL
+            for (size_t word = 0; word < sizeof packed / 4; ++word) words.values[word] = opaque(words.values[word]);
+            return bit_cast<Packed<Fragment>>(words);
+        }
+
         [[nodiscard]] CW_DEVICE int first_key() const { return place_.key_slab * Shape::key_slab; }
         [[nodiscard]] CW_DEVICE bool is_whole() const { return piece_.size == place_.end - place_.begin; }
         [[nodiscard]] CW_DEVICE bool has_state() const {
-            return pass_.number != 3 && (pass_.owns_later() ? piece_.begin == place_.begin : piece_.end() == place_.end);
+            return pass_.number != 3 &&
+                   (pass_.owns_later() ? piece_.begin == place_.begin : piece_.end() == place_.end);
         }
         [[nodiscard]] CW_DEVICE Window signal_window(const Turn& turn) const {
             return {place_.row, turn.head, place_.first_token + piece_.begin, turn.first_value, piece_.size};
@@ -182,7 +213,7 @@ struct HeadGradientKernel {
             if constexpr (Shape::keeps_tiles) {
                 return Fragment::template read_packed<false>(shared_.kept[0], first_own(), fragment * fragment_size);
             } else {
-                return own_keys_[fragment];
+                return still_packed(own_keys_[fragment]);
             }
         }
 
@@ -208,7 +239,7 @@ struct HeadGradientKernel {
 
         CW_DEVICE void land(const Turn& turn, int index) {
             Stage& stage = shared_.ring[index];
-            if (const int token = thread_index(); token < tokens) {
+            if (const int token = opaque(thread_index()); token < tokens) {
                 Decays& decays = shared_.decays[index];
                 const float step = token < piece_.size ? decays_[0] : 0;
                 decays.pairs.set(token, decays_[1], decays_[2], pass_.owns_later());
@@ -236,10 +267,11 @@ struct HeadGradientKernel {
         }
 
         CW_DEVICE void set_norms() {
-            const int token = thread_index();
+            const int token = opaque(thread_index());
             if (token >= tokens) return;
             Vector<float, 2> norms{1, 1};
-            if (in_.normalizes && token < piece_.size) norms = in_.norms[place_.group * in_.tokens() + place_.token_at(in_, piece_.begin + token)];
+            if (in_.normalizes && token < piece_.size)
+                norms = in_.norms[place_.group * in_.tokens() + place_.token_at(in_, piece_.begin + token)];
             shared_.own_norms[token] = pass_.number == 0 ? norms[0] : norms[1];
             shared_.other_norms[token] = pass_.number == 1 ? norms[0] * in_.scale : norms[1];
         }
@@ -255,7 +287,8 @@ struct HeadGradientKernel {
         CW_DEVICE void begin_pass(const Turn& first) {
             Sums scores[token_fragments];
             const auto multiply = [&](KeyTile& other) CW_INLINE_LAMBDA {
-                Unit::template start_along<key_fragments, false>(scores, [&](int step) CW_INLINE_LAMBDA { return operand_of<Fragment>(own_keys(step)); }, other);
+                Unit::template start_along<key_fragments, false>(
+                    scores, [&](int step) CW_INLINE_LAMBDA { return operand_of<Fragment>(own_keys(step)); }, other);
                 Unit::template await<0>(scores);
             };
             if constexpr (Shape::keeps_tiles) {
@@ -266,7 +299,8 @@ struct HeadGradientKernel {
                 send(first, 0);
                 set_norms();
                 CW_UNROLL
-                for (int index = 0; index < 2; ++index) key_feeds_[index].land(shared_.kept[index], params_.sources[k], key_window());
+                for (int index = 0; index < 2; ++index)
+                    key_feeds_[index].land(shared_.kept[index], params_.sources[k], key_window());
                 shared_sync();
                 multiply(shared_.kept[1]);
             } else {
@@ -274,7 +308,8 @@ struct HeadGradientKernel {
                 set_norms();
                 CW_UNROLL
                 for (int index = 0; index < key_fragments; ++index)
-                    own_keys_[index] = Fragment::template read_packed<false>(shared_.passing, first_own(), index * fragment_size);
+                    own_keys_[index] =
+                        Fragment::template read_packed<false>(shared_.passing, first_own(), index * fragment_size);
                 bring_keys<false>(shared_.passing, pass_.other_keys());
                 multiply(shared_.passing);
                 shared_sync();
@@ -293,14 +328,16 @@ struct HeadGradientKernel {
                 const auto other_norms = by_other<Fragment>(shared_.other_norms + column * fragment_size);
                 const bool has_diagonal = column == wave();
                 scores[column] = make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
-                    const float score = scores[column][element] * (own_norms[Fragment::slot(element)] * other_norms[element]);
-                    const bool is_diagonal = has_diagonal && Fragment::own(lane, element) == Fragment::other(lane, element);
+                    const float score =
+                        scores[column][element] * (own_norms[Fragment::slot(element)] * other_norms[element]);
+                    const bool is_diagonal =
+                        has_diagonal && Fragment::own(lane, element) == Fragment::other(lane, element);
                     if (is_diagonal) diagonal[Fragment::slot(element)] = score;
                     return is_diagonal ? 0 : score;
                 });
             }
             const Scale scale = wave_scale<Unit>(scores);
-            score_scale_ = scale.down;
+            score_scale_ = is_narrow<Unit> ? bit_cast<float>(wave_uniform(bit_cast<int>(scale.down))) : 1;
             CW_UNROLL
             for (int column = 0; column < token_fragments; ++column) {
                 scores_of(column) = pack<Fragment>(times<Unit>(scores[column], scale.up));
@@ -310,45 +347,56 @@ struct HeadGradientKernel {
             if (in_.corrects() || place_.side != 0 || place_.share != 0) return;
             float* const out = in_.diagonals + (int64_t{place_.key_slab} * in_.groups + place_.group) * in_.tokens();
             CW_UNROLL
-            for (int slot = 0; slot < Fragment::lines; ++slot) write_own_token(out, slot, line_sum<Fragment>(diagonal[slot]));
+            for (int slot = 0; slot < Fragment::lines; ++slot)
+                write_own_token(out, slot, line_sum<Fragment>(diagonal[slot]));
         }
 
         template <class Value>
         CW_DEVICE void write_own_token(Value* by_token, int slot, const Value& value) const {
             const int token = first_own() + own_line<Fragment>(slot);
-            if (leads_line<Fragment>() && token < piece_.size) by_token[place_.token_at(in_, piece_.begin) + token] = value;
+            if (leads_line<Fragment>() && token < piece_.size)
+                by_token[place_.token_at(in_, piece_.begin) + token] = value;
         }
 
         CW_DEVICE Turn take_turn(const Turn& turn, int index) {
             const bool ends_head = turn.first_value + Shape::value_slab >= in_.value_size;
-            const Turn next = ends_head ? Turn{turn.head + 1, 0} : Turn{turn.head, turn.first_value + Shape::value_slab};
+            const Turn next =
+                ends_head ? Turn{turn.head + 1, 0} : Turn{turn.head, turn.first_value + Shape::value_slab};
             land(turn, index);
             if (pass_.number < 2 && is_whole()) dot_ += state_dot(turn);
             shared_sync();
-            send(next, (index + 1) % stages);
+            if (sends_early) send(next, (index + 1) % stages);
 
             Stage& stage = shared_.ring[index];
             const Decays& decays = shared_.decays[index];
+            const auto read_own = [&](int step) CW_INLINE_LAMBDA {
+                return Fragment::read_own(stage.own, first_own(), step * fragment_size);
+            };
+            // f16's scales take the registers that wide operands would be kept in.
+            constexpr bool keeps_own = !(has_wide_operands<Fragment> && is_narrow<Unit>);
             typename Unit::Own own[value_steps];
             CW_UNROLL
-            for (int step = 0; step < value_steps; ++step) own[step] = Fragment::read_own(stage.own, first_own(), step * fragment_size);
-            const auto operand = [&](int step) CW_INLINE_LAMBDA { return own[step]; };
+            for (int step = 0; step < value_steps && keeps_own; ++step) own[step] = read_own(step);
+            const auto operand = [&](int step) CW_INLINE_LAMBDA { return keeps_own ? own[step] : read_own(step); };
             const auto lines = decays.pairs.own(first_own(), pass_.owns_later(), pass_.corrects());
             const auto steps = by_own<Fragment>(decays.own_steps + first_own());
             take_pairs(operand, stage, decays, lines, steps);
             if (has_state()) take_state(operand, stage, decays, lines, steps, turn);
             if (ends_head) write_terms(turn.head, decays);
+            if (!sends_early) send(next, 0);
             if constexpr (stages == 1) shared_sync();
             return next;
         }
 
         // terms_[0] sums each own token's pairs times their scores, without its own step.
         template <class Operand, class Lines>
-        CW_DEVICE void take_pairs(const Operand& operand, Stage& stage, const Decays& decays, const Lines& lines, const PerLine<Fragment>& steps) {
+        CW_DEVICE void take_pairs(const Operand& operand, Stage& stage, const Decays& decays, const Lines& lines,
+                                  const PerLine<Fragment>& steps) {
             const int first_wave = wave() / Unit::waves * Unit::waves;
             CW_UNROLL
             for (int first = 0; first < token_fragments; first += Shape::span) {
-                if (pass_.owns_later() ? first >= first_wave + Unit::waves : first + Shape::span <= first_wave) continue;
+                if (pass_.owns_later() ? first >= first_wave + Unit::waves : first + Shape::span <= first_wave)
+                    continue;
                 Sums products[Shape::span];
                 Unit::template start_along<value_steps, false>(products, operand, stage.other, first * fragment_size);
                 Unit::template await<0>(products);
@@ -356,13 +404,16 @@ struct HeadGradientKernel {
                 for (int column = first; column < first + Shape::span; ++column) {
                     const auto pair_decays = decays.pairs.with(lines, column * fragment_size);
                     const auto other_steps = by_other<Fragment>(decays.other_steps + column * fragment_size);
-                    const auto scores = to_floats(Shape::keeps_tiles ? load<Packed<Fragment>>(&scores_of(column)) : scores_of(column));
+                    const auto scores = to_floats(Shape::keeps_tiles ? load<Packed<Fragment>>(&scores_of(column))
+                                                                     : still_packed(scores_of(column)));
                     pairs_[column] = make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
                         const int slot = Fragment::slot(element);
-                        const float pair = products[column - first][element] * (pair_decays[element] * other_steps[element]);
+                        const float pair =
+                            products[column - first][element] * (pair_decays[element] * other_steps[element]);
                         terms_[0][slot] += pair * scores[element];
                         return pairs_[column][element] + pair * steps[slot];
                     });
+                    finish_here(pairs_[column]);
                 }
                 if (!in_.corrects() && pass_.owns_later() && in_range(wave() - first, Shape::span)) {
                     with_constant<Shape::span>(wave() - first, [&]<class Column>(Column) CW_INLINE_LAMBDA {
@@ -384,7 +435,8 @@ struct HeadGradientKernel {
             CW_UNROLL
             for (int slot = 0; slot < Fragment::lines; ++slot) {
                 float exponent = (pass_.owns_later() ? 0 : pairs.high[tokens - 1]) - lines.high[slot];
-                if constexpr (is_precise<Unit>) exponent += (pass_.owns_later() ? 0 : pairs.low[tokens - 1]) - lines.low[slot];
+                if constexpr (is_precise<Unit>)
+                    exponent += (pass_.owns_later() ? 0 : pairs.low[tokens - 1]) - lines.low[slot];
                 reach[slot] = fast_exp2(exponent) * undoing;
                 weights[slot] = reach[slot] * steps[slot];
             }
@@ -401,23 +453,29 @@ struct HeadGradientKernel {
                         dots[Fragment::slot(element)] += product * keys[element];
                         return sums_[column][element] + product * weights[Fragment::slot(element)];
                     });
+                    finish_here(sums_[column]);
                 }
             }
             CW_UNROLL
             for (int slot = 0; slot < Fragment::lines; ++slot) terms_[1][slot] += dots[slot] * reach[slot];
         }
 
-        [[nodiscard]] CW_DEVICE float scale_of([[maybe_unused]] const Checkpoints& saved, [[maybe_unused]] const Turn& turn) const {
+        [[nodiscard]] CW_DEVICE float scale_of([[maybe_unused]] const Checkpoints& saved,
+                                               [[maybe_unused]] const Turn& turn) const {
             if constexpr (!is_narrow<Unit>) return 1;
-            return saved.scales[(int64_t{place_.interval} * in_.heads + turn.head) * divide_up(in_.value_size, slab_lines) + turn.first_value / slab_lines];
+            return saved
+                .scales[(int64_t{place_.interval} * in_.heads + turn.head) * divide_up(in_.value_size, slab_lines) +
+                        turn.first_value / slab_lines];
         }
 
         // The pairs that span the whole interval. Each side takes half of the slab's rows, which the L2 has by now.
         [[nodiscard]] CW_DEVICE float state_dot(const Turn& turn) const {
-            constexpr int run = chunk_bytes / sizeof(Element), row_threads = Shape::key_slab / run, rows = Shape::value_slab / 2;
+            constexpr int run = chunk_bytes / sizeof(Element), row_threads = Shape::key_slab / run,
+                          rows = Shape::value_slab / 2;
             constexpr int count = divide_up(rows * row_threads, threads);
             const auto half = [&](const Checkpoints& saved) CW_INLINE_LAMBDA {
-                return saved.states.of(place_.interval, turn.head).from(turn.first_value + place_.side * rows, first_key());
+                return saved.states.of(place_.interval, turn.head)
+                    .from(turn.first_value + place_.side * rows, first_key());
             };
             const Matrix first = half(in_.states), second = half(in_.dstates);
             const unsigned thread = opaque(thread_index());
@@ -426,7 +484,8 @@ struct HeadGradientKernel {
             CW_UNROLL
             for (int index = 0; index < count; ++index) {
                 const int row = static_cast<int>(thread / row_threads) + index * (threads / row_threads);
-                const auto offset = static_cast<uint32_t>(row * static_cast<int>(first.row_bytes) + column * sizeof(Element));
+                const auto offset =
+                    static_cast<uint32_t>(row * static_cast<int>(first.row_bytes) + column * sizeof(Element));
                 const bool wanted = row < smaller(rows, first.rows) && column < first.columns;
                 chunks[index][0] = load_chunk_or_zero(first.data, offset, wanted);
                 chunks[index][1] = load_chunk_or_zero(second.data, offset, wanted);
@@ -448,13 +507,17 @@ struct HeadGradientKernel {
             const float sign = pass_.corrects() ? -1 : 1;
             CW_UNROLL
             for (int slot = 0; slot < Fragment::lines; ++slot) {
-                const float within = terms_[0][slot] * score_scale_ * sign, beyond = terms_[1][slot] * norms[slot] * sign;
+                const float within = terms_[0][slot] * score_scale_ * sign,
+                            beyond = terms_[1][slot] * norms[slot] * sign;
                 write_own_token<Vector<float, 2>>(in_.terms_of(place_.key_slab, pass_.number, head), slot,
-                                {line_sum<Fragment>(pass_.owns_later() ? within + beyond : within),
-                                 line_sum<Fragment>(pass_.owns_later() ? diagonal_[slot] : beyond)});
+                                                  {line_sum<Fragment>(pass_.owns_later() ? within + beyond : within),
+                                                   line_sum<Fragment>(pass_.owns_later() ? diagonal_[slot] : beyond)});
             }
             if (pass_.number < 2 && is_whole()) {
-                const float decay = fast_exp2((pass_.owns_later() ? -1.0F : 1.0F) * (decays.pairs.high[tokens - 1] + (is_precise<Unit> ? decays.pairs.low[is_precise<Unit> ? tokens - 1 : 0] : 0)));
+                const float decay =
+                    fast_exp2((pass_.owns_later() ? -1.0F : 1.0F) *
+                              (decays.pairs.high[tokens - 1] +
+                               (is_precise<Unit> ? decays.pairs.low[is_precise<Unit> ? tokens - 1 : 0] : 0)));
                 const float dot = lane_sum<Arch::wave_size>(dot_);
                 const int64_t item = (int64_t{place_.interval} * in_.heads + head) * in_.key_slabs + place_.key_slab;
                 float* const out = in_.dots + (item * 2 + place_.side) * gradient_waves + wave();
@@ -467,7 +530,8 @@ struct HeadGradientKernel {
         CW_DEVICE void add_pairs() {
             CW_UNROLL
             for (int column = 0; column < token_fragments; ++column)
-                pairs_[column] = times<Unit>(pairs_[column], by_other<Fragment>(shared_.other_norms + column * fragment_size));
+                pairs_[column] =
+                    times<Unit>(pairs_[column], by_other<Fragment>(shared_.other_norms + column * fragment_size));
             if constexpr (Shape::keeps_tiles) {
                 start_adding<Unit, true>(sums_, pairs_, shared_.kept[1]);
             } else {
@@ -486,10 +550,12 @@ struct HeadGradientKernel {
                 for (int column = 0; column < key_fragments; ++column) {
                     const auto keys = to_floats(own_keys(column));
                     CW_UNROLL
-                    for (int element = 0; element < Fragment::per_lane; ++element) along[Fragment::slot(element)] += sums_[column][element] * keys[element];
+                    for (int element = 0; element < Fragment::per_lane; ++element)
+                        along[Fragment::slot(element)] += sums_[column][element] * keys[element];
                 }
                 CW_UNROLL
-                for (int slot = 0; slot < Fragment::lines; ++slot) along[slot] = line_sum<Fragment>(along[slot]) * norms[slot] * norms[slot];
+                for (int slot = 0; slot < Fragment::lines; ++slot)
+                    along[slot] = line_sum<Fragment>(along[slot]) * norms[slot] * norms[slot];
                 CW_UNROLL
                 for (int column = 0; column < key_fragments; ++column) {
                     const auto keys = to_floats(own_keys(column));
@@ -499,7 +565,8 @@ struct HeadGradientKernel {
                 }
             }
             const Side& side = in_.sides[place_.side];
-            Matrix out = place_.rows_of(side.out, place_.group, piece_.begin, piece_.size).from(first_own(), first_key());
+            Matrix out =
+                place_.rows_of(side.out, place_.group, piece_.begin, piece_.size).from(first_own(), first_key());
             out.data += place_.share * side.share_bytes;
             const auto factors = own_factors();
             shared_sync();

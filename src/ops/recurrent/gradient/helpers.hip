@@ -53,7 +53,8 @@ struct SkipGradientKernel : KernelDefaults {
         const Stretch stretch = Stretch::of(in.sequences, in.states.intervals, static_cast<int>(block / in.heads));
         const auto column_of = [&](const View& view, int token, int value) CW_INLINE_LAMBDA {
             const Matrix matrix = stretch.rows_of(view, static_cast<int>(block % in.heads), token, 0);
-            return matrix.floats_at(0, value).gather<together>(matrix.row_bytes / float_bytes(matrix.dtype), stretch.end - token);
+            return matrix.floats_at(0, value).gather<together>(matrix.row_bytes / float_bytes(matrix.dtype),
+                                                               stretch.end - token);
         };
         for (int value = thread_index(); value < in.value_size; value += threads) {
             float sum = 0;
@@ -61,7 +62,8 @@ struct SkipGradientKernel : KernelDefaults {
             for (int token = stretch.begin; token < stretch.end; token += together) {
                 const auto gradients = column_of(in.dout, token, value), inputs = column_of(in.v, token, value);
                 CW_UNROLL
-                for (int next = 0; next < together; ++next) sum += token + next < stretch.end ? gradients[next] * inputs[next] : 0;
+                for (int next = 0; next < together; ++next)
+                    sum += token + next < stretch.end ? gradients[next] * inputs[next] : 0;
             }
             params.terms[block * in.value_size + value] = sum;
         }
@@ -96,14 +98,8 @@ struct PartialSumKernel : KernelDefaults {
             for (int index = 0; index < run_length; ++index) sums[index] += part[index];
         }
         if (in.normalizes) {
-            const float norm = in.norms[group * in.tokens() + token][side];
-            const Run input = read_run((side == 0 ? in.q : in.k).of(row, group), place, column);
-            float along = 0;
-            CW_UNROLL
-            for (int index = 0; index < run_length; ++index) along += input[index] * norm * sums[index];
-            along = lane_sum<row_threads>(along);
-            CW_UNROLL
-            for (int index = 0; index < run_length; ++index) sums[index] -= input[index] * norm * along;
+            remove_part_along<row_threads>(sums, read_run((side == 0 ? in.q : in.k).of(row, group), place, column),
+                                           in.norms[group * in.tokens() + token][side]);
         }
         if (line < in.tokens() * in.groups) write_run(params.outs[side].of(row, group), place, column, sums);
     }
@@ -131,7 +127,8 @@ template <template <int WaveSize> class Kernel, class... Parts>
 void launch_by_waves(const Queue& queue, const Gradient& gradient, const Parts&... parts) {
     const auto launch_if_suited = [&]<class Sized>(Sized) {
         if constexpr (built_for<typename Sized::Arch>) {
-            if (queue.device.is(Sized::Arch::targets)) launch<Sized>(queue, {Sized::blocks(gradient)}, {gradient, parts...});
+            if (queue.device.is(Sized::Arch::targets))
+                launch<Sized>(queue, {Sized::blocks(gradient)}, {gradient, parts...});
         }
     };
     launch_if_suited(Kernel<32>{});
@@ -140,20 +137,25 @@ void launch_by_waves(const Queue& queue, const Gradient& gradient, const Parts&.
 
 FloatMatrix sums_of(const Matrix& matrix, bool is_folded) {
     const int bytes = float_bytes(matrix.dtype);
-    return {matrix.data, matrix.dtype, matrix.row_bytes / bytes, (is_folded ? matrix.column_bytes : matrix.row_bytes) / bytes};
+    return {matrix.data, matrix.dtype, matrix.row_bytes / bytes,
+            (is_folded ? matrix.column_bytes : matrix.row_bytes) / bytes};
 }
 
 void sum_by_channel(const Queue& queue, const Gradient& in, const float* terms, const Matrix& out) {
-    ColumnSums<Gradient, 1>::enqueue(queue, {terms, in.states.intervals.count, int64_t{in.heads} * out.columns, {sums_of(out, true)}, out.columns});
+    ColumnSums<Gradient, 1>::enqueue(
+        queue, {terms, in.states.intervals.count, int64_t{in.heads} * out.columns, {sums_of(out, true)}, out.columns});
 }
 
 void sum_parameters(const Queue& queue, const Backward& problem, const Gradient& in, const GateWorkspace& workspace) {
     const bool by_channel = in.rule == Rule::channel_delta;
     const bool by_value = problem.dskip.columns != 1 && problem.dskip.present();
     if (problem.drates.present() || problem.dbias.present() || problem.dskip.present()) {
-        ColumnSums<Gradient, 3>::enqueue(queue, {workspace.head_terms, in.states.intervals.count, in.heads,
-                                                 {sums_of(problem.drates, false), sums_of(by_channel ? Matrix{} : problem.dbias, false),
-                                                  sums_of(by_value ? Matrix{} : problem.dskip, false)}});
+        ColumnSums<Gradient, 3>::enqueue(
+            queue, {workspace.head_terms,
+                    in.states.intervals.count,
+                    in.heads,
+                    {sums_of(problem.drates, false), sums_of(by_channel ? Matrix{} : problem.dbias, false),
+                     sums_of(by_value ? Matrix{} : problem.dskip, false)}});
     }
     if (by_channel && problem.dbias.present()) sum_by_channel(queue, in, in.bias_terms, problem.dbias);
     if (!by_value) return;
@@ -172,20 +174,27 @@ void differentiate_gate(const Queue& queue, const Backward& problem, const View&
     const int runs = divide_up(problem.value_size, run_length);
     const int64_t row_runs = int64_t{problem.length()} * problem.heads * runs;
     const int64_t row_blocks = divide_up(row_runs, OutputGateKernel::threads);
-    launch<OutputGateKernel>(queue, {problem.batch * row_blocks}, {problem.dout, problem.z, problem.dz, gated, problem.heads, runs, row_runs, row_blocks});
+    launch<OutputGateKernel>(queue, {problem.batch * row_blocks},
+                             {problem.dout, problem.z, problem.dz, gated, problem.heads, runs, row_runs, row_blocks});
 }
 
-void sum_exponents(const Queue& queue, const Gradient& gradient) { launch_by_waves<ExponentSumKernel>(queue, gradient); }
+void sum_exponents(const Queue& queue, const Gradient& gradient) {
+    launch_by_waves<ExponentSumKernel>(queue, gradient);
+}
 
-void finish_gradients(const Queue& queue, const Backward& problem, const Gradient& gradient, const GateWorkspace& workspace) {
+void finish_gradients(const Queue& queue, const Backward& problem, const Gradient& gradient,
+                      const GateWorkspace& workspace) {
     launch_by_waves<GateGradientKernel>(queue, gradient, workspace, problem.dbeta);
     if (problem.heads > 0) sum_parameters(queue, problem, gradient, workspace);
     if (gradient.has_partials) {
-        launch<PartialSumKernel>(queue, {2 * divide_up(problem.tokens() * problem.groups * PartialSumKernel::row_threads, PartialSumKernel::threads)},
+        launch<PartialSumKernel>(queue,
+                                 {2 * divide_up(problem.tokens() * problem.groups * PartialSumKernel::row_threads,
+                                                PartialSumKernel::threads)},
                                  {gradient, {problem.dq, problem.dk}});
     }
     for (const View* view : {&problem.dq, &problem.dk}) clear_idle(queue, problem.sequences, *view, problem.groups);
-    for (const View* view : {&problem.dz, &problem.dgate, &problem.dbeta}) clear_idle(queue, problem.sequences, *view, problem.heads);
+    for (const View* view : {&problem.dz, &problem.dgate, &problem.dbeta})
+        clear_idle(queue, problem.sequences, *view, problem.heads);
 }
 
 } // namespace cw::recurrent

@@ -19,6 +19,7 @@ struct GateWorkspace {
 };
 
 // Everything after the kernel for q and k: the gates, the parameters, the partial sums, and the idle tokens.
-void finish_gradients(const Queue& queue, const Backward& problem, const Gradient& gradient, const GateWorkspace& workspace);
+void finish_gradients(const Queue& queue, const Backward& problem, const Gradient& gradient,
+                      const GateWorkspace& workspace);
 
 } // namespace cw::recurrent

@@ -8,7 +8,9 @@ template <template <class> class Unit, class Shape>
 void offer(GradientProfile& profile, const Device& device, const Recurrence& problem) {
     if constexpr (built_for<typename Unit<Half>::Arch>) {
         if (!device.is(Unit<Half>::Arch::targets)) return;
-        profile = with_16_bit_type(problem, []<class T>(T) { return GradientProfile{Shape::key_slab, HeadGradientKernel<Unit<T>, Shape>::launch}; });
+        profile = with_16_bit_type(problem, []<class T>(T) {
+            return GradientProfile{Shape::key_slab, HeadGradientKernel<Unit<T>, Shape>::launch};
+        });
     }
 }
 

@@ -12,10 +12,16 @@ struct Inputs : CommonArguments {
 
     template <class Args>
     Inputs(const Args& args, const Checks& checks)
-        : CommonArguments{args, checks, checks.input("x", args.x), checks.input("b", args.b), checks.input("c", args.c), Rule::ssd},
+        : CommonArguments{args,
+                          checks,
+                          checks.input("x", args.x),
+                          checks.input("b", args.b),
+                          checks.input("c", args.c),
+                          Rule::ssd},
           dt(per_token(checks.input("dt", args.dt))), a(per_head(checks.input("a", args.a))),
           d(checks.optional_input("d", args.d).types(floating_types).rank(1, 2)),
-          z(like_v(checks.optional_input("z", args.z))), dt_bias(per_head(checks.optional_input("dt_bias", args.dt_bias))) {
+          z(like_v(checks.optional_input("z", args.z))),
+          dt_bias(per_head(checks.optional_input("dt_bias", args.dt_bias))) {
         (void)(d.axes() == 2 ? d.sizes({heads(), v.size(3)}) : per_head(d));
     }
 
@@ -72,4 +78,5 @@ void fill_table(Table<Problem>& table) {
 } // namespace cw::recurrent
 
 CW_DEFINE_OPERATION(ssd, dt_max, cw::recurrent::describe_forward, cw::recurrent::fill_table<cw::recurrent::Forward>)
-CW_DEFINE_OPERATION(ssd_backward, dt_max, cw::recurrent::describe_backward, cw::recurrent::fill_table<cw::recurrent::Backward>)
+CW_DEFINE_OPERATION(ssd_backward, dt_max, cw::recurrent::describe_backward,
+                    cw::recurrent::fill_table<cw::recurrent::Backward>)

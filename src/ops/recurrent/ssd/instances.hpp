@@ -15,14 +15,16 @@ struct SsdKernels {
     static constexpr auto refusal = chunked_refusal<Unit<Half>, Rule::ssd, CW_RECURRENT_MAX_SIZE>;
 
     static WalkProfile walk(const Recurrence& problem) {
-        return with_16_bit_type(problem, [&]<class T>(T) { return problem.key_size <= 128 ? profile<T, 128>() : profile<T, 256>(); });
+        return with_16_bit_type(
+            problem, [&]<class T>(T) { return problem.key_size <= 128 ? profile<T, 128>() : profile<T, 256>(); });
     }
 
   private:
     template <class T, int Size>
     static WalkProfile profile() {
         return profile_of<Walker<T, Size, true>>(Size, Shapes::efficiency, [](const Queue& queue, const Walk& walk) {
-            walk.out.present() ? WalkKernel<Walker<T, Size, true>>::launch(queue, walk) : WalkKernel<Walker<T, Size, false>>::launch(queue, walk);
+            walk.out.present() ? WalkKernel<Walker<T, Size, true>>::launch(queue, walk)
+                               : WalkKernel<Walker<T, Size, false>>::launch(queue, walk);
         });
     }
 };

@@ -4,7 +4,7 @@ namespace cw::recurrent {
 
 struct MmaSsd {
     template <class T, int Size, bool Reads>
-    using Of = WalkShape<64, Size, 2, Size == 128 ? 2 : 1>;
+    using Of = WalkShape<Size == 128 ? 64 : 32, Size, 2, 2>;
     static constexpr double efficiency = 0.25;
 };
 
@@ -15,7 +15,7 @@ struct MfmaSsd {
     static constexpr double efficiency = 0.2;
 };
 
-// The next chunk waits in registers, of which a state of 256 leaves few.
+// A state of 256 leaves few registers for a chunk.
 struct WmmaSsd {
     template <class T, int Size, bool Reads>
     using Of = WalkShape<Size == 128 ? 32 : 16, Size, 2>;

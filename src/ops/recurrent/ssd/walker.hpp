@@ -15,13 +15,15 @@ namespace cw::recurrent {
 template <class Unit, class Shape, bool Reads>
 class SsdWalker : public ChunkWalker<Unit, Shape> {
     using Base = ChunkWalker<Unit, Shape>;
+    using Base::fragments;
     using typename Base::Fragment;
     using typename Base::Sums;
-    using Base::fragments;
     using Gates = ChunkGates<Unit, Shape::chunk>;
     using KeyFeed = typename Base::template KeyFeed<true>;
     using QueryFeed = typename Base::template KeyFeed<false>;
-    static constexpr bool keys_go_early = !Unit::sends_to_tiles || Shape::key_stages > 1;
+    // Whether the next chunk waits in registers. Beside the largest state, a wave of 32 lanes has none for it.
+    static constexpr bool holds_next = !Unit::sends_to_tiles && Shape::size / Base::wave_size <= 4;
+    static constexpr bool keys_go_early = holds_next || Shape::key_stages > 1;
     // Whether the registers hold the operands of the last two products at once.
     static constexpr bool overlaps = Shape::resident * Shape::size <= 256 && !is_narrow<Unit>;
 
@@ -32,6 +34,11 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
     };
 
   public:
+    // Beside the largest state, f16's scales push ten of a warpgroup's registers out, once in a chunk. The instance on
+    // mma.sync spills nothing there, but is much slower.
+    static constexpr bool may_spill = Unit::sends_to_tiles && is_narrow<Unit> && Reads && Shape::size > 128;
+    static constexpr unsigned promises = may_spill ? promise::matrix_instructions : Base::promises;
+
     using typename Base::Sources;
     using typename Base::State;
 
@@ -72,15 +79,18 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
         shared_sync();
 
         if (keys_go_early) send_keys(next, turn_);
-        if (!Unit::sends_to_tiles) send_rest(next);
+        if (holds_next) send_rest(next);
         Gates::fetch(lanes_, walk_, job_, next, false);
         Sums out[fragments];
         Scale weight_scale;
         if constexpr (Reads) {
             weight_scale = make_weights(keys, gates);
-            Unit::template start_along<State::steps, false>(
-                out, [&](int step) CW_INLINE_LAMBDA { return state.operand(step); }, shared_.reading.queries);
-            Unit::template await<0>(out);
+            read_state(out, state);
+            CW_UNROLL
+            for (int index = 0; index < fragments; ++index) {
+                out[index] = times<Unit>(out[index], by_other<Fragment>(gates.entering + index * fragment_size));
+            }
+            rescale<Unit>(out, state.scale.down * weight_scale.up);
         }
         Packed<Fragment> values[fragments];
         Base::read_values(values, shared_.values);
@@ -89,20 +99,19 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
         if (Unit::sends_to_tiles) send_rest(next);
 
         if constexpr (Reads) {
-            CW_UNROLL
-            for (int index = 0; index < fragments; ++index) {
-                out[index] = times<Unit>(out[index], by_other<Fragment>(gates.entering + index * fragment_size));
-            }
-            rescale<Unit>(out, state.scale.down * weight_scale.up);
             Unit::template start_across<fragments, true>(
-                out, [&](int step) CW_INLINE_LAMBDA { return operand_of<Fragment>(values[step]); }, shared_.reading.weights);
+                out, [&](int step) CW_INLINE_LAMBDA { return operand_of<Fragment>(values[step]); },
+                shared_.reading.weights);
         }
         const auto finish_results = [&]<int Pending>() CW_INLINE_LAMBDA {
             Unit::template await<Pending>(out);
             put_results(out, values, gates, weight_scale);
             written_ = piece;
         };
-        if constexpr (Reads && !overlaps) finish_results.template operator()<0>();
+        if constexpr (Reads && !overlaps) {
+            finish_results.template operator()<0>();
+            wave_sync(); // keeps the update's reads below the results
+        }
         const float decay = gates.decay;
         update(state, values, keys, gates, decay);
         if constexpr (Reads && overlaps) finish_results.template operator()<1>();
@@ -111,6 +120,7 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
 
         if constexpr (Shape::key_stages == 1) shared_sync();
         if (!keys_go_early) send_keys(next, turn_);
+        if (!Unit::sends_to_tiles && !holds_next) send_rest(next);
         return decay;
     }
 
@@ -123,7 +133,8 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
 
   private:
     CW_DEVICE void send_keys(const Piece& piece, int turn) {
-        if (piece.size > 0) key_feed_.send(shared_.keys[turn % Shape::key_stages], sources_.k, Base::key_window(job_, piece));
+        if (piece.size > 0)
+            key_feed_.send(shared_.keys[turn % Shape::key_stages], sources_.k, Base::key_window(job_, piece));
     }
 
     CW_DEVICE void send_rest(const Piece& piece) {
@@ -157,12 +168,25 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
         return scale;
     }
 
+    // 128 keys at a time, as wgmma holds all the operands of a product.
+    CW_DEVICE void read_state(Sums (&out)[fragments], const State& state) {
+        constexpr int steps = 8;
+        const auto read = [&]<int First>() CW_INLINE_LAMBDA {
+            Unit::template start_along<steps, (First > 0), First>(
+                out, [&](int step) CW_INLINE_LAMBDA { return state.operand(First + step); }, shared_.reading.queries);
+            Unit::template await<0>(out);
+        };
+        read.template operator()<0>();
+        if constexpr (State::steps > steps) read.template operator()<steps>();
+    }
+
     CW_DEVICE void update(State& state, const Packed<Fragment> (&values)[fragments], typename Base::KeysAcross& keys,
                           const Gates& gates, float decay) {
         Sums written[fragments];
         CW_UNROLL
         for (int index = 0; index < fragments; ++index) {
-            written[index] = times<Unit>(bit_cast<Sums>(to_floats(values[index])), by_other<Fragment>(gates.leaving + index * fragment_size));
+            written[index] = times<Unit>(bit_cast<Sums>(to_floats(values[index])),
+                                         by_other<Fragment>(gates.leaving + index * fragment_size));
         }
         state.decay(decay);
         start_adding<Unit, true>(state.sums, written, keys);
@@ -175,8 +199,9 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
             const auto steps = by_other<Fragment>(gates.read_steps + index * fragment_size);
             const auto inputs = to_floats(values[index]);
             Base::put_values(shared_.reading.results, index, make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
-                return out[index][element] * scale.down * steps[element] + skip_[Fragment::slot(element)] * inputs[element];
-            }));
+                                 return out[index][element] * scale.down * steps[element] +
+                                        skip_[Fragment::slot(element)] * inputs[element];
+                             }));
         }
     }
 

@@ -34,7 +34,8 @@ struct ChainKernel : KernelDefaults {
         Rows state{};
         if (held > 0 && walk.first.present() && (walk.reverse || sequence.continues)) {
             const Matrix initial = walk.first.of(walk.reverse ? index : sequence.slot.index, head);
-            state = initial.floats_at(first_row, key).gather<rows>(initial.row_bytes / float_bytes(initial.dtype), held);
+            state =
+                initial.floats_at(first_row, key).gather<rows>(initial.row_bytes / float_bytes(initial.dtype), held);
         }
         CW_NO_UNROLL
         for (int done = 0; done < count; ++done) {
@@ -56,7 +57,8 @@ struct ChainKernel : KernelDefaults {
     }
 
   private:
-    static CW_DEVICE void carry(const Walk& walk, SharedStorage& shared, const Matrix& summary, float decay, const Rows& state, Rows& next) {
+    static CW_DEVICE void carry(const Walk& walk, SharedStorage& shared, const Matrix& summary, float decay,
+                                const Rows& state, Rows& next) {
         const auto add = [&](const Rows& values, float factor) CW_INLINE_LAMBDA {
             CW_UNROLL
             for (int row = 0; row < rows; ++row) next[row] += values[row] * factor;
@@ -71,7 +73,9 @@ struct ChainKernel : KernelDefaults {
         for (int first = 0; first < walk.key_size && thread_index() < walk.key_size; first += together) {
             float factors[together];
             CW_UNROLL
-            for (int row = 0; row < together; ++row) factors[row] = first + row < walk.key_size ? load<float>(transition.at(first + row, thread_index())) : 0;
+            for (int row = 0; row < together; ++row)
+                factors[row] =
+                    first + row < walk.key_size ? load<float>(transition.at(first + row, thread_index())) : 0;
             CW_UNROLL
             for (int row = 0; row < together; ++row) add(shared.state[first + row], factors[row]);
         }

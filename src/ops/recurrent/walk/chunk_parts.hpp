@@ -13,7 +13,8 @@ struct WalkShape {
     static constexpr int chunk = Chunk; // tokens
     static constexpr int size = Size;   // the most keys
     static constexpr int resident = Resident;
-    // The keys are in use for a whole chunk, so with one stage they cannot be sent straight to their tile before its end.
+    // The keys are in use for a whole chunk, so with one stage they cannot be sent straight to their tile before its
+    // end.
     static constexpr int key_stages = KeyStages;
 };
 
@@ -98,8 +99,7 @@ struct alignas(chunk_bytes) ChunkGates {
 
     static CW_DEVICE void fetch(Lanes& lanes, const Walk& walk, const Job& job, const Piece& piece, bool corrects) {
         if (!is_mine()) return;
-        lanes.fetch(job.rows_of(walk.gating.gate, job.head, piece.begin, piece.size),
-                    corrects ? job.rows_of(walk.gating.beta, job.head, piece.begin, piece.size) : Matrix{}, piece.size);
+        lanes.fetch(job.gates_of(walk, piece), corrects ? job.betas_of(walk, piece) : Matrix{}, piece.size);
     }
 
     CW_DEVICE void fill(const Lanes& lanes, const HeadGate& head, const Walk& walk, bool corrects) {

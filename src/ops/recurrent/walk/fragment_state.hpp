@@ -42,26 +42,30 @@ struct FragmentState {
     // Before the state is an operand.
     CW_DEVICE void fit(Shared& shared) { scale = block_scale<Unit>(sums, shared); }
 
-    [[nodiscard]] CW_DEVICE typename Unit::Own operand(int step) const { return scaled_operand<Unit>(sums[step], scale); }
+    [[nodiscard]] CW_DEVICE typename Unit::Own operand(int step) const {
+        return scaled_operand<Unit>(sums[step], scale);
+    }
 
     // These three take the slab's rows.
     CW_DEVICE void read(const Matrix& slab, Quads /*quads*/) {
-        constexpr int together = 4;
+        constexpr int together = Size / wave_size > 4 ? 2 : 4;
         CW_NO_UNROLL
-        for (int part = 0; part < steps / together && part * together * fragment_size < slab.columns; ++part) {
-            uint32_t bits[together][Fragment::per_lane] = {};
+        for (int part = 0; part < steps / together && slab.columns > 0; ++part) {
+            typename Unit::Sums values[together];
+            // What lies outside reads the first element, which needs no branch.
             const auto fetch = [&]<class Bits>(Bits) CW_INLINE_LAMBDA {
-                for_each_inside<together>(slab, part, [&](char* address, int step, int element) CW_INLINE_LAMBDA { bits[step][element] = load<Bits>(address); });
+                for_each_place<together>(
+                    slab, part, [&](char* address, bool inside, int step, int element) CW_INLINE_LAMBDA {
+                        const PendingFloat value(load<Bits>(inside ? address : slab.data));
+                        values[step][element] =
+                            inside ? plain_nan(value.value(sizeof(Bits) == 4 ? CW_F32 : slab.dtype)) : 0;
+                    });
             };
             slab.dtype == CW_F32 ? fetch(uint32_t{}) : fetch(uint16_t{});
-            typename Unit::Sums values[together];
-            for_each_element<Fragment, together>([&](int step, int element) CW_INLINE_LAMBDA {
-                values[step][element] = plain_nan(PendingFloat(bits[step][element]).value(slab.dtype));
-            });
-            with_constant<steps / together>(part, [&]<class Part>(Part) CW_INLINE_LAMBDA {
-                CW_UNROLL
-                for (int step = 0; step < together; ++step) sums[Part::value * together + step] = values[step];
-            });
+            // The parts move along, so that no register is chosen at run time.
+            CW_UNROLL
+            for (int step = 0; step < steps; ++step)
+                sums[step] = step + together < steps ? sums[(step + together) % steps] : values[step % together];
         }
     }
 
@@ -71,7 +75,9 @@ struct FragmentState {
             typename Unit::Sums values;
             with_constant<steps>(step, [&]<class Step>(Step) CW_INLINE_LAMBDA { values = sums[Step::value]; });
             with_float_type(slab.dtype, [&]<class T>(T) CW_INLINE_LAMBDA {
-                for_each_inside<1>(slab, step, [&](char* address, int, int element) CW_INLINE_LAMBDA { store(address, from_float<T>(values[element])); });
+                for_each_place<1>(slab, step, [&](char* address, bool inside, int, int element) CW_INLINE_LAMBDA {
+                    if (inside) store(address, from_float<T>(values[element]));
+                });
             });
         }
     }
@@ -83,14 +89,15 @@ struct FragmentState {
         CW_UNROLL
         for (int step = 0; step < steps; ++step) {
             if (step * fragment_size < slab.columns)
-                Fragment::write_own(first + step * fragment_size * 2, static_cast<uint32_t>(slab.row_bytes), operand(step));
+                Fragment::write_own(first + step * fragment_size * 2, static_cast<uint32_t>(slab.row_bytes),
+                                    operand(step));
         }
     }
 
   private:
     // Of one part of `Count` fragments.
     template <int Count, class Visit>
-    static CW_DEVICE void for_each_inside(const Matrix& slab, int part, const Visit& visit) {
+    static CW_DEVICE void for_each_place(const Matrix& slab, int part, const Visit& visit) {
         const int thread = opaque(thread_index());
         const int lane = thread & (wave_size - 1);
         const int first_other = part * Count * fragment_size + Fragment::other(lane, 0);
@@ -105,7 +112,7 @@ struct FragmentState {
                 const int column = step * fragment_size + Fragment::other(0, element);
                 address += (column - reached) * slab.column_bytes;
                 reached = column;
-                if (column < columns) visit(address, step, element);
+                visit(address, column < columns, step, element);
             });
         }
     }

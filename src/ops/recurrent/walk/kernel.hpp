@@ -35,7 +35,7 @@ struct WalkKernel {
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         const Walk& walk = params.walk;
-        const Job job = Job::of(walk, block);
+        const Job job = Job::of(walk, static_cast<uint32_t>(block));
         if (job.exists && job.begin == 0 && walk.out.present() && walk.sequences.may_leave_tokens_idle())
             clear_idle_tokens<threads>(walk.sequences, job.sequence, walk.out, job.head, job.first_line(), slab_lines);
         const int64_t thread = block * threads + thread_index();
@@ -88,9 +88,9 @@ struct WalkKernel {
                 if (piece.end() == cursor.save_token) saved_column = cursor.save_column;
                 cursor = cursor.next(walk, job);
                 if (piece.fresh) {
- state.clear();
- keep_apart<0>();
- }
+                    state.clear();
+                    keep_apart<0>();
+                }
                 restarted |= piece.fresh;
                 state.fit(shared.state);
                 if (walk.checkpoints.states.present()) leave_checkpoint(walk, job, piece, state);
@@ -100,7 +100,7 @@ struct WalkKernel {
             if (saved_column < 0) break;
         }
         walker.finish();
-        if (walk.phase == Phase::summaries && job.slab == 0 && thread_index() == 0)
+        if (walk.phase == Phase::summaries && job.slab == 0 && opaque(thread_index()) == 0)
             walk.segments.decays[int64_t{job.segment} * walk.heads + job.head] = restarted ? -1 : decay;
     }
 
@@ -128,19 +128,28 @@ struct WalkKernel {
         } else if (walk.phase != Phase::summaries) {
             const Sequence sequence = walk.sequences[job.sequence];
             if (!walk.last.present() || !job.is_last(walk.reverse) || !(walk.reverse || sequence.slot.live)) return;
-            if (walk.reverse && !sequence.continues) state.clear();
+            if (walk.reverse && !sequence.continues)
+                return write_zeros(walk.last.of(job.sequence, job.head).from(job.first_line()));
             view = &walk.last;
             index = walk.reverse ? job.sequence : sequence.slot.index;
         }
         state.write(view->of(index, job.head).from(job.first_line()), view->quads);
     }
 
-    static CW_DEVICE void leave_checkpoint(const Walk& walk, const Job& job, const Piece& piece, const State& state) {
+    static CW_DEVICE void write_zeros(const Matrix& slab) {
+        CW_NO_UNROLL
+        for (int index = thread_index(); index < slab_lines * slab.columns; index += threads) {
+            if (index % slab_lines < slab.rows) slab.write(index % slab_lines, index / slab_lines, 0);
+        }
+    }
+
+    static CW_DEVICE void leave_checkpoint(const Walk& walk, const Job& job, const Piece& piece, State& state) {
         const Intervals& intervals = walk.checkpoints.intervals;
         const int edge = walk.reverse ? piece.end() : piece.begin;
         if ((edge & (intervals.length - 1)) != 0 && edge != job.length) return;
         const int shift = count_votes<uint32_t>(intervals.length - 1);
-        const int first = walk.sequences.tokens.packed() ? (job.first_token >> shift) + job.sequence : job.sequence * intervals.per_row;
+        const int first = walk.sequences.tokens.packed() ? (job.first_token >> shift) + job.sequence
+                                                         : job.sequence * intervals.per_row;
         const int64_t interval = first + (piece.begin >> shift);
         state.leave_checkpoint(walk.checkpoints.states.of(interval, job.head).from(job.first_line()),
                                walk.checkpoints.scales + (interval * walk.heads + job.head) * walk.slabs + job.slab);

@@ -3,6 +3,7 @@
 
 #include "ops/recurrent/runs.hpp"
 #include "ops/recurrent/walk/walk.hpp"
+#include "platform/device/pinned.hpp"
 #include "tile/activation.hpp"
 
 namespace cw::recurrent {
@@ -14,15 +15,19 @@ class Results {
     template <bool MayGate = true, class Tile>
     static CW_DEVICE void write(Tile& tile, const Walk& walk, const Job& job, const Piece& piece) {
         const bool gates = MayGate && walk.z.present();
-        const Matrix out = job.values_of(walk.out, piece);
+        const Matrix out = job.out_of(walk, piece);
         const auto [first_row, column] = first();
         if (sizeof(Element) == 2 && out.has_chunks && !gates) {
             const int rows = column < out.columns ? piece.size - first_row : 0;
             const auto row_bytes = static_cast<uint32_t>(out.row_bytes);
+            Stored runs[turns];
             CW_UNROLL
-            for (int row = 0; row < Tokens; row += rows_a_turn) {
-                const uint32_t offset = (first_row + row) * row_bytes + column * 2U;
-                if (row < rows) store(out.data + offset, stored_run(tile, first_row + row, column));
+            for (int turn = 0; turn < turns; ++turn) runs[turn] = stored_run(tile, first_row % Tokens, column, turn);
+            char* address = out.data + (first_row * row_bytes + column * 2U);
+            CW_UNROLL
+            for (int turn = 0; turn < turns; ++turn, address += rows_a_turn * row_bytes) {
+                address = pinned(address);
+                if (turn * rows_a_turn < rows) store(address, runs[turn]);
             }
             return;
         }
@@ -40,30 +45,39 @@ class Results {
 
     // The delta rule's in reverse, which are the gradients of beta times the error. They give v's and beta's.
     template <class Tile>
-    static CW_DEVICE void write_gradients(Tile& tile, const float* betas, const Walk& walk, const Job& job, const Piece& piece) {
-        constexpr int turns = divide_up(Tokens, rows_a_turn);
+    static CW_DEVICE void write_gradients(Tile& tile, const float* betas, const Walk& walk, const Job& job,
+                                          const Piece& piece) {
         const auto [first_row, column] = first();
-        const Matrix errors = job.values_of(walk.errors, piece);
-        float* const terms = walk.beta_terms + (int64_t{job.slab} * walk.heads + job.head) * walk.tokens() + job.token_at(walk, piece.begin);
+        const Matrix errors = job.errors_of(walk, piece), out = job.out_of(walk, piece);
+        float* const terms = walk.beta_terms + (int64_t{job.slab} * walk.heads + job.head) * walk.tokens() +
+                             job.token_at(walk, piece.begin);
         Stored stored[turns] = {};
         CW_UNROLL
         for (int turn = 0; turn < turns; ++turn) {
             const int row = first_row + turn * rows_a_turn;
-            if (row < piece.size && column < errors.columns) stored[turn] = load<Stored>(errors.at(row, column));
+            if (row < piece.size && column < errors.columns)
+                stored[turn] =
+                    load<Stored>(errors.data + (row * static_cast<int>(errors.row_bytes) + column * sizeof(Element)));
         }
         CW_UNROLL
         for (int turn = 0; turn < turns; ++turn) {
             const int row = first_row + turn * rows_a_turn;
             float term = 0;
             if (row < piece.size) {
-                Run run = to_floats(stored_run(tile, row, column));
+                Run run = to_floats(stored_run(tile, first_row, column, turn));
                 const Run error = to_floats(stored[turn]);
                 CW_UNROLL
                 for (int index = 0; index < run_length; ++index) {
                     term += run[index] * error[index];
                     run[index] *= betas[row];
                 }
-                write_run(job.values_of(walk.out, piece), row, column, run);
+                if (sizeof(Element) == 2 && out.has_chunks) {
+                    if (column < out.columns)
+                        store(out.data + (row * static_cast<uint32_t>(out.row_bytes) + column * 2U),
+                              from_floats<Element>(run));
+                } else {
+                    write_run(out, row, column, run);
+                }
             }
             term = lane_sum<row_threads>(term);
             if (row < piece.size && column == 0) terms[row] = term;
@@ -74,18 +88,23 @@ class Results {
     using Stored = Vector<Element, run_length>;
     static constexpr int row_threads = slab_lines / run_length;
     static constexpr int rows_a_turn = Threads / row_threads;
+    static constexpr int turns = divide_up(Tokens, rows_a_turn);
 
     static CW_DEVICE OutputIndex first() {
         const auto thread = static_cast<unsigned>(opaque(thread_index()));
         return {static_cast<int>(thread / row_threads), static_cast<int>(thread % row_threads * run_length)};
     }
 
+    // A swizzle repeats every eight rows, so each turn's run is a constant further on.
     template <class Tile>
-    static CW_DEVICE Stored stored_run(Tile& tile, int row, int column) {
-        if constexpr (sizeof(Tile) / Tile::rows % chunk_bytes == 0) {
-            return load<Stored>(tile.at(row, column));
+    static CW_DEVICE Stored stored_run(Tile& tile, int row, int column, int turn = 0) {
+        constexpr int row_bytes = sizeof(Tile) / Tile::rows;
+        const char* const address =
+            reinterpret_cast<const char*>(tile.at(row, column)) + turn * rows_a_turn * row_bytes;
+        if constexpr (row_bytes % chunk_bytes == 0) {
+            return load<Stored>(address);
         } else {
-            return bit_cast<Stored>(Vector<Words2, 2>{load<Words2>(tile.at(row, column)), load<Words2>(tile.at(row, column + 4))});
+            return bit_cast<Stored>(Vector<Words2, 2>{load<Words2>(address), load<Words2>(address + sizeof(Words2))});
         }
     }
 };

@@ -14,8 +14,8 @@ class TokenWalker {
     using Arch = Wave<WaveSize>;
     using State = PatchState<WaveSize, Size>;
     static constexpr int chunk = 8;
-    static constexpr int resident = Size / WaveSize <= 4 ? 3 : 2;
-    static constexpr unsigned promises = promise::no_spills;
+    static constexpr int resident = Size <= 128 ? 3 : WaveSize == 64 ? 2 : 1;
+    static constexpr unsigned promises = Size / WaveSize <= 4 ? promise::no_spills : 0;
 
     struct Sources {
         static Sources of(const Walk& /*walk*/) { return {}; }
@@ -47,13 +47,15 @@ class TokenWalker {
     CW_DEVICE float advance(State& state, const Piece& piece, const Piece& next) {
         stage(piece);
         shared_sync();
+        state.orient(false);
         float decay = 1;
         CW_NO_UNROLL
         for (int done = 0; done < piece.size; ++done) {
             const int token = walk_.reverse ? piece.size - 1 - done : done;
             const auto input = load<Quad>(shared_.inputs.at(token, State::first_value()));
             Quad result = walk_.reverse ? step_back(state, token, input) : step_on(state, token, input);
-            if (walk_.skip.present()) result = multiply_add(load<Quad>(shared_.skips + State::first_value()), input, result);
+            if (walk_.skip.present())
+                result = multiply_add(load<Quad>(shared_.skips + State::first_value()), input, result);
             if (State::first_key(0) == 0) store(shared_.results.at(token, State::first_value()), result);
             if (!walk_.corrects()) decay *= shared_.decays[token][0];
         }
@@ -70,6 +72,9 @@ class TokenWalker {
   private:
     static constexpr int lane_keys = Size / WaveSize;
     using LaneKeys = Vector<float, lane_keys>;
+
+    // Opaque, or the addresses that follow from it are kept through the loop.
+    static CW_DEVICE int lane() { return opaque(thread_index()) & (WaveSize - 1); }
 
     CW_DEVICE Quad step_on(State& state, int token, Quad written) const {
         state.decay(shared_.decays[token]);
@@ -93,18 +98,23 @@ class TokenWalker {
         if (wave == 3) return stage_inputs(piece);
         CW_NO_UNROLL
         for (int token = 0; token < piece.size; ++token) {
-            const LaneKeys values = wave == 2 ? decays_of(piece.begin + token, token) : coefficients_of(piece.begin + token, wave);
-            float* const row = wave == 0 ? shared_.queries[token] : wave == 1 ? shared_.keys[token] : shared_.decays[token];
-            store(row + lane_index<WaveSize>() * lane_keys, values);
+            const LaneKeys values =
+                wave == 2 ? decays_of(piece.begin + token, token) : coefficients_of(piece.begin + token, wave);
+            float* const row = wave == 0   ? shared_.queries[token]
+                               : wave == 1 ? shared_.keys[token]
+                                           : shared_.decays[token];
+            store(row + lane() * lane_keys, values);
         }
     }
 
     // Zeros beyond the keys.
     [[nodiscard]] CW_DEVICE LaneKeys lane_keys_of(const Matrix& matrix, int row) const {
-        const int first = lane_index<WaveSize>() * lane_keys;
+        const int first = lane() * lane_keys;
         const int count = matrix.present() ? within_tile(walk_.key_size - first, lane_keys) : 0;
         LaneKeys values{};
-        if (count > 0) values = matrix.floats_at(row, first).gather<lane_keys>(matrix.column_bytes / float_bytes(matrix.dtype), count);
+        if (count > 0)
+            values =
+                matrix.floats_at(row, first).gather<lane_keys>(matrix.column_bytes / float_bytes(matrix.dtype), count);
         CW_UNROLL
         for (int index = 0; index < lane_keys; ++index) values[index] = index < count ? values[index] : 0;
         return values;
@@ -119,7 +129,7 @@ class TokenWalker {
             CW_UNROLL
             for (const float value : values.values) squares += value * value;
             factor = inverse_norm(lane_sum<WaveSize>(squares));
-            if (job_.keeps_norms(walk_) && lane_index<WaveSize>() == 0) job_.norms_at(walk_, offset)[which] = factor;
+            if (job_.keeps_norms(walk_) && lane() == 0) job_.norms_at(walk_, offset)[which] = factor;
         }
         CW_UNROLL
         for (float& value : values.values) value = value * factor * (which == 0 ? walk_.scale : 1);
@@ -128,10 +138,10 @@ class TokenWalker {
 
     [[nodiscard]] CW_DEVICE LaneKeys decays_of(int offset, int token) const {
         const Gating& gating = walk_.gating;
-        const Matrix gate = job_.rows_of(gating.gate, job_.head, offset, 1);
+        const Matrix gate = job_.gates_of(walk_, {offset, 1});
         const bool by_channel = walk_.rule == Rule::channel_delta;
         const PendingFloat raw(gate.floats_at(0), !by_channel);
-        const PendingFloat beta(job_.rows_of(gating.beta, job_.head, offset, 1).floats_at(0), true);
+        const PendingFloat beta(job_.betas_of(walk_, {offset, 1}).floats_at(0), true);
         HeadGate head = HeadGate::of(gating, job_.head, by_channel);
         LaneKeys decays;
         float step = 0;
@@ -151,20 +161,19 @@ class TokenWalker {
             for (float& decay : decays.values) decay = fast_exp2(own.exponent);
         }
         if (walk_.corrects()) step = beta_of(gating, beta.value(gating.beta.first.dtype));
-        if (lane_index<WaveSize>() == 0) shared_.steps[token] = step;
+        if (lane() == 0) shared_.steps[token] = step;
         return decays;
     }
 
     CW_DEVICE void stage_inputs(const Piece& piece) const {
         constexpr int row_lanes = slab_lines / run_length;
-        const int lane = lane_index<WaveSize>();
-        const int column = lane % row_lanes * run_length;
+        const int column = lane() % row_lanes * run_length;
         CW_NO_UNROLL
-        for (int token = lane / row_lanes; token < piece.size; token += WaveSize / row_lanes)
+        for (int token = lane() / row_lanes; token < piece.size; token += WaveSize / row_lanes)
             store(shared_.inputs.at(token, column), read_run(job_.values_of(walk_.input, piece), token, column));
         if (!walk_.skip.present()) return;
         CW_UNROLL
-        for (int line = lane; line < slab_lines; line += WaveSize) {
+        for (int line = lane(); line < slab_lines; line += WaveSize) {
             const int value = job_.first_line() + line;
             shared_.skips[line] = value < walk_.value_size ? walk_.skip.read(job_.head, value) : 0;
         }

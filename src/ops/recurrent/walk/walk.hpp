@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/recurrent/pieces.hpp"
+#include "platform/device/pinned.hpp"
 #include "platform/host/device.hpp"
 
 namespace cw::recurrent {
@@ -59,14 +60,27 @@ struct Job : Stretch {
     int head;
     int group;
     int slab;
+    // The sequence's first token, and in the last two the block's first value. Every chunk needs them.
+    char *gate, *beta, *out, *errors;
 
-    static CW_DEVICE Job of(const Walk& walk, int64_t block) {
-        const int64_t head_slabs = int64_t{walk.heads} * walk.slabs;
+    static CW_DEVICE Job of(const Walk& walk, uint32_t block) {
+        const uint32_t head_slabs = walk.heads * walk.slabs;
         const auto segment = static_cast<int>(block / head_slabs);
-        const auto within = static_cast<uint32_t>(block - segment * head_slabs);
+        const uint32_t within = block % head_slabs;
         const auto head = static_cast<int>(within / walk.slabs);
-        return {Stretch::of(walk.sequences, walk.segments.intervals, segment), segment, head, head / walk.group_heads,
-                static_cast<int>(within % walk.slabs)};
+        const auto slab = static_cast<int>(within % walk.slabs);
+        const Stretch stretch = Stretch::of(walk.sequences, walk.segments.intervals, segment);
+        const auto start_of = [&](const View& view, int column)
+                                  CW_INLINE_LAMBDA { return stretch.rows_of(view, head, 0, 0).at(0, column); };
+        return {stretch,
+                segment,
+                head,
+                head / walk.group_heads,
+                slab,
+                start_of(walk.gating.gate, 0),
+                start_of(walk.gating.beta, 0),
+                start_of(walk.out, slab * slab_lines),
+                start_of(walk.errors, slab * slab_lines)};
     }
 
     [[nodiscard]] CW_DEVICE int first_line() const { return slab * slab_lines; }
@@ -76,12 +90,34 @@ struct Job : Stretch {
         return rows_of(view, head, piece.begin, piece.size).from(0, first_line());
     }
 
+    [[nodiscard]] CW_DEVICE Matrix gates_of(const Walk& walk, const Piece& piece) const {
+        return rows_from(gate, walk.gating.gate, piece, 0);
+    }
+    [[nodiscard]] CW_DEVICE Matrix betas_of(const Walk& walk, const Piece& piece) const {
+        return rows_from(beta, walk.gating.beta, piece, 0);
+    }
+    [[nodiscard]] CW_DEVICE Matrix out_of(const Walk& walk, const Piece& piece) const {
+        return rows_from(out, walk.out, piece, first_line());
+    }
+    [[nodiscard]] CW_DEVICE Matrix errors_of(const Walk& walk, const Piece& piece) const {
+        return rows_from(errors, walk.errors, piece, first_line());
+    }
+
     // One block of those that share q and k.
     [[nodiscard]] CW_DEVICE bool keeps_norms(const Walk& walk) const {
         return walk.norms != nullptr && slab == 0 && head == group * walk.group_heads;
     }
     [[nodiscard]] CW_DEVICE Vector<float, 2>& norms_at(const Walk& walk, int offset) const {
         return walk.norms[group * walk.tokens() + token_at(walk, offset)];
+    }
+
+  private:
+    static CW_DEVICE Matrix rows_from(char* start, const View& view, const Piece& piece, int first_column) {
+        Matrix matrix = view.first;
+        matrix.data = pinned(start + static_cast<uint32_t>(piece.begin) * matrix.row_bytes);
+        matrix.rows = piece.size;
+        matrix.columns -= first_column;
+        return matrix;
     }
 };
 

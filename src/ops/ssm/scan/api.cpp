@@ -58,8 +58,7 @@ struct Inputs {
           a(checks.input("a", args.a).types(weight_types).rank(2).axis_size(0, channels(), "u's channels")),
           b(coefficients(checks.input("b", args.b))), c(coefficients(checks.input("c", args.c))),
           d(per_channel(checks.optional_input("d", args.d))),
-          delta_bias(per_channel(checks.optional_input("delta_bias", args.delta_bias))),
-          given(args, checks, u),
+          delta_bias(per_channel(checks.optional_input("delta_bias", args.delta_bias))), given(args, checks, u),
           initial_state(pool(checks.optional_input("initial_state", args.initial_state))) {}
 
     [[nodiscard]] int64_t channels() const { return u.size(1); }
@@ -155,7 +154,8 @@ ForwardProblem describe_forward(const cw_selective_scan_args& args, const Checks
     const SaveArguments saves(args, checks, inputs.given.count(), inputs.initial_state, last_state);
 
     out.apart_from_or_exactly(inputs.z);
-    if (!saves.slots.present()) out.apart_from_or_exactly(inputs.u).apart_from_or_exactly(inputs.delta); // which saves read again
+    if (!saves.slots.present())
+        out.apart_from_or_exactly(inputs.u).apart_from_or_exactly(inputs.delta); // which saves read again
     last_state.apart_from_or_exactly(inputs.initial_state);
 
     return {inputs.scan(args, last_state.present() ? last_state : inputs.initial_state, last_state.present()),

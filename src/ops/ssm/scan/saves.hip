@@ -21,13 +21,15 @@ struct SavingKernel : KernelDefaults {
 
     static CW_DEVICE void run(const ForwardProblem& problem, SharedStorage& /*shared*/, int64_t block) {
         const int64_t blocks = problem.sequences.count() * sequence_blocks(problem);
-        problem.saves.count_bad(problem.sequences, problem.bad_count, block * threads + thread_index(), blocks * threads);
+        problem.saves.count_bad(problem.sequences, problem.bad_count, block * threads + thread_index(),
+                                blocks * threads);
         const int64_t index = block / sequence_blocks(problem);
         const int64_t cell = (block - index * sequence_blocks(problem)) * threads + thread_index();
         const Sequence sequence = problem.sequences[index];
         if (!sequence.slot.live || cell >= problem.channels * problem.states) return;
         const int64_t channel = cell / problem.states;
-        Field::Index at{sequence.row, channel / (problem.channels / problem.groups), channel, cell - channel * problem.states, sequence.tokens.first};
+        Field::Index at{sequence.row, channel / (problem.channels / problem.groups), channel,
+                        cell - channel * problem.states, sequence.tokens.first};
         const auto in_slot = [&](int64_t slot) CW_INLINE_LAMBDA { return Field::Index{slot, 0, at.channel, at.state}; };
 
         auto state = problem.initial_state.read_or_zero<Number>(in_slot(sequence.slot.index), sequence.continues);
@@ -46,7 +48,8 @@ struct SavingKernel : KernelDefaults {
         const int64_t nearest = (end - 1) & -int64_t{checkpoint_interval};
         if (problem.checkpoints != nullptr && nearest > at.token) {
             at.token = nearest;
-            state = static_cast<const Number*>(problem.checkpoints)[problem.checkpoint_offset(at.row, nearest, at.channel) + at.state];
+            state = static_cast<const Number*>(
+                problem.checkpoints)[problem.checkpoint_offset(at.row, nearest, at.channel) + at.state];
         }
         CW_NO_UNROLL
         for (; at.token < end; ++at.token) {
@@ -54,9 +57,11 @@ struct SavingKernel : KernelDefaults {
             const float step = problem.softplus ? softplus(raw) : raw;
             auto b = problem.b.read<Number>(at);
             if (problem.normalizes) {
-                b = rms_scale_of(problem.states, problem.epsilon, [&](int other) CW_INLINE_LAMBDA {
-                        return problem.b.read({at.row, at.group, at.channel, other, at.token});
-                    }) * b;
+                b = rms_scale_of(problem.states, problem.epsilon,
+                                 [&](int other) CW_INLINE_LAMBDA {
+                                     return problem.b.read({at.row, at.group, at.channel, other, at.token});
+                                 }) *
+                    b;
             }
             state = exponential(step * problem.a.read<Number>(at)) * state + step * problem.u.read(at) * b;
         }
@@ -91,9 +96,11 @@ Instance<ForwardProblem> with_saves(const Instance<ForwardProblem>& plain) {
         ForwardProblem problem = given;
         const size_t bytes = checkpoint_bytes(given);
         if (bytes != 0) problem.checkpoints = workspace;
-        plain.launch(queue, without_states(problem), workspace_part(workspace, round_up(bytes, CW_WORKSPACE_ALIGNMENT)));
+        plain.launch(queue, without_states(problem),
+                     workspace_part(workspace, round_up(bytes, CW_WORKSPACE_ALIGNMENT)));
         const Grid grid{problem.sequences.count() * SavingKernel<float>::sequence_blocks(problem)};
-        problem.parts == 2 ? launch<SavingKernel<Complex<float>>>(queue, grid, problem) : launch<SavingKernel<float>>(queue, grid, problem);
+        problem.parts == 2 ? launch<SavingKernel<Complex<float>>>(queue, grid, problem)
+                           : launch<SavingKernel<float>>(queue, grid, problem);
     };
     return {plain.name, plain.targets, plain.shared_bytes, assess, enqueue};
 }

@@ -151,7 +151,8 @@ struct UpdateKernel : KernelDefaults {
             shared.c[part * threads + thread_index()] = row.c[part].value(problem.c.first.dtype);
         }
         const float u = row.u.value(problem.u.first.dtype);
-        const float raw = row.delta.value(problem.delta.first.dtype) + weights.bias.value(problem.delta_bias.first.dtype);
+        const float raw =
+            row.delta.value(problem.delta.first.dtype) + weights.bias.value(problem.delta_bias.first.dtype);
         const float own_step = problem.softplus ? softplus(raw) : raw;
         shared.steps[thread_index()] = {own_step, own_step * u};
         shared_sync();

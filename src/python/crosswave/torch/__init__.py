@@ -19,8 +19,15 @@ from .causal_conv import causal_conv1d_update as causal_conv1d_update
 from .causal_conv1d_cuda import causal_conv1d_bwd as causal_conv1d_bwd
 from .causal_conv1d_cuda import causal_conv1d_fwd as causal_conv1d_fwd
 from .conv import conv2d as conv2d
+from .delta_rule import chunk_gated_delta_rule as chunk_gated_delta_rule
+from .delta_rule import chunk_kda as chunk_kda
+from .delta_rule import fused_recurrent_gated_delta_rule as fused_recurrent_gated_delta_rule
+from .delta_rule import fused_recurrent_kda as fused_recurrent_kda
 from .drop_in import patch_transformers as patch_transformers
+from .drop_in import provide_fla as provide_fla
 from .drop_in import provide_mamba_ssm as provide_mamba_ssm
+from .drop_in.norms import FusedRMSNormGated as FusedRMSNormGated
+from .drop_in.norms import RMSNormGated as RMSNormGated
 from .embedding import embedding_bounds_check as embedding_bounds_check
 from .embedding import embedding_dequantize as embedding_dequantize
 from .embedding import embedding_lookup as embedding_lookup
@@ -63,7 +70,10 @@ from .sparse import sparse_to_csr as sparse_to_csr
 from .sparse import sparse_to_dense as sparse_to_dense
 from .sparse import spmm as spmm
 from .sparse import spmv as spmv
+from .ssd import mamba_chunk_scan_combined as mamba_chunk_scan_combined
+from .ssd import mamba_split_conv1d_scan_combined as mamba_split_conv1d_scan_combined
 from .ssm import selective_scan_fn as selective_scan_fn
 from .ssm import selective_state_update as selective_state_update
+from .state_pool import StatePool as StatePool
 from .tridiagonal import tridiagonal_solve as tridiagonal_solve
 from .tridiagonal import tridiagonal_solve_ex as tridiagonal_solve_ex

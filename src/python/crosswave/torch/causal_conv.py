@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._errors import InvalidArgumentError, UnsupportedError
 from ._operator import call, counter_for, empty_like, operator
+from .state_pool import StatePool, pool_fields, refuse_beside_pool
 
 
 def _activation(name: str | None) -> str:
@@ -112,6 +113,28 @@ def _backward(ctx: Any, dy: Tensor | None, dlast_state: Tensor | None) -> tuple[
 _convolve.register_autograd(_backward, setup_context=_save)
 
 
+@operator("causal_conv_in_pool", mutates=["states"])
+def _convolve_in_pool(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    sequence_starts: Tensor | None,
+    activation: str,
+    states: Tensor,
+    slots: Tensor | None,
+    has_initial_state: Tensor | None,
+    saved_slots: Tensor | None,
+    saved_tokens: Tensor | None,
+    bad_index: str = "error",
+) -> Tensor:
+    y = torch.empty_like(x)
+    fields: dict[str, Any] = {"x": x, "weight": weight, "bias": bias, "y": y, "activation": activation}
+    fields |= pool_fields(StatePool(states, slots, has_initial_state, saved_slots, saved_tokens))
+    call("causal_conv", **fields, lengths=lengths, sequence_starts=sequence_starts, bad_count=counter_for(bad_index))
+    return y
+
+
 @operator("causal_conv_update", mutates=["state"])
 def _update(
     x: Tensor,
@@ -151,13 +174,18 @@ def causal_conv1d_fn(
     *,
     lengths: Tensor | None = None,
     sequence_starts: Tensor | None = None,
+    pool: StatePool | None = None,
     bad_index: str = "error",
 ) -> Any:
     """y for x [batch, channels, length] and weight [channels, width]; with `return_final_states`, (y, states).
 
     `lengths` marks right-padded rows, and `sequence_starts` sequences packed into a batch of 1. A length or start
-    outside the row is an error, or is clamped if `bad_index` is "skip".
+    outside the row is an error, or is clamped if `bad_index` is "skip". With a `pool` there is no gradient.
     """
+    if pool is not None:
+        refuse_beside_pool(initial_states=initial_states, final_states_out=final_states_out)
+        refuse_beside_pool(return_final_states=return_final_states, seq_idx=seq_idx)
+        return _convolve_in_pool(x, weight, bias, lengths, sequence_starts, _activation(activation), *pool, bad_index)
     history = None
     if return_final_states or final_states_out is not None:
         model = initial_states if final_states_out is None else final_states_out

@@ -204,6 +204,11 @@ def gated_norm(
     return _norm(x, weight, bias, None, z, None, eps, kind, gate, group_size or 0, x.dtype, None, keeps)[0]
 
 
+def rms_norm_then_gate(x: Tensor, weight: Tensor | None, z: Tensor, eps: float, sigmoid: bool) -> Tensor:
+    gate, keeps = "sigmoid_after_norm" if sigmoid else "after_norm", wants_gradient(x, weight, z)
+    return _norm(x, weight, None, None, z, None, eps, "rms", gate, 0, x.dtype, None, keeps)[0]
+
+
 def _refuse_extras(x1: Tensor | None, weight1: Tensor | None, bias1: Tensor | None, dropout: float, mask: bool) -> None:
     if x1 is not None or weight1 is not None or bias1 is not None:
         raise UnsupportedError("x1, weight1 or bias1 is given: a second input or weight is not offered")

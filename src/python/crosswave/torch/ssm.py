@@ -9,6 +9,7 @@ from torch import Tensor
 from .. import _native
 from .._errors import InvalidArgumentError
 from ._operator import call, counter_for, empty_like, operator, wants_gradient
+from .state_pool import StatePool, pool_fields, refuse_beside_pool
 
 CHECKPOINT_INTERVAL = _native.constants["CW_SCAN_CHECKPOINT_INTERVAL"]
 
@@ -146,6 +147,36 @@ def _backward(ctx: Any, dout: Tensor | None, dlast_state: Tensor | None, _: None
 scan.register_autograd(_backward, setup_context=_save)
 
 
+@operator("selective_scan_in_pool", mutates=["states"])
+def _scan_in_pool(
+    u: Tensor,
+    delta: Tensor,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor,
+    d: Tensor | None,
+    z: Tensor | None,
+    delta_bias: Tensor | None,
+    lengths: Tensor | None,
+    sequence_starts: Tensor | None,
+    softplus: bool,
+    normalize_b_c: bool,
+    epsilon: float,
+    states: Tensor,
+    slots: Tensor | None,
+    has_initial_state: Tensor | None,
+    saved_slots: Tensor | None,
+    saved_tokens: Tensor | None,
+    bad_index: str = "error",
+) -> Tensor:
+    out = torch.empty_like(delta if z is None else z)
+    fields: dict[str, Any] = {"u": u, "delta": delta, "a": a, "b": b, "c": c, "d": d, "z": z, "delta_bias": delta_bias}
+    fields |= {"softplus": softplus, "normalize_b_c": normalize_b_c, "epsilon": epsilon, "out": out}
+    fields |= pool_fields(StatePool(states, slots, has_initial_state, saved_slots, saved_tokens))
+    call("selective_scan", **fields, lengths=lengths, sequence_starts=sequence_starts, bad_count=counter_for(bad_index))
+    return out
+
+
 @operator("selective_state_update", mutates=["state"])
 def _step(
     state: Tensor,
@@ -200,6 +231,7 @@ def selective_scan_fn(
     initial_state: Tensor | None = None,
     lengths: Tensor | None = None,
     sequence_starts: Tensor | None = None,
+    pool: StatePool | None = None,
     normalize_b_c: bool = False,
     eps: float = 1e-6,
     bad_index: str = "error",
@@ -208,13 +240,18 @@ def selective_scan_fn(
 
     `lengths` marks right-padded rows, and `sequence_starts` sequences packed into a batch of 1. `normalize_b_c` is
     Falcon-Mamba's norm of B and C. Under autocast, per-token inputs of different types are promoted to the widest.
-    A length or start outside the row is an error, or is clamped if `bad_index` is "skip".
+    A length or start outside the row is an error, or is clamped if `bad_index` is "skip". With a `pool` there is no
+    gradient.
     """
     if torch._C._is_any_autocast_enabled():
         per_token = [tensor for tensor in (u, delta, B, C, z) if tensor is not None and tensor.dim() > 2]
         dtype = functools.reduce(torch.promote_types, [tensor.dtype for tensor in per_token], u.dtype)
         u, delta, B, C = (tensor.to(dtype) if tensor.dim() > 2 else tensor for tensor in (u, delta, B, C))
         z = None if z is None else z.to(dtype)
+    if pool is not None:
+        refuse_beside_pool(initial_state=initial_state, return_last_state=return_last_state)
+        options = (lengths, sequence_starts, delta_softplus, normalize_b_c, eps)
+        return _scan_in_pool(u, delta, A, B, C, D, z, delta_bias, *options, *pool, bad_index)
     tensors = (u, delta, A, B, C, D, z, delta_bias, initial_state)
     settings = (delta_softplus, normalize_b_c, eps, return_last_state, wants_gradient(*tensors), bad_index)
     out, last_state, _ = scan(*tensors, lengths, sequence_starts, *settings)

@@ -1,11 +1,12 @@
-"""The rest of mamba_ssm's norms: the gated modules, and a norm followed by a projection."""
+"""The gated norms of mamba_ssm and flash-linear-attention as modules, and a norm followed by a projection."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..norm import gated_norm, layer_norm_fn
+from ..._errors import UnsupportedError
+from ..norm import gated_norm, layer_norm_fn, rms_norm_then_gate
 
 
 def gated_rms_norm(
@@ -51,8 +52,53 @@ class GatedLayerNorm(_GatedNorm):
     is_rms_norm = False
 
 
-class GatedRMSNorm(_GatedNorm):
+class RMSNormGated(_GatedNorm):
+    """mamba_ssm's: norm(x) silu(z), or norm(x silu(z))."""
+
     is_rms_norm = True
+
+
+class FusedRMSNormGated(torch.nn.Module):
+    """flash-linear-attention's: norm(x + residual) activation(g)."""
+
+    def __init__(
+        self,
+        hidden_size: int,
+        elementwise_affine: bool = True,
+        eps: float = 1e-5,
+        activation: str = "swish",
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        if activation not in ("swish", "silu", "sigmoid"):
+            raise UnsupportedError(f"activation is {activation!r}: it must be 'swish', 'silu' or 'sigmoid'")
+        self.hidden_size, self.elementwise_affine = hidden_size, elementwise_affine
+        self.eps, self.activation = eps, activation
+        ones = torch.ones(hidden_size, device=device, dtype=dtype)
+        self.weight = torch.nn.Parameter(ones) if elementwise_affine else None
+        self.register_parameter("bias", None)
+
+    def reset_parameters(self) -> None:
+        if self.weight is not None:
+            torch.nn.init.ones_(self.weight)
+
+    def forward(
+        self,
+        x: Tensor,
+        g: Tensor,
+        residual: Tensor | None = None,
+        prenorm: bool = False,
+        residual_in_fp32: bool = False,
+    ) -> Any:
+        """With `prenorm`, the pair of the result and the sum."""
+        total = x if residual is None else x.float() + residual
+        # Callers flatten the heads of one and not of the other.
+        gate = g.reshape(x.shape) if g.numel() == x.numel() else g
+        y = rms_norm_then_gate(total, self.weight, gate, self.eps, self.activation == "sigmoid").to(x.dtype)
+        if not prenorm:
+            return y
+        return y, total.to(residual.dtype if residual is not None else torch.float32 if residual_in_fp32 else x.dtype)
 
 
 def layer_norm_linear_fn(

@@ -1,18 +1,20 @@
-"""The modules that `provide_mamba_ssm` offers, and what each holds."""
+"""The modules that `provide_mamba_ssm` and `provide_fla` offer, and what each holds."""
 
 from typing import Any
 
 from .. import causal_conv1d_cuda, selective_scan_cuda
 from ..causal_conv import causal_conv1d_fn, causal_conv1d_update
+from ..delta_rule import chunk_gated_delta_rule, chunk_kda, fused_recurrent_gated_delta_rule, fused_recurrent_kda
 from ..mamba import mamba_inner_fn
 from ..norm import RMSNorm, _layer_norm_fwd, gated_norm, layer_norm_fn, rms_norm_fn
+from ..ssd import mamba_chunk_scan_combined, mamba_split_conv1d_scan_combined
 from ..ssm import selective_scan_fn, selective_state_update
 from . import first_norms, norms, references, vision
 from .mamba_module import Mamba
 from .varlen import causal_conv1d_varlen_states
 
-# Code takes a mamba_ssm of 2.0 or later to have Mamba-2's chunked scan, so this is the last release before it.
-VERSIONS = {"mamba_ssm": "1.2.2+crosswave", "causal_conv1d": "1.6.1+crosswave"}
+# The releases whose signatures these are. Code tests them to learn what a package has.
+VERSIONS = {"mamba_ssm": "2.3.2+crosswave", "causal_conv1d": "1.6.1+crosswave", "fla": "0.6.2+crosswave"}
 
 # VMamba's. An installed one stays, unless all are to be replaced.
 OPTIONAL_PACKAGES = ("selective_scan_cuda_core", "selective_scan_cuda_oflex")
@@ -23,7 +25,7 @@ def _named(*members: Any) -> dict[str, Any]:
 
 
 # Parents come before their children.
-MODULES = {
+MAMBA_MODULES = {
     "mamba_ssm": _named(selective_scan_fn, mamba_inner_fn) | {"__version__": VERSIONS["mamba_ssm"]},
     "mamba_ssm.modules": {},
     "mamba_ssm.modules.mamba_simple": _named(Mamba),
@@ -40,6 +42,7 @@ MODULES = {
     "mamba_ssm.ops.triton.selective_state_update": _named(
         selective_state_update, references.selective_state_update_ref
     ),
+    "mamba_ssm.ops.triton.ssd_combined": _named(mamba_chunk_scan_combined, mamba_split_conv1d_scan_combined),
     "mamba_ssm.ops.triton.layer_norm": _named(
         layer_norm_fn,
         rms_norm_fn,
@@ -62,7 +65,8 @@ MODULES = {
         "layernorm_fn": gated_norm,
         "rmsnorm_fn": norms.gated_rms_norm,
         "LayerNorm": norms.GatedLayerNorm,
-        "RMSNorm": norms.GatedRMSNorm,
+        "RMSNorm": norms.RMSNormGated,
+        "RMSNormGated": norms.RMSNormGated,
         "rms_norm_ref": references.gated_rms_norm_ref,
     },
     "selective_scan_cuda": _named(selective_scan_cuda.fwd, selective_scan_cuda.bwd),
@@ -86,3 +90,17 @@ MODULES = {
         causal_conv1d_cuda.causal_conv1d_update,
     ),
 }
+
+_GATED_DELTA_RULE = _named(chunk_gated_delta_rule, fused_recurrent_gated_delta_rule)
+_KDA = _named(chunk_kda, fused_recurrent_kda)
+FLA_MODULES = {
+    "fla": {"__version__": VERSIONS["fla"]},
+    "fla.ops": _GATED_DELTA_RULE | _KDA,
+    "fla.ops.gated_delta_rule": _GATED_DELTA_RULE,
+    "fla.ops.kda": _KDA,
+    "fla.modules": _named(norms.FusedRMSNormGated),
+    "fla.modules.fused_norm_gate": _named(norms.FusedRMSNormGated),
+}
+
+# What marks these modules' specs.
+ORIGIN = "crosswave"

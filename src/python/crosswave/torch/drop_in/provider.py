@@ -15,10 +15,7 @@ from typing import Any, cast
 
 from ..._errors import Error
 from . import models
-from .packages import MODULES, OPTIONAL_PACKAGES, VERSIONS
-
-_PACKAGES = [name for name in MODULES if "." not in name]
-_ORIGIN = "crosswave"
+from .packages import FLA_MODULES, MAMBA_MODULES, OPTIONAL_PACKAGES, ORIGIN, VERSIONS
 
 
 class _Distribution(importlib.metadata.Distribution):
@@ -57,7 +54,7 @@ class _ModelLoader(importlib.abc.Loader):
         models.switch(module, self.undo)
 
 
-class _Finder(importlib.metadata.DistributionFinder):
+class _ModelFinder(importlib.abc.MetaPathFinder):
     def __init__(self, undo: contextlib.ExitStack) -> None:
         self.undo = undo
 
@@ -69,9 +66,17 @@ class _Finder(importlib.metadata.DistributionFinder):
         switching.loader = _ModelLoader(spec, self.undo)
         return switching
 
+
+class _DistributionFinder(importlib.metadata.DistributionFinder):
+    def __init__(self, packages: list[str]) -> None:
+        self.packages = [package for package in packages if package in VERSIONS]
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
+        """The modules are in `sys.modules` already."""
+
     def find_distributions(self, context: Any = None) -> Iterator[importlib.metadata.Distribution]:
         wanted = None if context is None else context.name
-        for package in VERSIONS:
+        for package in self.packages:
             if wanted is None or wanted.lower().replace("-", "_") == package:
                 yield _Distribution(package)
 
@@ -79,7 +84,7 @@ class _Finder(importlib.metadata.DistributionFinder):
 def _is_foreign(package: str) -> bool:
     if package in sys.modules:
         module = sys.modules[package]
-        return module is not None and getattr(module.__spec__, "origin", None) != _ORIGIN
+        return module is not None and getattr(module.__spec__, "origin", None) != ORIGIN
     return importlib.util.find_spec(package) is not None
 
 
@@ -96,22 +101,44 @@ def _top_level(name: str) -> Any:
     return importlib.import_module("mamba_ssm.modules.mamba_simple").Mamba
 
 
-def _make_modules(packages: list[str]) -> dict[str, ModuleType]:
+def _add_finder(finder: importlib.abc.MetaPathFinder, undo: contextlib.ExitStack) -> None:
+    sys.meta_path.insert(0, finder)
+    undo.callback(sys.meta_path.remove, finder)
+
+
+def _clear_way(contents: dict[str, dict[str, Any]], replace: bool, undo: contextlib.ExitStack) -> list[str]:
+    """Takes the packages to be provided out of `sys.modules`, and returns their names."""
+    packages = [name for name in contents if "." not in name]
+    installed = [] if replace else list(filter(_is_foreign, packages))
+    if hidden := [name for name in installed if name not in OPTIONAL_PACKAGES]:
+        raise Error(f"{' and '.join(hidden)} would be hidden: pass replace=True to use Crosswave in their place")
+    packages = [name for name in packages if name not in installed]
+    undo.callback(_swap_modules, packages, _swap_modules(packages, {}))
+    return packages
+
+
+def _offer(contents: dict[str, dict[str, Any]], packages: list[str], undo: contextlib.ExitStack) -> None:
+    for name, members in contents.items():
+        if name.partition(".")[0] in packages:
+            module = importlib.util.module_from_spec(ModuleSpec(name, None, origin=ORIGIN, is_package=True))
+            vars(module).update(members)
+            sys.modules[name] = module
+            parent, _, child = name.rpartition(".")
+            if parent:
+                setattr(sys.modules[parent], child, module)
+    _add_finder(_DistributionFinder(packages), undo)
+
+
+def _mamba_modules() -> dict[str, dict[str, Any]]:
     """An installed mamba_ssm still supplies what lies outside `ops`: a fork's layers differ from the original's."""
     installed = importlib.util.find_spec("mamba_ssm")
     folders = list(installed.submodule_search_locations or ()) if installed else []
-    has_layers = any(Path(folder, "modules").is_dir() for folder in folders)
-    modules: dict[str, ModuleType] = {}
-    for name, members in MODULES.items():
-        if name.partition(".")[0] not in packages or (has_layers and name.startswith("mamba_ssm.modules")):
-            continue
-        modules[name] = importlib.util.module_from_spec(ModuleSpec(name, None, origin=_ORIGIN, is_package=True))
-        vars(modules[name]).update(members)
-        parent, _, child = name.rpartition(".")
-        if parent:
-            setattr(modules[parent], child, modules[name])
-    vars(modules["mamba_ssm"]).update(__path__=folders, __getattr__=_top_level)
-    return modules
+    contents = MAMBA_MODULES | {
+        "mamba_ssm": MAMBA_MODULES["mamba_ssm"] | {"__path__": folders, "__getattr__": _top_level}
+    }
+    if any(Path(folder, "modules").is_dir() for folder in folders):
+        return {name: members for name, members in contents.items() if not name.startswith("mamba_ssm.modules")}
+    return contents
 
 
 def provide_mamba_ssm(*, replace: bool = False) -> contextlib.ExitStack:
@@ -120,18 +147,23 @@ def provide_mamba_ssm(*, replace: bool = False) -> contextlib.ExitStack:
     Transformers' models that use them are switched too, whenever they are imported. If one of the packages is installed
     this raises, unless `replace` is set. It lasts until the result is closed.
     """
-    installed = [] if replace else list(filter(_is_foreign, _PACKAGES))
-    if hidden := [name for name in installed if name not in OPTIONAL_PACKAGES]:
-        raise Error(f"{' and '.join(hidden)} would be hidden: pass replace=True to use Crosswave in their place")
-    packages = [name for name in _PACKAGES if name not in installed]
     with contextlib.ExitStack() as whole:
-        whole.callback(_swap_modules, packages, _swap_modules(packages, {}))
-        sys.modules.update(_make_modules(packages))
+        packages = _clear_way(MAMBA_MODULES, replace, whole)
+        _offer(_mamba_modules(), packages, whole)
         switches = whole.enter_context(contextlib.ExitStack())
-        finder = _Finder(switches)
-        sys.meta_path.insert(0, finder)
-        whole.callback(sys.meta_path.remove, finder)
+        _add_finder(_ModelFinder(switches), whole)
         for name, module in list(sys.modules.items()):
             if models.MODEL_FILE.fullmatch(name) and module is not None:
                 models.switch(module, switches)
+        return whole.pop_all()
+
+
+def provide_fla(*, replace: bool = False) -> contextlib.ExitStack:
+    """Makes later imports of flash-linear-attention's gated delta rule, KDA and gated norm find Crosswave's.
+
+    If `fla` is installed this raises, unless `replace` is set, which hides all of it. It lasts until the result is
+    closed.
+    """
+    with contextlib.ExitStack() as whole:
+        _offer(FLA_MODULES, _clear_way(FLA_MODULES, replace, whole), whole)
         return whole.pop_all()

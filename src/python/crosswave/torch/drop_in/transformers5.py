@@ -17,6 +17,7 @@ from ..._errors import UnsupportedError
 from ..causal_conv import causal_conv1d_fn, causal_conv1d_update
 from ..ssm import selective_scan_fn, selective_state_update
 from .mixer import can_fuse, fused, has_hooks
+from .packages import ORIGIN
 
 Forward = Callable[..., Tensor]
 
@@ -57,8 +58,10 @@ def _convolution(model: ModuleType) -> Forward:
     own: Forward = model.causal_conv1d_fn
     has_scan = any("scan" in name for name in vars(model))
     has_delta_rule = any("_delta_" in name for name in vars(model))
-    # flash-linear-attention's delta rule restarts at `cu_seq_lens_q`, and Transformers' own does not.
-    delta_rule_restarts = has_delta_rule and importlib.util.find_spec("fla") is not None
+    # flash-linear-attention's delta rule restarts at `cu_seq_lens_q`, and Transformers' own does not. A model binds one
+    # when it is imported, which may have been before `provide_fla`, so only an installed package is sure to be in use.
+    fla = importlib.util.find_spec("fla")
+    delta_rule_restarts = has_delta_rule and fla is not None and fla.origin != ORIGIN
 
     def convolve(
         x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None, **model_options: Any
