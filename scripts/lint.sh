@@ -19,7 +19,9 @@ fi
 sources | xargs -0 clang-format-19 --dry-run --Werror
 "$python/ruff" check --quiet
 "$python/ruff" format --quiet --check
-"$python/mypy" $(find scripts perf -name '*.py')
+# An adapter has its peer's name, so two families may each have one of the same name.
+"$python/mypy" $(find scripts perf -name '*.py' -not -path 'perf/peers/recurrent/*')
+"$python/mypy" perf/peers/torch_timing.py perf/peers/recurrent/*.py
 "$tools/oracles/bin/mypy" src/python # with the frameworks' types
 
 scripts/results-table.py --check

@@ -33,7 +33,7 @@ endfunction()
 # `release` marks the tests that would run the same kernels again.
 set(own_suites_of_gfx942 .)
 set(own_suites_of_sm_90a .)
-set(own_suites_of_gfx1100 "^(attention|block_sparse|conv|gemm|moe|quant|ssm)[.]|^hardening.random")
+set(own_suites_of_gfx1100 "^(attention|block_sparse|conv|gemm|moe|quant|recurrent|ssm)[.]|^hardening.random")
 set(own_suites_of_gfx90a "^(conv|quant)[.]")
 set(own_suites_of_sm_89 "^(norm|quant)[.]")
 

@@ -38,6 +38,9 @@ SIZES = {
     "Zamba": HYBRID | {"num_hidden_layers": 3, "mamba_dt_rank": 3, "use_mamba_kernels": False},
     "Bamba": HYBRID | {"num_hidden_layers": 2, "attn_layer_indices": [1], "mamba_n_heads": 4, "mamba_chunk_size": 8},
     "Lfm2": HYBRID | {"num_hidden_layers": 2, "layer_types": ["conv", "conv"]},
+    "Qwen3Next": {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"], "num_experts": 0}
+    | {"intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8}
+    | {"linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 8, "linear_value_head_dim": 4},
 }
 SWITCHES = {"patched": cw.patch_transformers, "provided": functools.partial(cw.provide_mamba_ssm, replace=True)}
 FORWARD = {"causal_conv", "selective_scan"}
@@ -222,6 +225,20 @@ def test_other_models_still_import(package, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)  # release 4 looks for the packages only then
     with SWITCHES["provided"]():
         assert import_afresh(package, monkeypatch).__name__.endswith(package)
+
+
+@pytest.mark.family("delta_rule")
+@pytest.mark.skipif(RELEASE_4, reason="release 4 looks for fla once, and only with a GPU")
+def test_a_delta_rule_model_finds_fla(batch, ran, monkeypatch, device):
+    own = new_model("Qwen3Next", device)
+    # Later releases keep CPU tensors from fla, and the emulator has no others.
+    monkeypatch.setattr(transformers.integrations.hub_kernels, "_PACKAGE_SUPPORTED_DEVICES", {}, raising=False)
+    with cw.provide_fla(replace=True):
+        model = import_afresh("qwen3_next", monkeypatch).Qwen3NextForCausalLM(own.config).to(device)
+        model.load_state_dict(own.state_dict())
+        ours = gradients(model, batch)
+    assert ran == {"delta_rule", "delta_rule_backward"}
+    assert_near(ours, lambda: gradients(own, batch))
 
 
 def test_transformers_detects_the_packages(monkeypatch):

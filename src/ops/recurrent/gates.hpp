@@ -98,11 +98,8 @@ class LaneGates {
     // The views start at the chunk's first token.
     CW_DEVICE void fetch(const Matrix& gate, const Matrix& beta, int size) {
         size_ = size;
-        CW_UNROLL
-        for (int index = 0; index < Count; ++index) {
-            gates_[index] = {gate.floats_at(token(index)), token(index) < size};
-            betas_[index] = {beta.floats_at(token(index)), token(index) < size};
-        }
+        fetch(gates_, gate, size);
+        fetch(betas_, beta, size);
     }
 
     [[nodiscard]] CW_DEVICE float raw_beta(const Gating& gating, int index) const {
@@ -147,6 +144,21 @@ class LaneGates {
     }
 
   private:
+    // A real branch for each width: on NVIDIA even a load that is predicated off waits for an earlier one to its
+    // register.
+    static CW_DEVICE void fetch(PendingFloat (&values)[Count], const Matrix& column, int size) {
+        const bool has_16_bits = column.dtype == CW_F16 || column.dtype == CW_BF16; // an absent one has no type
+        const auto fetch_as = [&]<class Bits>(Bits) CW_INLINE_LAMBDA {
+            CW_UNROLL
+            for (int index = 0; index < Count; ++index) {
+                const bool wanted = (sizeof(Bits) == 4 || has_16_bits) && token(index) < size;
+                values[index] = PendingFloat(wanted ? load<Bits>(column.at(token(index), 0)) : 0U);
+            }
+            keep_apart<sizeof(Bits)>();
+        };
+        column.dtype == CW_F32 ? fetch_as(uint32_t{}) : fetch_as(uint16_t{});
+    }
+
     PendingFloat gates_[Count], betas_[Count];
     int size_ = 0;
 };

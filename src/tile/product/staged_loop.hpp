@@ -87,6 +87,8 @@ struct StagedLoop {
         constexpr int early_products = products * 3 / 4;
         constexpr int reads = Shape::Operands::pieces;
         constexpr int refills = ChunksA::pieces + ChunksB::pieces;
+        // NVIDIA's assembler has no scheduling fence. Beside a large tile of plain FMAs it reads ahead until it spills.
+        constexpr bool holds_groups_apart = !Shape::Atom::on_matrix_cores && Shape::m >= 128;
 
         ChunksA chunks_a[Prefetch];
         ChunksB chunks_b[Prefetch];
@@ -123,6 +125,7 @@ struct StagedLoop {
                 CW_UNROLL
                 for (int group = 0; group + 1 < Shape::groups; ++group) {
                     interleave<reads, 0, products>(reading(group + 1), sums, operands[group % 2]);
+                    if constexpr (holds_groups_apart) wave_sync();
                 }
                 const auto refill = refilling(ahead % Prefetch, turn + ahead);
                 shared_sync(); // the last group is in registers, so the tiles are free

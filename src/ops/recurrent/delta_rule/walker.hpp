@@ -59,6 +59,7 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
             write_results();
         });
         send_values(next);
+        if (reverse && walk_.out.present()) Base::Output::prefetch_errors(walk_, job_, piece);
         Sums errors[fragments];
         Sums out[fragments];
         keys_.start_reading(state, errors, out);

@@ -257,14 +257,25 @@ struct ChannelGradientKernel {
                 column.data += column.row_bytes;
                 return value;
             };
-            PendingFloat next[3] = {fetch(q, 0), fetch(k, 0), fetch(gate, 0)};
+            // Each width of gate has a register of its own: on NVIDIA even a load that is predicated off waits for an
+            // earlier one to its register.
+            const bool is_wide = gate.dtype == CW_F32;
+            PendingFloat next[2];
+            uint32_t wide = 0, narrow = 0;
+            const auto fetch_all = [&](int token) CW_INLINE_LAMBDA {
+                next[0] = fetch(q, token);
+                next[1] = fetch(k, token);
+                wide = is_wide && token < size_ ? load<uint32_t>(gate.data) : 0;
+                narrow = !is_wide && token < size_ ? load<uint16_t>(gate.data) : 0;
+                gate.data += gate.row_bytes;
+            };
+            fetch_all(0);
             CW_NO_UNROLL
             for (int token = 0; token < count; ++token) {
                 const float query = next[0].value(q.dtype) * shared_.norms[0][token] * in_.scale;
-                const float key = next[1].value(k.dtype) * shared_.norms[1][token], raw = next[2].value(gate.dtype);
-                next[0] = fetch(q, token + 1);
-                next[1] = fetch(k, token + 1);
-                next[2] = fetch(gate, token + 1);
+                const float key = next[1].value(k.dtype) * shared_.norms[1][token];
+                const float raw = PendingFloat(wide | narrow).value(gate.dtype);
+                fetch_all(token + 1);
                 visit(token, query, key, head_.decay_gate(in_.gating, raw));
             }
         }

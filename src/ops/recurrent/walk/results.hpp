@@ -4,6 +4,7 @@
 #include "ops/recurrent/runs.hpp"
 #include "ops/recurrent/walk/walk.hpp"
 #include "platform/device/pinned.hpp"
+#include "platform/device/prefetch.hpp"
 #include "tile/activation.hpp"
 
 namespace cw::recurrent {
@@ -82,6 +83,14 @@ class Results {
             term = lane_sum<row_threads>(term);
             if (row < piece.size && column == 0) terms[row] = term;
         }
+    }
+
+    // What write_gradients will read of a piece, a chunk later.
+    static CW_DEVICE void prefetch_errors(const Walk& walk, const Job& job, const Piece& piece) {
+        const auto thread = static_cast<unsigned>(opaque(thread_index()));
+        const int row = static_cast<int>(thread / 2), column = static_cast<int>(thread % 2) * slab_lines / 2;
+        const Matrix errors = job.errors_of(walk, piece);
+        if (row < piece.size && column < errors.columns) prefetch(errors.at(row, column));
     }
 
   private:

@@ -101,7 +101,8 @@ def _backward(ctx: Any, dout: Tensor | None, dlast_state: Tensor | None) -> tupl
         dout, q = torch.zeros_like(v), torch.zeros_like(q)
     # The gradient of a sum is one number with strides of 0, which the tuned kernels cannot read.
     dout = dout if dout.stride(3) == 1 else dout.contiguous()
-    dq, *others = _delta_rule_backward(q, k, v, *rest, *ctx.settings, dout, dlast_state)
+    arguments = (q, k, v, *rest, *ctx.settings, dout, dlast_state)
+    dq, *others = _delta_rule_backward(*arguments)
     return dq if has_dout else None, *others, *[None] * 8
 
 

@@ -129,7 +129,7 @@ def chunk_gated_delta_rule(
     bad_index: str = "error",
     **kwargs: Any,
 ) -> Result:
-    """For q and k [batch, length, groups, keys], v [batch, length, heads, values], g and beta [batch, length, heads]."""
+    """q and k are [batch, length, groups, keys], v [batch, length, heads, values], and g and beta one for each head."""
     _refuse(cp_context=cp_context, return_intermediate_states=return_intermediate_states, **kwargs)
     gate = _gate_by_head(g, use_gate_in_kernel, A_log, dt_bias)
     limit = _beta_limit(use_beta_sigmoid_in_kernel, allow_neg_eigval)

@@ -89,7 +89,8 @@ def _backward(ctx: Any, dout: Tensor | None, dlast_state: Tensor | None) -> tupl
         dout, c, d, z = torch.zeros_like(x), torch.zeros_like(c), None, None
     # The gradient of a sum is one number with strides of 0, which the tuned kernels cannot read.
     dout = dout if dout.stride(3) == 1 else dout.contiguous()
-    dx, ddt, da, db, dc, *others = _ssd_backward(x, dt, a, b, c, d, z, *rest, *ctx.settings, dout, dlast_state)
+    arguments = (x, dt, a, b, c, d, z, *rest, *ctx.settings, dout, dlast_state)
+    dx, ddt, da, db, dc, *others = _ssd_backward(*arguments)
     return dx, ddt, da, db, dc if has_dout else None, *others, *[None] * 8
 
 

@@ -8,11 +8,11 @@ from .._errors import InvalidArgumentError
 
 
 class StatePool(NamedTuple):
-    """Sequence i starts from `states[slots[i]]`, or from 0 where `has_initial_state` is false. A negative slot skips it.
+    """Sequence i starts from `states[slots[i]]`, or from 0 where `has_initial_state` is false.
 
     Its last state goes back to that slot, unless there are `saved_slots`, [sequences, saves]. Then only those are
     written, so sequences may share the slot that they start from: `saved_slots[i, j]` gets the state after
-    `saved_tokens[i, j]` tokens, which ascend, and are 1, 2, 3, ... by default. A negative one saves nothing.
+    `saved_tokens[i, j]` tokens, which ascend, and are 1, 2, 3, ... by default. A negative slot is padding.
     """
 
     states: Tensor
