@@ -31,6 +31,7 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
         typename Base::KeyTile queries;
         typename Base::PairTile weights;
         typename Base::ValueTile results;
+        float result_scales[walk_waves];
     };
 
   public:
@@ -127,7 +128,7 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
     CW_DEVICE void finish() {
         if constexpr (Reads) {
             shared_sync();
-            Base::Output::write(shared_.reading.results, walk_, job_, written_);
+            write_results();
         }
     }
 
@@ -148,7 +149,7 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
         const int first_own = Base::first_own(), first_other = Base::first_other();
         Sums weights[Base::pair_columns];
         Unit::template start_scores<State::steps, true>(weights, keys, first_own, shared_.reading.queries, first_other);
-        Base::Output::write(shared_.reading.results, walk_, job_, written_);
+        write_results();
         const auto own = gates.pairs.own(first_own, walk_.reverse, false);
         const auto steps = by_own<Fragment>(gates.write_steps + first_own);
         Unit::template await<0>(weights);
@@ -192,17 +193,31 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
         start_adding<Unit, true>(state.sums, written, keys);
     }
 
-    CW_DEVICE void put_results(const Sums (&out)[fragments], const Packed<Fragment> (&values)[fragments],
-                               const Gates& gates, const Scale& scale) {
+    CW_DEVICE void put_results(Sums (&out)[fragments], const Packed<Fragment> (&values)[fragments], const Gates& gates,
+                               const Scale& scale) {
         CW_UNROLL
         for (int index = 0; index < fragments; ++index) {
             const auto steps = by_other<Fragment>(gates.read_steps + index * fragment_size);
             const auto inputs = to_floats(values[index]);
-            Base::put_values(shared_.reading.results, index, make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
-                                 return out[index][element] * scale.down * steps[element] +
-                                        skip_[Fragment::slot(element)] * inputs[element];
-                             }));
+            out[index] = make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
+                return out[index][element] * scale.down * steps[element] +
+                       skip_[Fragment::slot(element)] * inputs[element];
+            });
+            if constexpr (!is_narrow<Unit>) Base::put_values(shared_.reading.results, index, out[index]);
         }
+        if constexpr (is_narrow<Unit>) {
+            // A result may fit in f16 only once it is gated.
+            const Scale kept = walk_.z.present() ? wave_scale<Unit>(out) : Scale{};
+            if (lane_of<Fragment>() == 0) shared_.reading.result_scales[wave_index<Base::wave_size>()] = kept.down;
+            CW_UNROLL
+            for (int index = 0; index < fragments; ++index)
+                Base::put_values(shared_.reading.results, index, times<Unit>(out[index], kept.up));
+        }
+    }
+
+    CW_DEVICE void write_results() {
+        Base::Output::write(shared_.reading.results, walk_, job_, written_,
+                            is_narrow<Unit> ? shared_.reading.result_scales : nullptr);
     }
 
     const Walk& walk_;

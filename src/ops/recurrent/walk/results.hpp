@@ -12,9 +12,10 @@ namespace cw::recurrent {
 template <class Element, int Tokens, int Threads>
 class Results {
   public:
-    // Times silu(z), if there is one.
+    // Times silu(z), if there is one, and then also times each wave's entry of `scales`.
     template <bool MayGate = true, class Tile>
-    static CW_DEVICE void write(Tile& tile, const Walk& walk, const Job& job, const Piece& piece) {
+    static CW_DEVICE void write(Tile& tile, const Walk& walk, const Job& job, const Piece& piece,
+                                const float* scales = nullptr) {
         const bool gates = MayGate && walk.z.present();
         const Matrix out = job.out_of(walk, piece);
         const auto [first_row, column] = first();
@@ -36,9 +37,10 @@ class Results {
         for (int row = first_row; row < piece.size; row += rows_a_turn) {
             Run run = to_floats(stored_run(tile, row, column));
             if (gates) {
+                const float scale = scales != nullptr ? scales[column / (slab_lines / walk_waves)] : 1;
                 const Run z = read_run(job.values_of(walk.z, piece), row, column);
                 CW_UNROLL
-                for (int index = 0; index < run_length; ++index) run[index] *= silu(z[index]);
+                for (int index = 0; index < run_length; ++index) run[index] = run[index] * scale * silu(z[index]);
             }
             write_run(out, row, column, run);
         }
