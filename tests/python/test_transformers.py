@@ -231,6 +231,7 @@ def test_other_models_still_import(package, monkeypatch):
 @pytest.mark.skipif(RELEASE_4, reason="release 4 looks for fla once, and only with a GPU")
 def test_a_delta_rule_model_finds_fla(batch, ran, monkeypatch, device):
     own = new_model("Qwen3Next", device)
+    own.model.layers[0].linear_attn.A_log.data.fill_(-2)  # fresh heads forget at once, which would hide the state
     # Later releases keep CPU tensors from fla, and the emulator has no others.
     monkeypatch.setattr(transformers.integrations.hub_kernels, "_PACKAGE_SUPPORTED_DEVICES", {}, raising=False)
     with cw.provide_fla(replace=True):

@@ -214,6 +214,9 @@ struct BackwardPlan {
         : decision(
               decide(device, method, splits, in, {&in.q, &in.k, &in.v, &in.dout, in.corrects() ? &in.dv : &in.v}, {})),
           states{in}, dstates{in, true}, gradient{in} {
+        // The gated gradient goes from kernel to kernel in the operands' type, and would underflow there.
+        if (decision.refusal == nullptr && method.on_matrix_cores && in.z.present() && in.dtype() == CW_F16)
+            decision.refusal = "with z it takes bf16 only";
         if (decision.refusal != nullptr) return;
         Allocator allocator(workspace);
         plan_walks(in, method.on_matrix_cores ? in.dtype() : CW_F32, allocator);

@@ -85,7 +85,7 @@ const std::vector<Extreme> ssd_backward_extremes = {{"x", -12, 12},
                                                     {"A", -100, 8},
                                                     {"initial_state", -20, 20},
                                                     {"dlast_state", -20, 20},
-                                                    {"z", -4, 0}};
+                                                    {"z", -20, 0}};
 const std::vector<Extreme> delta_extremes = {{"q", -8, 14},
                                              {"k", -8, 14},
                                              {"v", -8, 8},

@@ -113,8 +113,8 @@ TEST_CASE("f16 with states and products far outside its range", "[medium]") {
     ssd.check_forward(ssd.small() + "dtype=f16 length=150 decay=0 x.exponent=10 B.exponent=12 C.exponent=-14 "
                                     "initial_state=1 initial_state.exponent=24");
     ssd.check(ssd.small() + "dtype=f16 length=150 x.exponent=-10 B.exponent=9 C.exponent=9");
-    // The output fits in f16 only once it is gated.
-    ssd.check_forward(ssd.small() + "dtype=f16 length=70 z=1 z.exponent=-14 x.exponent=12 C.exponent=12");
+    // The output fits in f16 only once it is gated, and its gradient only before.
+    ssd.check(ssd.small() + "dtype=f16 length=70 z=1 z.exponent=-14 x.exponent=12 C.exponent=12");
     for (const Kind& kind : {gdn, kda})
         kind.check(kind.small() + "dtype=f16 length=70 q.exponent=15 k.exponent=15 v.exponent=10");
 }

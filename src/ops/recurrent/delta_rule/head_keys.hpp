@@ -33,13 +33,14 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
             feed.land(along, source, window);
         }
     };
-    struct TwoTiles : OneTile {
+    struct TwoTiles {
+        typename Base::KeyTile along;
         typename Base::KeysAcross transposed;
 
         CW_DEVICE auto& across() { return transposed; }
         template <class Feed>
         CW_DEVICE void land(Feed& feed, const typename Unit::Source& source, const Window& window) {
-            OneTile::land(feed, source, window);
+            feed.land(along, source, window);
             feed.land_across(transposed, source, window);
         }
     };
