@@ -132,8 +132,8 @@ void RecurrenceProblem::add_decays(Setup& setup, double fastest, double memory) 
     if (wants(setup, "beta", !has_files())) {
         const double low = options.number("beta_from", beta_limit_ != 0 ? -3 : 0),
                      high = options.number("beta_to", beta_limit_ != 0 ? 3 : 1);
-        beta_ = &add_input(setup, "beta", Role::input, options.dtype("beta_dtype", dtype_), {batch_, length_, heads_},
-                           low, high);
+        beta_ = &optional_input(setup, "beta", options.dtype("beta_dtype", dtype_), {batch_, length_, heads_}, 1, low,
+                                high);
     }
     if (kind == "none") return;
 
