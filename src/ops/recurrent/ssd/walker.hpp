@@ -31,7 +31,6 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
         typename Base::KeyTile queries;
         typename Base::PairTile weights;
         typename Base::ValueTile results;
-        float result_scales[walk_waves];
     };
 
   public:
@@ -49,6 +48,7 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
         std::conditional_t<Reads, ReadingTiles, NoTile> reading;
         Gates gates[2];
         typename State::Shared state, weight_peaks;
+        float result_scales[walk_waves]; // among the tiles it would be padded, and three blocks would no longer fit
         typename Base::ValueFeed::Shared value_feed, key_feed, query_feed;
     };
 
@@ -208,7 +208,7 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
         if constexpr (is_narrow<Unit>) {
             // A result may fit in f16 only once it is gated.
             const Scale kept = walk_.z.present() ? wave_scale<Unit>(out) : Scale{};
-            if (lane_of<Fragment>() == 0) shared_.reading.result_scales[wave_index<Base::wave_size>()] = kept.down;
+            if (lane_of<Fragment>() == 0) shared_.result_scales[wave_index<Base::wave_size>()] = kept.down;
             CW_UNROLL
             for (int index = 0; index < fragments; ++index)
                 Base::put_values(shared_.reading.results, index, times<Unit>(out[index], kept.up));
@@ -217,7 +217,7 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
 
     CW_DEVICE void write_results() {
         Base::Output::write(shared_.reading.results, walk_, job_, written_,
-                            is_narrow<Unit> ? shared_.reading.result_scales : nullptr);
+                            is_narrow<Unit> ? shared_.result_scales : nullptr);
     }
 
     const Walk& walk_;

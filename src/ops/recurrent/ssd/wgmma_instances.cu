@@ -11,6 +11,10 @@ struct WgmmaSsd {
     static constexpr double efficiency = 0.45;
 };
 
+// Three blocks fill a unit's 228 KiB exactly, with the one that the chip keeps for each.
+using Fullest = SsdWalker<WarpgroupUnit<BFloat16>, WgmmaSsd::Of<BFloat16, 128, true>, true>;
+static_assert(Fullest::resident * (shared_bytes_of<WalkKernel<Fullest>> + 1024) <= 228 * 1024);
+
 Methods wgmma_ssd_methods() {
     Methods methods;
     add_method<SsdKernels<WarpgroupUnit, WgmmaSsd>>(methods, "wgmma", wgmma_gradient);
