@@ -9,6 +9,7 @@
 
 #include "ops/recurrent/walk/walk.hpp"
 #include "platform/host/launch.hpp"
+#include "tile/reread.hpp"
 
 namespace cw::recurrent {
 
@@ -100,7 +101,9 @@ struct WalkKernel {
             if (saved_column < 0) break;
         }
         walker.finish();
-        if (walk.phase == Phase::summaries && job.slab == 0 && opaque(thread_index()) == 0)
+        // RDNA would keep the phase in a vector register all this way.
+        const Phase phase = (all_have<Arch, feature::wmma> ? reread(walk) : walk).phase;
+        if (phase == Phase::summaries && job.slab == 0 && opaque(thread_index()) == 0)
             walk.segments.decays[int64_t{job.segment} * walk.heads + job.head] = restarted ? -1 : decay;
     }
 
