@@ -87,12 +87,15 @@ struct Stretch {
 // What all of a block's threads have in common. Without scalar registers it would take a tenth of a lane's, and the
 // addresses that follow from it more, so there it is read from shared memory.
 template <class Arch, class T>
-CW_DEVICE const T& kept_for_block(T& value, [[maybe_unused]] std::remove_const_t<T>& shared) {
+CW_DEVICE const T& kept_for_block(const T& value, [[maybe_unused]] T& shared) {
     if constexpr (all_have<Arch, feature::scalar_registers>) return value;
     if (thread_index() == 0) shared = value;
     shared_sync();
     return shared;
 }
+
+template <class Arch, class T>
+const T& kept_for_block(const T&& value, T& shared) = delete; // the result may refer to it
 
 struct Piece {
     int begin;
