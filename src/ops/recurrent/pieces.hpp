@@ -88,6 +88,7 @@ struct Stretch {
 // addresses that follow from it more, so there it is read from shared memory.
 template <class Arch, class T>
 CW_DEVICE const T& kept_for_block(const T& value, [[maybe_unused]] T& shared) {
+    // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): the overload below refuses a temporary
     if constexpr (all_have<Arch, feature::scalar_registers>) return value;
     if (thread_index() == 0) shared = value;
     shared_sync();
@@ -95,7 +96,7 @@ CW_DEVICE const T& kept_for_block(const T& value, [[maybe_unused]] T& shared) {
 }
 
 template <class Arch, class T>
-const T& kept_for_block(const T&& value, T& shared) = delete; // the result may refer to it
+const T& kept_for_block(const T&& value, T& shared) = delete;
 
 struct Piece {
     int begin;
