@@ -15,6 +15,12 @@ CW_DEVICE int wave_index() {
     return static_cast<int>(static_cast<unsigned>(thread_index()) / WaveSize);
 }
 
+// In a block that is made of teams of `Threads`.
+template <int Threads>
+CW_DEVICE int thread_among() {
+    return static_cast<int>(static_cast<unsigned>(thread_index()) % Threads);
+}
+
 // Any value made of whole words.
 template <class T>
 CW_DEVICE T shuffle(const T& value, int source_lane) {

@@ -1,5 +1,7 @@
 """Serving from a pool of states, for every recurrence: a prompt, a cached prefix, and draft tokens."""
 
+import contextlib
+
 import pytest
 import torch
 
@@ -99,3 +101,24 @@ def test_a_slot_past_the_pool_is_an_error(recurrence):
     with pytest.raises(crosswave.Error, match="bad"):
         run(slice(0, 2), cw.StatePool(states.zero_(), tensor([0, 1]), saved_slots=tensor([[2, 3], [4, 9]])))
         crosswave.check_indices()
+
+
+@pytest.mark.parametrize(
+    ("slots", "saved", "continues", "collides"),
+    [
+        ([0, 1], [[2, 3], [3, 4]], True, True),  # both save to one
+        ([0, 1], [[2, 2], [3, 4]], True, True),  # one saves twice
+        ([0, 1], [[2, 1], [3, 4]], True, True),  # one saves where the other starts
+        ([0, 1], [[2, 1], [3, 4]], False, False),  # which that does not read
+        ([0, 0], [[2, 3], [4, 5]], True, False),  # a shared prefix
+        ([0, -1], [[2, 3], [2, 3]], True, False),  # a skipped sequence saves nothing
+        ([0, 1], [[0, -1], [1, -1]], True, False),
+    ],
+)
+def test_a_saved_slot_that_is_in_other_use_is_an_error(recurrence, slots, saved, continues, collides):
+    states, run, tensor = recurrence
+    pool = cw.StatePool(states.zero_(), tensor(slots), tensor([True, continues]), tensor(saved))
+    with pytest.raises(crosswave.Error, match="bad") if collides else contextlib.nullcontext():
+        run(slice(0, 2), pool)
+        crosswave.check_indices()
+    assert collides or states[saved[0][0]].any()

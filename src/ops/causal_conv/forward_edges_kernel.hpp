@@ -13,6 +13,8 @@ struct ForwardEdges : KernelDefaults {
 
     static CW_DEVICE void run(const Forward& problem, SharedStorage& /*shared*/, int64_t block) {
         const Sequences& all = problem.sequences;
+        problem.saves.count_bad(all, problem.bad_count, block * threads + thread_index(),
+                                round_up(all.count() * problem.channels, int64_t{threads}));
         const Quotient place = divide(block * threads + thread_index(), problem.channels);
         const int64_t channel = place.rest;
         if (place.whole >= all.count()) return;
@@ -52,7 +54,6 @@ struct ForwardEdges : KernelDefaults {
         }
         if (problem.last_state.present()) write_state(problem.last_state, sequence.slot.index, sequence.tokens.length);
         if (replacing > 0) write_state(problem.saved_states, sequence.slot.index, replacing);
-        if (channel == 0) problem.saves.count_bad(all, problem.bad_count, place.whole, all.count());
     }
 };
 

@@ -18,7 +18,8 @@ struct TokenKernels {
 
     template <int Size>
     static WalkProfile profile() {
-        return profile_of<TokenWalker<WaveSize, Size>>(Size, 0.25, WalkKernel<TokenWalker<WaveSize, Size>>::launch);
+        using Kernel = WalkKernel<TokenWalker<WaveSize, Size>>;
+        return profile_of<Kernel>(Size, 0.25, Kernel::launch);
     }
 };
 

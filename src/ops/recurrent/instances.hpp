@@ -19,10 +19,10 @@ auto with_16_bit_type(const Recurrence& problem, const Visit& visit) {
     return problem.dtype() == CW_F16 ? visit(Half{}) : visit(BFloat16{});
 }
 
-// `Typical` is the walker that needs the most.
+// `Typical` is the kernel that needs the most.
 template <class Typical>
 WalkProfile profile_of(int size, double efficiency, void (*launch)(const Queue&, const Walk&)) {
-    return {Typical::chunk, size, Typical::resident, shared_bytes_of<WalkKernel<Typical>>, efficiency, launch};
+    return {Typical::chunk, size, Typical::slabs, Typical::resident_blocks, shared_bytes_of<Typical>, efficiency, launch};
 }
 
 // Of the instances on matrix units.
@@ -39,7 +39,7 @@ const char* chunked_refusal(const Recurrence& problem, std::initializer_list<con
 
 // `Kernels` has `Arch`, `refusal` and `walk`. They are compiled only if the build has one of its targets.
 template <class Kernels>
-void add_method(Methods& methods, const char* name, GradientProfile (*gradient)(const Device&, const Recurrence&),
+void add_method(Methods& methods, const char* name, GradientProfile (*gradient)(const Device&, const Backward&),
                 bool on_matrix_cores = true) {
     if constexpr (built_for<typename Kernels::Arch>)
         methods.push_back({name, Kernels::Arch::targets, on_matrix_cores, Kernels::refusal, Kernels::walk, gradient});

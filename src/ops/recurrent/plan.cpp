@@ -60,9 +60,9 @@ class WalkCost {
                      pairs = method.on_matrix_cores ? (products - 1) * profile_.chunk : 0;
         const double flops =
             2.0 * profile_.chunk * (products * slab_lines * profile_.size + pairs * (slab_lines + profile_.size));
-        chunk_time_ = flops / profile_.efficiency / (method.on_matrix_cores ? rates.matrix_flops : rates.f32_flops);
+        chunk_time_ = profile_.slabs * flops / profile_.efficiency / (method.on_matrix_cores ? rates.matrix_flops : rates.f32_flops);
         // Fragments move the state by elements.
-        state_time_ = (method.on_matrix_cores ? 2 : 1) * 4.0 * slab_lines * in.key_size /
+        state_time_ = (method.on_matrix_cores ? 2 : 1) * 4.0 * profile_.slabs * slab_lines * in.key_size /
                       (rates.memory_bytes / device.compute_units);
 
         // The lengths of packed sequences are on the device. The longest is taken to have a quarter of the tokens.
@@ -94,7 +94,7 @@ class WalkCost {
     }
 
   private:
-    // Each sequence leaves out `skipped` of its segments. A block alone on a unit takes about twice its share.
+    // Each sequence leaves out `skipped` of its segments. A block that could have shared its unit gains little alone.
     [[nodiscard]] double phase(double length, int slabs, int skipped, double effort) const {
         const auto time_of = [&](double tokens) {
             const double chunks =
@@ -102,11 +102,11 @@ class WalkCost {
             return effort * chunks * chunk_time_ + (2 + saves_) * state_time_;
         };
         const double segments = std::max(std::ceil(mean_ / std::max(length, 1.0)), 1.0) - skipped;
-        const double rounds = std::ceil(static_cast<double>(in_.sequences.count()) * segments * in_.heads * slabs /
+        const double rounds = std::ceil(static_cast<double>(in_.sequences.count()) * segments * in_.heads * divide_up(slabs, profile_.slabs) /
                                         device_.compute_units);
         const double crowded = time_of(std::min(mean_, length)) * (rounds + std::ceil(rounds / profile_.resident)) *
                                profile_.resident / (profile_.resident + 1);
-        return launch_cost + std::max(crowded, 1.5 * time_of(length));
+        return launch_cost + std::max(crowded, (profile_.resident > 1 ? 1.5 : 1) * time_of(length));
     }
 
     const Device& device_;
@@ -220,7 +220,7 @@ struct BackwardPlan {
         if (decision.refusal != nullptr) return;
         Allocator allocator(workspace);
         plan_walks(in, method.on_matrix_cores ? in.dtype() : CW_F32, allocator);
-        plan_gradient(device, in, method.gradient(device, in).key_slab, allocator);
+        plan_gradient(device, in, method.gradient(device, in), allocator);
         workspace_bytes = allocator.bytes();
     }
 
@@ -260,22 +260,29 @@ struct BackwardPlan {
         dstates.bad_count = in.bad_count;
         if (!in.corrects()) return;
         states.keeps_errors = true;
-        states.out = dstates.errors = allocator.signal(in, dtype, in.heads, in.value_size);
+        const auto kept = [&] {
+            return Kept{allocator.signal(in, dtype, in.heads, in.value_size),
+                        allocator.take<float>(dtype == CW_F16 ? int64_t{value_slabs(in)} * in.heads * in.tokens() : 0)};
+        };
+        states.errors = dstates.errors = kept();
+        states.out = states.errors.values;
+        if (in.dtype() == CW_F16) dstates.dv = kept();
         gates.beta_terms = dstates.beta_terms =
             allocator.take<float>(int64_t{value_slabs(in)} * in.heads * in.tokens());
         if (in.normalizes) dstates.norms = allocator.take<Vector<float, 2>>(in.groups * in.tokens());
     }
 
-    void plan_gradient(const Device& device, const Backward& in, int key_slab, Allocator& allocator) {
+    void plan_gradient(const Device& device, const Backward& in, const GradientProfile& profile, Allocator& allocator) {
         const int64_t intervals = states.checkpoints.intervals.count, head_tokens = in.heads * in.tokens();
-        gradient.written = in.corrects() ? dstates.errors : in.v;
+        gradient.written = in.corrects() ? dstates.errors : Kept{in.v};
         gradient.dout = dstates.input;
-        gradient.dv = in.dv;
+        gradient.dv = dstates.dv.values.present() ? dstates.dv : Kept{in.dv};
         gradient.states = states.checkpoints;
         gradient.dstates = dstates.checkpoints;
         gradient.norms = dstates.norms;
         gradient.dgate = in.dgate;
-        gradient.key_slabs = std::max(divide_up(in.key_size, key_slab), 1);
+        gradient.joins_readings = profile.joins_readings;
+        gradient.key_slabs = std::max(divide_up(in.key_size, profile.key_slab), 1);
         gradient.shares = shares_of(device, in, 2 * intervals * in.groups * gradient.key_slabs);
         gradient.has_partials = gradient.shares != 1 || (in.normalizes && gradient.key_slabs > 1);
         gradient.normalizes = in.normalizes && in.heads > 0 && in.value_size > 0; // or no walk has found the norms

@@ -26,6 +26,9 @@ struct Scale {
     }
 };
 
+// Of a power of two.
+CW_DEVICE float exponent_of(float scale) { return static_cast<float>((bit_cast<int>(scale) >> 23) - 127); }
+
 template <class Unit, int Count>
 CW_DEVICE float wave_peak(const typename Unit::Sums (&sums)[Count]) {
     float peak = 0;
@@ -41,14 +44,14 @@ CW_DEVICE Scale wave_scale([[maybe_unused]] const typename Unit::Sums (&sums)[Co
     return {};
 }
 
-// The same for all the waves of a block. There must be a barrier between two uses of `peaks`.
+// The same for all the waves of a team. There must be a barrier between two uses of `peaks`.
 template <class Unit, int Count, int Waves>
-CW_DEVICE Scale block_scale([[maybe_unused]] const typename Unit::Sums (&sums)[Count],
+CW_DEVICE Scale team_scale([[maybe_unused]] const typename Unit::Sums (&sums)[Count],
                             [[maybe_unused]] Vector<float, Waves>& peaks) {
     if constexpr (is_narrow<Unit>) {
         float peak = wave_peak<Unit>(sums);
-        if (lane_index<Unit::Arch::wave_size>() == 0) peaks[wave_index<Unit::Arch::wave_size>()] = peak;
-        shared_sync();
+        if (lane_index<Unit::Arch::wave_size>() == 0) peaks[wave_index<Unit::Arch::wave_size>() % Waves] = peak;
+        Unit::sync();
         CW_UNROLL
         for (const float other : peaks.values) peak = fmaxf(peak, other);
         return Scale::for_peak(peak, 0);

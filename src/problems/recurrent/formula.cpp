@@ -63,7 +63,7 @@ class RowWalk {
     // `base` less the row times the token's key. What it passes on is its own rounding, and not the row's old errors.
     [[nodiscard]] std::pair<Term, double> error_of(const Row& row, int64_t token, double base) const {
         const Term read = dot(row, k(token));
-        double own = base * base + read.value * read.value + head_.least_normal * head_.least_normal;
+        double own = base * base + read.value * read.value;
         for (size_t key = 0; key < row.size(); ++key)
             own += row[key].value * row[key].value * k(token)[key] * k(token)[key];
         return {{base - read.value, read.spread + own}, own};
@@ -128,13 +128,12 @@ Gradients differentiate(const Head& head) {
             add(row, dout(token), dout(token) * dout(token), rows.q(token));
             const auto [negated, square] = rows.error_of(row, token, 0);
             const Term read = head.corrects ? negated * -1 : dot(row, rows.k(token));
-            Term& dv = all.dv[token * head.values + value] = read * step;
+            const Term dv = all.dv[token * head.values + value] = read * step;
             all.dsteps[token] += product(read, written[token]);
             for (int64_t key = 0; key < keys; ++key) dk[key] += product(row[key], written[token] * step);
             if (head.corrects) {
-                dv.spread += head.least_normal * head.least_normal;
                 for (int64_t key = 0; key < keys; ++key) dk[key] += product(before[key], dv * -1);
-                add(row, -dv.value, step * step * square + head.least_normal * head.least_normal, rows.k(token));
+                add(row, -dv.value, step * step * square, rows.k(token));
             }
             for (int64_t key = 0; key < keys; ++key)
                 all.dlog_decays[head.by_channel ? token * keys + key : token] += product(row[key], before[key]);

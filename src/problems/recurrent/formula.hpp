@@ -34,7 +34,6 @@ struct Head {
     std::vector<bool> restarts;
     Values initial;
     Values dout, dlast;
-    double least_normal; // of what kernels store between their launches
 };
 
 struct Walked {

@@ -200,7 +200,6 @@ double RecurrenceProblem::skip_at(int64_t head, int64_t value) const {
 
 Head RecurrenceProblem::head_of(const Sequence& sequence, int64_t head, Keys keys) const {
     Head own{sequence.end - sequence.first, keys.count, values_, corrects_, by_channel_};
-    own.least_normal = range_of(dtype_).least_normal;
     for (int64_t token = first_token(sequence); token < first_token(sequence) + own.length; ++token) {
         const int64_t first = key_index(token, head / (heads_ / groups_));
         const double query_factor = norm_of(*q_, first) * scale_, key_factor = norm_of(*k_, first);

@@ -213,11 +213,9 @@ class Backward : public RecurrenceProblem {
         for (int64_t index = 0; index < std::ssize(gradients.dv) && !Corrects; ++index) {
             const double input = v_->values().at(index_of(index)), given = dout_->values().at(index_of(index));
             const double skip = skip_at(head, index % values_), gradient = given * gate_factor(index_of(index));
-            // Before a gate, the result and its gradient are stored in the inputs' type.
-            const double stored = z_ != nullptr ? std::pow(range_of(dtype_).least_normal, 2) : 0;
-            gradients.dv[index] += Term{gradient, gradient * gradient + stored} * skip;
-            sums.skip[index % std::ssize(sums.skip)] += Term{gradient, gradient * gradient + stored} * input;
-            Term& out = gradients.out[index] += {skip * input, std::pow(skip * input, 2) + stored};
+            gradients.dv[index] += Term{gradient, gradient * gradient} * skip;
+            sums.skip[index % std::ssize(sums.skip)] += Term{gradient, gradient * gradient} * input;
+            Term& out = gradients.out[index] += {skip * input, std::pow(skip * input, 2)};
             if (z_ == nullptr) continue;
             // The slope passes through 0, where its own terms cancel.
             out = Term{out.value * silu_slope_at(z_->values().at(index_of(index))), out.square()} * given;

@@ -77,13 +77,14 @@ struct MmaFragment {
     static CW_DEVICE Other as_other(const Own& own) { return {own[0], own[2], own[1], own[3]}; }
 
     // Neighbouring lanes trade words, so that each store fills whole sectors.
-    static CW_DEVICE void write_own(char* first, uint32_t row_bytes, const Own& own) {
+    static CW_DEVICE void write_own(char* first, uint32_t row_bytes, const Own& own, int rows = fragment_size) {
         const unsigned lane = lane_index<32>();
         const bool is_odd = lane % 2 == 1;
         CW_UNROLL
         for (int line = 0; line < lines; ++line) {
             const uint32_t left = own[line], right = own[2 + line];
             const uint32_t theirs = shuffle_xor<1>(is_odd ? left : right);
+            if (static_cast<int>(lane / 4) + 8 * line >= rows) continue;
             store(first + ((lane / 4 + 8 * line) * row_bytes + lane % 2 * 16 + lane / 2 % 2 * 8),
                   Words2{is_odd ? theirs : left, is_odd ? right : theirs});
         }

@@ -118,4 +118,22 @@ CW_DEVICE PerLine<Fragment> diagonal_of(const typename Fragment::Sums& sums) {
     return diagonal;
 }
 
+// The products of each of a fragment's rows of `first` with the same row of `second`.
+template <class Fragment, class Tile>
+CW_DEVICE PerLine<Fragment> row_products(Tile& first, Tile& second, int first_row) {
+    typename Fragment::Sums sums[2] = {}; // two chains, as each product waits for the one before it
+    CW_UNROLL
+    for (int step = 0; step < Tile::columns / fragment_size; ++step) {
+        const auto own = Fragment::read_own(first, first_row, step * fragment_size);
+        multiply_now<Fragment>(sums[step % 2], own,
+                               &first == &second ? Fragment::as_other(own)
+                                                 : Fragment::read_other(second, first_row, step * fragment_size));
+    }
+    auto diagonal = diagonal_of<Fragment>(
+        make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA { return sums[0][element] + sums[1][element]; }));
+    CW_UNROLL
+    for (float& value : diagonal.values) value = line_sum<Fragment>(value);
+    return diagonal;
+}
+
 } // namespace cw::chained

@@ -31,14 +31,14 @@ struct WarpgroupUnit {
 
         // A barrier must come before the first `send`.
         CW_DEVICE explicit Feed(Shared& filled) : filled_(filled) {
-            if (thread_index() == 0) {
+            if (thread_among<Threads>() == 0) {
                 filled.initialize(1);
                 publish_barriers();
             }
         }
 
         CW_DEVICE void send(Tile<Rows, Columns>& tile, const Source& source, const Window& window) {
-            if (wave_uniform(wave_index<32>()) == 0 && elect_one()) {
+            if (wave_uniform(thread_among<Threads>() / 32) == 0 && elect_one()) {
                 filled_.arrive_expecting(sizeof tile);
                 source.fetch(tile, window.batch, window.head, window.row, window.column, filled_);
             }
@@ -61,6 +61,7 @@ struct WarpgroupUnit {
 
     static CW_DEVICE void settle() {}
     static CW_DEVICE void publish() { fence_for_async_reads(); }
+    static CW_DEVICE void sync() { shared_sync(); }
 
     template <int Steps, bool Adds, int First = 0, int Count, class OwnAt, class OtherTile>
     static CW_DEVICE void start_along(Sums (&sums)[Count], const OwnAt& own, OtherTile& tile, int first_other = 0) {

@@ -4,6 +4,7 @@
 //   Across<Terms, Others>    read `across`; on some chips it is stored transposed
 //   Source, Feed             a tensor, and what brings its tiles to shared memory
 //   start_*, await           products. Their sums may be touched only after `await`
+//   sync                     the barrier of the waves that share its tiles
 //   put, put_across          a fragment to a tile, for which `publish` and a barrier must follow
 #pragma once
 
@@ -104,6 +105,7 @@ struct WaveUnit {
 
     static CW_DEVICE void settle() { await_transfers<Arch>(); }
     static CW_DEVICE void publish() {}
+    static CW_DEVICE void sync() { shared_sync(); }
 
     // sums[other] = own[:] . tile[first_other + other][:], plus sums if it `Adds`. `own(step)` gives the operands.
     // The tile's terms start at fragment `First`.

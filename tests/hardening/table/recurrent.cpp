@@ -66,7 +66,7 @@ void backward(Draw& draw) {
     draw.flag("optional_gradients", 0.8);
 }
 
-// In f16 the scales reach 2^50, and what passes between the backward pass's launches is not scaled.
+// In f16 the scales reach 2^50.
 const std::vector<Extreme> ssd_forward_extremes = {{"x", -12, 12},
                                                    {"B", -12, 12},
                                                    {"C", -12, 12},
@@ -88,14 +88,14 @@ const std::vector<Extreme> ssd_backward_extremes = {{"x", -12, 12},
                                                     {"z", -20, 0}};
 const std::vector<Extreme> delta_extremes = {{"q", -8, 14},
                                              {"k", -8, 14},
-                                             {"v", -8, 8},
-                                             {"dout", -6, 8},
+                                             {"v", -20, 14},
+                                             {"dout", -20, 14},
                                              {"g", -20, 100},
                                              {"A_log", -20, 0},
                                              {"dt_bias", -20, 4},
-                                             {"beta", -6, 0},
-                                             {"initial_state", -10, 8},
-                                             {"dlast_state", -10, 8},
+                                             {"beta", -20, 0},
+                                             {"initial_state", -20, 20},
+                                             {"dlast_state", -20, 20},
                                              {"saved_states last_state"}};
 
 #define SEQUENCES                                                                                                      \

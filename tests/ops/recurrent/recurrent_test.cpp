@@ -67,6 +67,7 @@ TEST_CASE("the models' sizes", "[medium]") {
     for (const auto& [states, size] : {std::pair{128, 80}, {256, 128}, {64, 64}, {128, 32}})
         ssd.check(ssd.sized(states, size) + "heads=2 length=70 initial_state=1");
     gdn.check(gdn.sized(96, 192) + "heads=1 length=70 initial_state=1 beta_limit=2");
+    gdn.check(gdn.sized(128, 128) + "heads=1 length=200 initial_state=1");
     gdn.check(gdn.sized(128, 128) + "heads=2 groups=1 length=70 transposed_states=1 initial_state=1");
     kda.check(kda.sized(128, 128) + "heads=1 length=40 lower_bound=-5 dt_bias=1 beta_limit=1");
 }
@@ -117,6 +118,14 @@ TEST_CASE("f16 with states and products far outside its range", "[medium]") {
     ssd.check(ssd.small() + "dtype=f16 length=70 z=1 z.exponent=-14 x.exponent=12 C.exponent=12");
     for (const Kind& kind : {gdn, kda})
         kind.check(kind.small() + "dtype=f16 length=70 q.exponent=15 k.exponent=15 v.exponent=10");
+}
+
+TEST_CASE("the delta rule's gradients in f16, where dv underflows or the errors overflow", "[medium]") {
+    for (const Kind& kind : {gdn, kda}) {
+        for (const char* scales : {"dout.exponent=-18 v.exponent=14", "beta.exponent=-20 v.exponent=14",
+                                   "initial_state=1 initial_state.exponent=22 dout.exponent=-14"})
+            Sweep("delta_rule_backward").check(kind.sized(32, 72) + "heads=1 dtype=f16 length=70 " + scales);
+    }
 }
 
 TEST_CASE("documents, padded rows and pools", "[medium]") {

@@ -88,6 +88,7 @@ template <class Problem>
 void fill_table(Table<Problem>& table) {
     if constexpr (built_for<Hopper>) add_rows(table, wgmma_delta_methods());
     add_rows(table, tiled_delta_methods());
+    if constexpr (built_for<Hopper>) add_rows(table, staged_channel_methods());
     add_rows(table, channel_delta_methods());
     add_rows(table, general_methods());
 }

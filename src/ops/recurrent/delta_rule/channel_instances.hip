@@ -1,4 +1,4 @@
-// KDA. Its chunks are one fragment, too small for wgmma, so Hopper runs it on mma.sync.
+// KDA, with one team for a block.
 #include "ops/recurrent/delta_rule/channel_keys.hpp"
 #include "ops/recurrent/delta_rule/instances.hpp"
 #include "ops/recurrent/gradient/channel_kernel.hpp"
@@ -6,20 +6,27 @@
 namespace cw::recurrent {
 namespace {
 
+template <template <class> class Unit>
+GradientProfile channel_gradient(const Device& /*device*/, const Backward& problem) {
+    if constexpr (built_for<typename Unit<Half>::Arch>) {
+        return with_16_bit_type(problem, []<class T>(T) {
+            return GradientProfile{channel_key_slab, ChannelGradientKernel<Unit<T>, slab_lines>::launch};
+        });
+    }
+    return {};
+}
+
 template <template <class> class Unit, int Resident, int EfficiencyPercent>
 void add_channel_method(Methods& methods, const char* name) {
-    if constexpr (built_for<typename Unit<Half>::Arch>) {
-        add_method<
-            DeltaKernels<Unit, WalkShape<16, 128, Resident>, ChannelKeys, Rule::channel_delta, EfficiencyPercent>>(
-            methods, name, [](const Device& /*device*/, const Recurrence& problem) {
-                return with_16_bit_type(problem, []<class T>(T) {
-                    return GradientProfile{channel_key_slab, ChannelGradientKernel<Unit<T>, slab_lines>::launch};
-                });
-            });
-    }
+    add_method<DeltaKernels<Unit, WalkShape<16, 128, Resident>, ChannelKeys, Rule::channel_delta, EfficiencyPercent>>(
+        methods, name, channel_gradient<Unit>);
 }
 
 } // namespace
+
+GradientProfile mma_channel_gradient(const Device& device, const Backward& problem) {
+    return channel_gradient<MmaUnit>(device, problem);
+}
 
 Methods channel_delta_methods() {
     Methods methods;

@@ -30,36 +30,74 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
     using WritingTile = typename Unit::template Tile<Shape::size, tokens>;
 
   public:
-    struct Shared {
-        typename Base::KeyTile keys, queries; // as they are stored
-        ReadingTile level_keys[levels];
-        ReadingTile level_queries[has_queries ? levels / 2 : 1]; // of the later halves only, so two levels share one
+    struct StageTiles {
         ReadingTile entering_keys;
         WritingTile leaving_keys;
         std::conditional_t<reverse, WritingTile, ReadingTile> decayed_queries;
         ChunkSystem<Unit, tokens, Kind> system;
         alignas(chunk_bytes) float decays[Shape::size];
+    };
+
+    struct Shared {
+        typename Base::KeyTile keys, queries; // as they are stored
+        ReadingTile level_keys[levels];
+        ReadingTile level_queries[has_queries ? levels / 2 : 1]; // of the later halves only, so two levels share one
+        StageTiles stages[Shape::system_stages];
         // [earlier token][later token], before the norms.
         float key_pairs[tokens][tokens + 1];
         float query_pairs[tokens][tokens + 1];
         float query_squares[tokens];
         float betas[tokens];
-        float weight_scale[2];
         typename Base::ValueFeed::Shared feed;
+    };
+
+    static constexpr int stages_ahead = 0;
+
+    struct Stage {
+        StageTiles& tiles;
+
+        CW_DEVICE Stage(Shared& shared, unsigned index) : tiles(shared.stages[index]) {}
+        [[nodiscard]] CW_DEVICE auto& system() const { return tiles.system; }
+
+    CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[1], [[maybe_unused]] Sums (&by_queries)[1]) const {
+        by_keys[0] = by_queries[0] = Sums{};
+        CW_UNROLL
+        for (int step = 0; step < State::steps; ++step) {
+            const auto operand = state.operand(step);
+            multiply_now<Fragment>(by_keys[0], operand,
+                                   Fragment::read_across(tiles.entering_keys, step * fragment_size, 0));
+            if constexpr (Kind == Mode::outputs)
+                multiply_now<Fragment>(by_queries[0], operand,
+                                       Fragment::read_across(tiles.decayed_queries, step * fragment_size, 0));
+        }
+    }
+
+    CW_DEVICE void decay(State& state) const {
+        CW_UNROLL
+        for (int step = 0; step < State::steps; ++step)
+            state.sums[step] = times<Unit>(state.sums[step], by_other<Fragment>(tiles.decays + step * fragment_size));
+    }
+
+    CW_DEVICE void start_adding_keys(State& state, const Sums (&weights)[1]) const {
+        start_adding<Unit, false>(state.sums, weights, tiles.leaving_keys);
+    }
+    CW_DEVICE void start_adding_queries(State& state, const Sums (&weights)[1]) const {
+        start_adding<Unit, false>(state.sums, weights, tiles.decayed_queries);
+    }
     };
 
     CW_DEVICE ChannelKeys(const Walk& walk, const Sources& sources, Shared& shared, const Job& job)
         : walk_(walk), sources_(sources), shared_(shared), job_(job), key_feed_(shared.feed), query_feed_(shared.feed),
           head_(HeadGate::of(walk.gating, job.head, true)) {
-        if (walk.gating.bias.present() && thread_index() < walk.key_size)
-            head_.bias = walk.gating.bias.read(job.head, thread_index());
+        if (walk.gating.bias.present() && Base::thread() < walk.key_size)
+            head_.bias = walk.gating.bias.read(job.head, Base::thread());
     }
 
     CW_DEVICE void start(const Piece& piece) {
         if (piece.size == 0) return;
         key_feed_.send(shared_.keys, sources_.k, Base::key_window(job_, piece));
         if constexpr (has_queries) query_feed_.send(shared_.queries, sources_.q, Base::key_window(job_, piece));
-        const int thread = opaque(thread_index());
+        const int thread = opaque(Base::thread());
         const Matrix gate = job_.gates_of(walk_, piece);
         // Past the last key or token it reads that one again, which needs no branch.
         const char* address = gate.at(0, smaller(thread, walk_.key_size - 1));
@@ -75,6 +113,7 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
     }
 
     CW_DEVICE void land(const Piece& piece) {
+        turn_ = (turn_ + 1) % Shape::system_stages;
         key_feed_.land(shared_.keys, sources_.k, Base::key_window(job_, piece));
         if constexpr (has_queries) query_feed_.land(shared_.queries, sources_.q, Base::key_window(job_, piece));
     }
@@ -82,60 +121,31 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
     template <class Meanwhile>
     CW_DEVICE void prepare(const Piece& piece, const Piece& next, const Meanwhile& meanwhile) {
         meanwhile();
-        const int thread = thread_index();
+        const int thread = Base::thread();
         if (thread < tokens)
             shared_.betas[thread] =
                 thread < piece.size ? beta_of(walk_.gating, beta_.value(walk_.gating.beta.first.dtype)) : 0;
         pair_each_with_itself();
         if (Shape::size == Base::threads || thread < Shape::size) decay_channel(piece.size);
-        shared_sync();
+        Unit::sync();
         start(next);
     }
 
-    CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[1], [[maybe_unused]] Sums (&by_queries)[1]) {
-        by_keys[0] = by_queries[0] = Sums{};
-        CW_UNROLL
-        for (int step = 0; step < State::steps; ++step) {
-            const auto operand = state.operand(step);
-            multiply_now<Fragment>(by_keys[0], operand,
-                                   Fragment::read_across(shared_.entering_keys, step * fragment_size, 0));
-            if constexpr (Kind == Mode::outputs)
-                multiply_now<Fragment>(by_queries[0], operand,
-                                       Fragment::read_across(shared_.decayed_queries, step * fragment_size, 0));
-        }
-    }
+    [[nodiscard]] CW_DEVICE Stage stage() const { return {shared_, turn_}; }
 
-    CW_DEVICE Scale finish_system(const Piece& piece) {
+    CW_DEVICE void finish_system(const Piece& piece) {
         pair_level(Base::wave());
-        shared_sync();
+        Unit::sync();
         if (Base::wave() == 0) set_overlaps();
         if (Base::wave() == 1) set_factors(piece);
         if constexpr (has_queries) {
             if (Base::wave() == 2) set_weights();
-            if constexpr (is_narrow<Unit>) {
-                shared_sync();
-                return {shared_.weight_scale[0], shared_.weight_scale[1]};
-            }
         }
-        return {};
     }
 
-    CW_DEVICE void look_ahead(const Piece& /*next*/) {}
+    CW_DEVICE void share_system(const Piece& /*next*/) { Unit::sync(); }
     CW_DEVICE void fill_gates() {}
     CW_DEVICE void leave(const Piece& /*next*/) {}
-
-    CW_DEVICE void decay(State& state) const {
-        CW_UNROLL
-        for (int step = 0; step < State::steps; ++step)
-            state.sums[step] = times<Unit>(state.sums[step], by_other<Fragment>(shared_.decays + step * fragment_size));
-    }
-
-    CW_DEVICE void start_adding_keys(State& state, const Sums (&weights)[1]) {
-        start_adding<Unit, false>(state.sums, weights, shared_.leaving_keys);
-    }
-    CW_DEVICE void start_adding_queries(State& state, const Sums (&weights)[1]) {
-        start_adding<Unit, false>(state.sums, weights, shared_.decayed_queries);
-    }
 
   private:
     // A later half's token from its place among the eight that a level has.
@@ -151,7 +161,7 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         CW_UNROLL
         for (int index = 0; index < Count; ++index) values[index] = value(index);
         const auto rounded = pack<Fragment, Count>(values);
-        const int channel = Fragment::reads_transposed ? thread_index() : opaque(thread_index());
+        const int channel = Fragment::reads_transposed ? Base::thread() : opaque(Base::thread());
         if constexpr (Tile::rows == Shape::size) {
             constexpr int run = Fragment::padding;
             const auto runs = bit_cast<Vector<Vector<Element, run>, Count / run>>(rounded);
@@ -184,8 +194,8 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         Column k, q{};
         CW_UNROLL
         for (int token = 0; token < tokens; ++token) {
-            k[token] = to_float(*shared_.keys.at(token, thread_index()));
-            if constexpr (has_queries) q[token] = to_float(*shared_.queries.at(token, thread_index()));
+            k[token] = to_float(*shared_.keys.at(token, Base::thread()));
+            if constexpr (has_queries) q[token] = to_float(*shared_.queries.at(token, Base::thread()));
         }
         // The decay from the start of each token's half up to it, and from it to the half's end.
         Column up_to = channel_decays(size);
@@ -209,14 +219,14 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
             for (int token = 0; token < tokens; ++token)
                 ((token & half) != 0 ? up_to : after)[token] *= halves[(token ^ half) | (half - 1)];
         }
-        put<tokens>(shared_.entering_keys, 0,
+        put<tokens>(stage().tiles.entering_keys, 0,
                     [&](int token) CW_INLINE_LAMBDA { return k[token] * (reverse ? after : up_to)[token]; });
-        put<tokens>(shared_.leaving_keys, 0,
+        put<tokens>(stage().tiles.leaving_keys, 0,
                     [&](int token) CW_INLINE_LAMBDA { return k[token] * (reverse ? up_to : after)[token]; });
         if constexpr (has_queries)
-            put<tokens>(shared_.decayed_queries, 0,
+            put<tokens>(stage().tiles.decayed_queries, 0,
                         [&](int token) CW_INLINE_LAMBDA { return q[token] * up_to[token]; });
-        shared_.decays[thread_index()] = up_to[tokens - 1];
+        stage().tiles.decays[Base::thread()] = up_to[tokens - 1];
     }
 
     // The last three waves take one product each: where a wave is 64 lanes, they have no channels.
@@ -279,7 +289,7 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
     }
 
     CW_DEVICE void set_overlaps() {
-        shared_.system.invert(0, pairs_of([&](int earlier, int later) CW_INLINE_LAMBDA {
+        stage().system().invert(0, pairs_of([&](int earlier, int later) CW_INLINE_LAMBDA {
                                   return -shared_.key_pairs[earlier][later] * key_norm(earlier) * key_norm(later) *
                                          shared_.betas[reverse ? later : earlier];
                               }));
@@ -291,15 +301,12 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
                    (reverse ? 1 : shared_.betas[earlier]);
         })};
         const Scale scale = wave_scale<Unit>(weights);
-        if (is_narrow<Unit> && lane_of<Fragment>() == 0) {
-            shared_.weight_scale[0] = scale.up;
-            shared_.weight_scale[1] = scale.down;
-        }
-        Unit::put_across(shared_.system.weights, 0, 0, pack<Fragment>(times<Unit>(weights[0], scale.up)));
+        stage().system().set_weight_scale(scale);
+        Unit::put_across(stage().system().weights, 0, 0, pack<Fragment>(times<Unit>(weights[0], scale.up)));
     }
 
     CW_DEVICE void set_factors([[maybe_unused]] const Piece& piece) {
-        auto& system = shared_.system;
+        auto& system = stage().system();
         const int token = lane_of<Fragment>();
         if (token >= tokens) return;
         system.betas[token] = shared_.betas[token];
@@ -318,6 +325,7 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
     HeadGate head_;
     uint32_t gates_[tokens] = {}; // as they were loaded
     PendingFloat beta_;
+    unsigned turn_ = Shape::system_stages - 1; // the stage in use
 };
 
 } // namespace cw::recurrent

@@ -15,11 +15,12 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
     using typename Base::Sources;
     using typename Base::State;
     using typename Base::Sums;
-    using Gates = ChunkGates<Unit, Shape::chunk>;
     static constexpr bool reverse = Kind == Mode::reverse;
+    // The wave with the fewest pairs has time for them.
+    using Gates = ChunkGates<Unit, Shape::chunk, reverse && fragments == walk_waves ? 0 : walk_waves - 1>;
     static constexpr bool has_queries = Kind != Mode::errors;
     // In reverse the queries too are in use for a whole chunk.
-    static constexpr int query_stages = reverse ? Shape::key_stages : 1;
+    static constexpr int query_stages = reverse ? Shape::key_stages : Shape::system_stages;
     static constexpr bool keys_go_early = !Unit::sends_to_tiles || Shape::key_stages > 1;
 
     // A tile that is read both along and across, which on some chips takes two. With [[no_unique_address]] for the
@@ -51,12 +52,63 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
     struct Shared {
         BothWays<true> keys[Shape::key_stages];
         std::conditional_t<has_queries, BothWays<reverse>, NoTile> queries[query_stages];
-        ChunkSystem<Unit, Shape::chunk, Kind> system;
-        Gates gates;
+        ChunkSystem<Unit, Shape::chunk, Kind> systems[Shape::system_stages];
+        Gates gates[Shape::system_stages];
         alignas(chunk_bytes) float key_norms[Shape::chunk];
         float query_norms[Shape::chunk];
         typename State::Shared weight_peaks;
         typename Base::ValueFeed::Shared key_feed, query_feed;
+    };
+
+    // While it prepares a chunk it fetches the next, to that one's stage.
+    static constexpr int stages_ahead = 1;
+
+    struct Stage {
+        Shared& shared;
+        unsigned index;
+
+        [[nodiscard]] CW_DEVICE auto& keys() const { return shared.keys[index]; }
+        [[nodiscard]] CW_DEVICE auto& queries() const { return shared.queries[query_stages > 1 ? index : 0]; }
+        [[nodiscard]] CW_DEVICE auto& system() const { return shared.systems[Shape::system_stages > 1 ? index : 0]; }
+
+    // The state times the keys, and for the outputs times the queries.
+    CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[fragments],
+                                 [[maybe_unused]] Sums (&by_queries)[fragments]) const {
+        if constexpr (has_wide_operands<Fragment>) { // too wide to keep, so each serves both products at once
+            CW_UNROLL
+            for (int index = 0; index < fragments; ++index) by_keys[index] = by_queries[index] = Sums{};
+            CW_UNROLL
+            for (int step = 0; step < State::steps; ++step) {
+                const auto operand = state.operand(step);
+                CW_UNROLL
+                for (int index = 0; index < fragments; ++index) {
+                    const auto other = [&](auto& tile) CW_INLINE_LAMBDA {
+                        return Fragment::read_other(tile.along, index * fragment_size, step * fragment_size);
+                    };
+                    multiply_now<Fragment>(by_keys[index], operand, other(keys()));
+                    if constexpr (Kind == Mode::outputs)
+                        multiply_now<Fragment>(by_queries[index], operand, other(queries()));
+                }
+            }
+        } else {
+            typename Unit::Own operands[State::steps];
+            CW_UNROLL
+            for (int step = 0; step < State::steps; ++step) operands[step] = state.operand(step);
+            const auto operand = [&](int step) CW_INLINE_LAMBDA { return operands[step]; };
+            Unit::template start_along<State::steps, false>(by_keys, operand, keys().along);
+            if constexpr (Kind == Mode::outputs)
+                Unit::template start_along<State::steps, false>(by_queries, operand, queries().along);
+        }
+    }
+
+    CW_DEVICE void decay(State& state) const { state.decay(system().decay); }
+
+    CW_DEVICE void start_adding_keys(State& state, const Sums (&weights)[fragments]) const {
+        start_adding<Unit, true>(state.sums, weights, keys().across());
+    }
+    CW_DEVICE void start_adding_queries(State& state, const Sums (&weights)[fragments]) const {
+        start_adding<Unit, true>(state.sums, weights, queries().across());
+    }
     };
 
     CW_DEVICE HeadKeys(const Walk& walk, const Sources& sources, Shared& shared, const Job& job)
@@ -71,7 +123,7 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
     }
 
     CW_DEVICE void land(const Piece& piece) {
-        turn_ ^= 1;
+        turn_ = next_turn();
         keys().land(key_feed_, sources_.k, Base::key_window(job_, piece));
         if constexpr (has_queries) queries().land(query_feed_, sources_.q, Base::key_window(job_, piece));
     }
@@ -107,64 +159,27 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
             for (float& value : squares.values) value = line_sum<Fragment>(value);
             set_norms(shared_.key_norms, squares);
         });
-        shared_sync();
+        Unit::sync();
         set_factors(piece);
         set_pairs(overlaps, weights);
     }
 
-    // The state times the keys, and for the outputs times the queries.
-    CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[fragments],
-                                 [[maybe_unused]] Sums (&by_queries)[fragments]) {
-        if constexpr (has_wide_operands<Fragment>) { // too wide to keep, so each serves both products at once
-            CW_UNROLL
-            for (int index = 0; index < fragments; ++index) by_keys[index] = by_queries[index] = Sums{};
-            CW_UNROLL
-            for (int step = 0; step < State::steps; ++step) {
-                const auto operand = state.operand(step);
-                CW_UNROLL
-                for (int index = 0; index < fragments; ++index) {
-                    const auto other = [&](auto& tile) CW_INLINE_LAMBDA {
-                        return Fragment::read_other(tile.along, index * fragment_size, step * fragment_size);
-                    };
-                    multiply_now<Fragment>(by_keys[index], operand, other(keys()));
-                    if constexpr (Kind == Mode::outputs)
-                        multiply_now<Fragment>(by_queries[index], operand, other(queries()));
-                }
-            }
-        } else {
-            typename Unit::Own operands[State::steps];
-            CW_UNROLL
-            for (int step = 0; step < State::steps; ++step) operands[step] = state.operand(step);
-            const auto operand = [&](int step) CW_INLINE_LAMBDA { return operands[step]; };
-            Unit::template start_along<State::steps, false>(by_keys, operand, keys().along);
-            if constexpr (Kind == Mode::outputs)
-                Unit::template start_along<State::steps, false>(by_queries, operand, queries().along);
-        }
+    [[nodiscard]] CW_DEVICE Stage stage() const { return {shared_, turn_}; }
+
+    CW_DEVICE void finish_system(const Piece& /*piece*/) {
+        if (has_diagonal()) stage().system().invert(Base::first_own(), diagonal_);
     }
 
-    // Returns the weights' scale. A barrier must follow.
-    CW_DEVICE Scale finish_system(const Piece& /*piece*/) {
-        if (has_diagonal()) shared_.system.invert(Base::first_own(), diagonal_);
-        return weight_scale_;
-    }
-
-    CW_DEVICE void look_ahead(const Piece& next) {
+    CW_DEVICE void share_system(const Piece& next) {
+        Unit::publish();
+        Unit::sync();
         if (!queries_go_early && !reverse) send_queries(next);
     }
 
-    CW_DEVICE void decay(State& state) const { state.decay(decay_); }
-
-    CW_DEVICE void start_adding_keys(State& state, const Sums (&weights)[fragments]) {
-        start_adding<Unit, true>(state.sums, weights, keys().across());
-    }
-    CW_DEVICE void start_adding_queries(State& state, const Sums (&weights)[fragments]) {
-        start_adding<Unit, true>(state.sums, weights, queries().across());
-    }
-
-    CW_DEVICE void fill_gates() { shared_.gates.fill(lanes_, head_, walk_, true); }
+    CW_DEVICE void fill_gates() { shared_.gates[Shape::system_stages > 1 ? next_turn() : 0].fill(lanes_, head_, walk_, true); }
 
     CW_DEVICE void leave(const Piece& next) {
-        if constexpr (Shape::key_stages == 1) shared_sync();
+        if constexpr (Shape::key_stages == 1) Unit::sync();
         if (!keys_go_early) send_keys(next);
         if (!queries_go_early && reverse) send_queries(next);
     }
@@ -172,19 +187,21 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
   private:
     static constexpr bool queries_go_early = !Unit::sends_to_tiles || query_stages > 1;
 
-    CW_DEVICE auto& keys() { return shared_.keys[turn_ % Shape::key_stages]; }
-    CW_DEVICE auto& queries() { return shared_.queries[turn_ % query_stages]; }
+    CW_DEVICE auto& keys() { return stage().keys(); }
+    CW_DEVICE auto& queries() { return stage().queries(); }
+    CW_DEVICE const Gates& gates() { return shared_.gates[Shape::system_stages > 1 ? turn_ : 0]; }
+    [[nodiscard]] CW_DEVICE unsigned next_turn() const { return Shape::key_stages > 1 && turn_ + 1 < Shape::key_stages ? turn_ + 1 : 0; }
 
     CW_DEVICE void send_keys(const Piece& piece) {
         if (piece.size > 0)
-            key_feed_.send(shared_.keys[(turn_ ^ 1) % Shape::key_stages].along, sources_.k,
+            key_feed_.send(Stage{shared_, next_turn()}.keys().along, sources_.k,
                            Base::key_window(job_, piece));
     }
 
     CW_DEVICE void send_queries([[maybe_unused]] const Piece& piece) {
         if constexpr (has_queries) {
             if (piece.size > 0)
-                query_feed_.send(shared_.queries[(turn_ ^ 1) % query_stages].along, sources_.q,
+                query_feed_.send(Stage{shared_, next_turn()}.queries().along, sources_.q,
                                  Base::key_window(job_, piece));
         }
     }
@@ -210,11 +227,11 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
     }
 
     CW_DEVICE void set_factors([[maybe_unused]] const Piece& piece) {
-        const Gates& gates = shared_.gates;
-        auto& system = shared_.system;
-        decay_ = gates.decay;
-        const int token = thread_index();
+        const Gates& gates = this->gates();
+        auto& system = stage().system();
+        const int token = Base::thread();
         if (token >= Shape::chunk) return;
+        if (token == 0) system.decay = gates.decay;
         const float key_norm = shared_.key_norms[token];
         system.betas[token] = gates.write_steps[token];
         system.key_entering[token] = gates.entering[token] * key_norm;
@@ -230,7 +247,7 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
 
     CW_DEVICE void set_pairs(Sums (&overlaps)[pair_columns], [[maybe_unused]] Sums (&weights)[pair_columns]) {
         const int first_own = Base::first_own(), first_other = Base::first_other();
-        const Gates& gates = shared_.gates;
+        const Gates& gates = this->gates();
         const auto own = gates.pairs.own(first_own, reverse, false);
         const auto betas = by_own<Fragment>(gates.write_steps + first_own);
         auto writes = by_own<Fragment>(shared_.key_norms + first_own);
@@ -243,6 +260,10 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
         CW_UNROLL
         for (int column = 0; column < pair_columns; ++column) {
             const int other = first_other + column * fragment_size;
+            if (fragments == walk_waves && (reverse ? other > first_own : other < first_own)) {
+                weights[column] = Sums{}; // and these overlaps are never read
+                continue;
+            }
             const auto decays = gates.pairs.with(own, other);
             const auto key_norms = by_other<Fragment>(shared_.key_norms + other);
             // The diagonal itself is never read.
@@ -251,7 +272,7 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
                        decays[element];
             });
             if (Base::has_pairs() && other != first_own)
-                Unit::put_across(shared_.system.overlaps, first_own, other, pack<Fragment>(overlaps[column]));
+                Unit::put_across(stage().system().overlaps, first_own, other, pack<Fragment>(overlaps[column]));
             if constexpr (has_queries) {
                 const auto norms = reverse ? key_norms : by_other<Fragment>(shared_.query_norms + other);
                 weights[column] = make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
@@ -262,11 +283,12 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
         }
         with_diagonal(overlaps, [&](const Sums& block) CW_INLINE_LAMBDA { diagonal_ = block; });
         if constexpr (has_queries) {
-            weight_scale_ = block_scale<Unit>(weights, shared_.weight_peaks);
+            const Scale scale = team_scale<Unit>(weights, shared_.weight_peaks);
+            if (Base::wave() == 0) stage().system().set_weight_scale(scale);
             CW_UNROLL
             for (int column = 0; column < pair_columns && Base::has_pairs(); ++column) {
-                Unit::put_across(shared_.system.weights, first_own, first_other + column * fragment_size,
-                                 pack<Fragment>(times<Unit>(weights[column], weight_scale_.up)));
+                Unit::put_across(stage().system().weights, first_own, first_other + column * fragment_size,
+                                 pack<Fragment>(times<Unit>(weights[column], scale.up)));
             }
         }
     }
@@ -280,9 +302,7 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
     HeadGate head_;
     typename Gates::Lanes lanes_;
     Sums diagonal_{};
-    Scale weight_scale_;
-    float decay_ = 1;
-    unsigned turn_ = 1; // the stage in use
+    unsigned turn_ = Shape::key_stages - 1; // the stage in use
 };
 
 } // namespace cw::recurrent

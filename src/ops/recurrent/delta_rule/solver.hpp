@@ -30,6 +30,17 @@ struct ChunkSystem {
     float key_leaving[Tokens];
     float query_factors[Tokens];
     float betas[Tokens];
+    float weight_scale[2]; // in f16: up, and down
+    float decay; // over the chunk, where a head has one
+
+    CW_DEVICE void set_weight_scale(const Scale& scale) {
+        if (!is_narrow<Unit> || lane_of<Fragment>() != 0) return;
+        weight_scale[0] = scale.up;
+        weight_scale[1] = scale.down;
+    }
+    [[nodiscard]] CW_DEVICE Scale scale_of_weights() const {
+        return is_narrow<Unit> && Kind != Mode::errors ? Scale{weight_scale[0], weight_scale[1]} : Scale{};
+    }
 
     // By one wave, with the diagonal block that starts at token `first`. A lane works out one row of the inverse.
     CW_DEVICE void invert(int first, const Sums& block) {
@@ -91,23 +102,5 @@ struct ChunkSystem {
   private:
     static CW_DEVICE constexpr int in_order(int place, int count) { return reverse ? count - 1 - place : place; }
 };
-
-// The products of each of a fragment's rows of `first` with the same row of `second`, in the lanes that lead a line.
-template <class Fragment, class Tile>
-CW_DEVICE PerLine<Fragment> row_products(Tile& first, Tile& second, int first_row) {
-    typename Fragment::Sums sums[2] = {}; // two chains, as each product waits for the one before it
-    CW_UNROLL
-    for (int step = 0; step < Tile::columns / fragment_size; ++step) {
-        const auto own = Fragment::read_own(first, first_row, step * fragment_size);
-        multiply_now<Fragment>(sums[step % 2], own,
-                               &first == &second ? Fragment::as_other(own)
-                                                 : Fragment::read_other(second, first_row, step * fragment_size));
-    }
-    auto diagonal = diagonal_of<Fragment>(
-        make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA { return sums[0][element] + sums[1][element]; }));
-    CW_UNROLL
-    for (float& value : diagonal.values) value = line_sum<Fragment>(value);
-    return diagonal;
-}
 
 } // namespace cw::recurrent

@@ -15,6 +15,7 @@
 namespace cw::recurrent {
 
 // `Keys` brings q and k, and makes a chunk's tiles and factors from them: see head_keys.hpp and channel_keys.hpp.
+// Those are its `Stage`.
 template <class Unit, class Shape, Mode Kind, template <class, class, Mode> class KeysOf>
 class DeltaWalker : public ChunkWalker<Unit, Shape> {
     using Base = ChunkWalker<Unit, Shape>;
@@ -30,16 +31,22 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
     using typename Base::Sources;
     using typename Base::State;
 
-    struct Shared {
+    struct Tiles {
         typename Base::ValueTile values, results;
-        typename Keys::Shared keys;
-        typename State::Shared state;
+        float betas[Shape::chunk]; // of the results, in reverse
+        typename State::Shared state, result_peaks;
         typename Base::ValueFeed::Shared value_feed;
     };
 
+    struct Shared : Tiles {
+        typename Keys::Shared keys;
+    };
+
+    CW_DEVICE DeltaWalker(const Walk& walk, const Sources& sources, Tiles& tiles, typename Keys::Shared& keys, const Job& job)
+        : walk_(walk), sources_(sources), shared_(tiles), job_(job), value_feed_(tiles.value_feed),
+          keys_(walk, sources, keys, job) {}
     CW_DEVICE DeltaWalker(const Walk& walk, const Sources& sources, Shared& shared, const Job& job)
-        : walk_(walk), sources_(sources), shared_(shared), job_(job), value_feed_(shared.value_feed),
-          keys_(walk, sources, shared.keys, job) {}
+        : DeltaWalker(walk, sources, shared, shared.keys, job) {}
 
     CW_DEVICE void start(const Piece& piece) {
         send_values(piece);
@@ -47,11 +54,10 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
     }
 
     CW_DEVICE float advance(State& state, const Piece& piece, const Piece& next) {
-        auto& system = shared_.keys.system;
         value_feed_.land(shared_.values, sources_.input, Base::value_window(job_, piece));
         keys_.land(piece);
         Unit::settle();
-        shared_sync();
+        Unit::sync();
 
         Packed<Fragment> values[fragments];
         keys_.prepare(piece, next, [&]() CW_INLINE_LAMBDA {
@@ -62,25 +68,26 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
         if (reverse && walk_.out.present()) Base::Output::prefetch_errors(walk_, job_, piece);
         Sums errors[fragments];
         Sums out[fragments];
-        keys_.start_reading(state, errors, out);
-        const Scale weight_scale = keys_.finish_system(piece);
+        const auto stage = keys_.stage();
+        auto& system = stage.system();
+        stage.start_reading(state, errors, out);
+        keys_.finish_system(piece);
         Unit::template await<0>(errors);
         if constexpr (Kind == Mode::outputs) Unit::template await<0>(out);
-        Unit::publish();
-        shared_sync();
-        keys_.look_ahead(next);
+        keys_.share_system(next);
 
+        const Scale weight_scale = system.scale_of_weights();
         scale_by(errors, system.key_entering);
         if constexpr (reverse) {
             rescale<Unit>(errors, state.scale.down * weight_scale.up);
             Unit::template start_across<fragments, true>(
                 errors, [&](int step) CW_INLINE_LAMBDA { return operand_of<Fragment>(values[step]); }, system.weights);
-            keys_.decay(state);
+            stage.decay(state);
             Sums gradients[fragments];
             CW_UNROLL
             for (int index = 0; index < fragments; ++index) gradients[index] = bit_cast<Sums>(to_floats(values[index]));
             scale_by(gradients, system.query_factors);
-            keys_.start_adding_queries(state, gradients);
+            stage.start_adding_queries(state, gradients);
             Unit::template await<0>(errors);
             Unit::template await<0>(state.sums);
             rescale<Unit>(errors, weight_scale.down);
@@ -92,7 +99,7 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
                     return inputs[element] - errors[index][element] * state.scale.down;
                 });
             }
-            keys_.decay(state);
+            stage.decay(state);
         }
 
         const Scale scale = wave_scale<Unit>(errors, error_headroom);
@@ -107,11 +114,14 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
             rescale<Unit>(out, scale.up * weight_scale.up);
             Unit::template start_across<fragments, true>(
                 out, [&](int step) CW_INLINE_LAMBDA { return operands[step]; }, system.weights);
-        } else {
-            put_results(errors);
+        } else if (walk_.out.present()) {
+            const Scale kept = team_scale<Unit>(errors, shared_.result_peaks);
+            put_results(errors, kept.up);
+            undoing_ = kept.down;
+            if (reverse && Base::thread() < Shape::chunk) shared_.betas[Base::thread()] = system.betas[Base::thread()];
         }
         scale_by(errors, system.key_leaving);
-        keys_.start_adding_keys(state, errors);
+        stage.start_adding_keys(state, errors);
         if constexpr (Kind == Mode::outputs) {
             Unit::template await<is_narrow<Unit> ? 0 : 1>(out);
             rescale<Unit>(out, scale.down * weight_scale.down);
@@ -125,7 +135,7 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
     }
 
     CW_DEVICE void finish() {
-        shared_sync();
+        Unit::sync();
         write_results();
     }
 
@@ -140,27 +150,29 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
             sums[index] = times<Unit>(sums[index], by_other<Fragment>(by_token + index * fragment_size));
     }
 
-    CW_DEVICE void put_results(const Sums (&sums)[fragments]) {
+    CW_DEVICE void put_results(const Sums (&sums)[fragments], float factor = 1) {
         CW_UNROLL
-        for (int index = 0; index < fragments; ++index) Base::put_values(shared_.results, index, sums[index]);
+        for (int index = 0; index < fragments; ++index) Base::put_values(shared_.results, index, times<Unit>(sums[index], factor));
     }
 
     CW_DEVICE void write_results() {
         if (!walk_.out.present()) return;
         if constexpr (reverse) {
-            Base::Output::write_gradients(shared_.results, shared_.keys.system.betas, walk_, job_, written_);
+            Base::Output::write_gradients(shared_.results, shared_.betas, walk_, job_, written_, undoing_);
         } else {
             Base::Output::template write<false>(shared_.results, walk_, job_, written_);
+            if (Kind == Mode::errors) Base::Output::keep_error_scales(walk_, job_, written_, undoing_);
         }
     }
 
     const Walk& walk_;
     const Sources& sources_;
-    Shared& shared_;
+    Tiles& shared_;
     const Job& job_;
     typename Base::ValueFeed value_feed_;
     Keys keys_;
     Piece written_{}; // whose results are in their tile
+    float undoing_ = 1; // their scale
 };
 
 } // namespace cw::recurrent

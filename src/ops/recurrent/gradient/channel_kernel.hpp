@@ -55,6 +55,7 @@ struct ChannelGradientKernel {
         };
         alignas(chunk_bytes) float betas[tokens];
         alignas(chunk_bytes) float norms[2][tokens]; // of q and k; 0 past the piece's end
+        alignas(chunk_bytes) float scales[is_narrow<Unit> ? signals : 1][tokens]; // of the signals' slabs
         Place place;
     };
 
@@ -113,6 +114,13 @@ struct ChannelGradientKernel {
         for (int side = 0; side < 2; ++side) shared.norms[side][token] = inside ? norms[side] : 0;
     }
 
+    static CW_DEVICE void set_scales(const Gradient& in, SharedStorage& shared, const Place& place, const Piece& piece, int first_value) {
+        const int signal = thread_index() / tokens, token = thread_index() % tokens;
+        if (signal >= signals) return;
+        const float* const scales = (signal == dv ? in.dv : in.written).scales_of(in, first_value / slab_lines, place.head);
+        shared.scales[signal][token] = signal != dout && token < piece.size ? scales[place.token_at(in, piece.begin + token)] : 1;
+    }
+
     // Fills the products, and returns the thread's channel of the state times its gradient. A wave has half of the
     // tokens, against half of the keys and half of the tokens.
     static CW_DEVICE float multiply(const Gradient& in, SharedStorage& shared, const Place& place, const Piece& piece) {
@@ -135,6 +143,7 @@ struct ChannelGradientKernel {
                     first_value / slab_lines;
                 if (has_state[which]) undoing[which] = (which == 0 ? in.states : in.dstates).scales[index];
             }
+            if constexpr (is_narrow<Unit>) set_scales(in, shared, place, piece, first_value);
             bring(in, shared.operands, place, piece, first_value, has_state);
             CW_UNROLL
             for (int signal = 0; signal < signals; ++signal) {
@@ -143,13 +152,24 @@ struct ChannelGradientKernel {
                 for (int step = 0; step < steps; ++step)
                     own[step] = Fragment::read_own(shared.operands.signals[signal], first_own, step * fragment_size);
                 const auto operand = [&](int step) CW_INLINE_LAMBDA { return own[step]; };
-                rescale<Unit>(by_state[signal], 1 / undoing[signal / 2]);
-                Unit::template start_across<steps, true>(by_state[signal], operand, shared.operands.states[signal / 2],
-                                                         half * keys / 2);
-                rescale<Unit>(by_state[signal], undoing[signal / 2]);
-                if (signal != written)
-                    Unit::template start_along<steps, true>(pairs[signal % 2], operand,
-                                                            shared.operands.signals[written], half * fragment_size);
+                const auto add = [&](auto& sums, const auto& multiply_into, const auto& factors) CW_INLINE_LAMBDA {
+                    if constexpr (!is_narrow<Unit>) return multiply_into(sums);
+                    std::remove_reference_t<decltype(sums)> part = {};
+                    multiply_into(part);
+                    const auto own_scales = by_own<Fragment>(shared.scales[is_narrow<Unit> ? signal : 0] + first_own);
+                    for_each_element<Fragment, sizeof part / sizeof(Sums)>([&](int column, int element) CW_INLINE_LAMBDA {
+                        sums[column][element] += part[column][element] * (own_scales[Fragment::slot(element)] * factors(element));
+                    });
+                };
+                add(by_state[signal], [&](auto& sums) CW_INLINE_LAMBDA {
+                    Unit::template start_across<steps, true>(sums, operand, shared.operands.states[signal / 2], half * keys / 2);
+                }, [&](int /*element*/) CW_INLINE_LAMBDA { return undoing[signal / 2]; });
+                if (signal == written) continue;
+                add(pairs[signal % 2], [&](auto& sums) CW_INLINE_LAMBDA {
+                    Unit::template start_along<steps, true>(sums, operand, shared.operands.signals[written], half * fragment_size);
+                }, [&](int element) CW_INLINE_LAMBDA {
+                    return by_other<Fragment>(shared.scales[is_narrow<Unit> ? written : 0] + half * fragment_size)[element];
+                });
             }
             if (thread_index() < keys) dot += channel_dot(shared.operands) * undoing[0] * undoing[1];
             shared_sync();
@@ -186,7 +206,7 @@ struct ChannelGradientKernel {
         SignalFeed signal_feeds[signals] = {SignalFeed(for_signals), SignalFeed(for_signals), SignalFeed(for_signals)};
         StateFeed state_feeds[2] = {StateFeed(for_states), StateFeed(for_states)};
         const auto signal = [&](int index) CW_INLINE_LAMBDA {
-            return typename Unit::Source{index == dout ? in.dout : index == dv ? in.dv : in.written};
+            return typename Unit::Source{index == dout ? in.dout : index == dv ? in.dv.values : in.written.values};
         };
         const auto state = [&](int index) CW_INLINE_LAMBDA {
             return typename Unit::Source{(index == 0 ? in.states : in.dstates).states};

@@ -161,9 +161,10 @@ struct GateGradientKernel : GateKernel<WaveSize> {
         CW_UNROLL
         for (int index = 0; index < lane_tokens; ++index) {
             gates[index] = lanes.at(in.gating, head, in.corrects(), index);
-            const float ending = terms.later[index] - gates[index].step * terms.within[index];
+            const float step = in.joins_readings ? 1 : gates[index].step;
+            const float ending = terms.later[index] - step * terms.within[index];
             spanning += ending;
-            changes[index] = gates[index].step * terms.beyond[index] - ending;
+            changes[index] = step * terms.beyond[index] - ending;
         }
         spanning = lane_sum<WaveSize>(spanning);
         sums_before<WaveSize>(changes);

@@ -20,7 +20,7 @@ GradientProfile profile_for(const Recurrence& problem) {
 
 } // namespace
 
-GradientProfile general_gradient(const Device& device, const Recurrence& problem) {
+GradientProfile general_gradient(const Device& device, const Backward& problem) {
     return device.wave_size() == 32 ? profile_for<32>(problem) : profile_for<64>(problem);
 }
 

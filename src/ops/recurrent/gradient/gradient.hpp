@@ -21,8 +21,9 @@ struct Side {
 };
 
 struct Gradient : Recurrence {
-    View written;  // what each token wrote, before its step: v, or the delta rule's error
-    View dout, dv; // dout is from before SSD's gate
+    Kept written;  // what each token wrote, before its step: v, or the delta rule's error
+    View dout; // from before SSD's gate
+    Kept dv;
     Checkpoints states, dstates;
     const Vector<float, 2>* norms;
 
@@ -33,6 +34,7 @@ struct Gradient : Recurrence {
 
     // Where a head has one decay. A gate's gradient is a sum over the pairs of tokens on its two sides, and is put
     // together from sums over each token's pairs.
+    bool joins_readings; // the terms are summed over both readings, and each has its own token's step
     float* decays;           // [3][head][token]: the step, and the two parts of the exponents' sum within the piece
     Vector<float, 2>* terms; // [key slab][pass][head][token]
     float* diagonals;        // [key slab][group][token]: SSD's q . k
@@ -43,7 +45,7 @@ struct Gradient : Recurrence {
     float* bias_terms;
 
     // A pass takes each token as the later of its pairs, or as the earlier, for one of the two readings.
-    [[nodiscard]] CW_HOST_DEVICE int passes() const { return corrects() ? 4 : 2; }
+    [[nodiscard]] CW_HOST_DEVICE int passes() const { return corrects() && !joins_readings ? 4 : 2; }
     [[nodiscard]] CW_DEVICE Vector<float, 2>* terms_of(int key_slab, int pass, int head) const {
         return terms + (int64_t{key_slab * passes() + pass} * heads + head) * tokens();
     }

@@ -86,6 +86,7 @@ struct HeadGradientKernel {
         PairDecays<Unit, tokens> pairs;
         float own_steps[tokens]; // the earlier token has the step, and the later one 1
         float other_steps[tokens];
+        float own_shifts[is_narrow<Unit> ? tokens : 4]; // the exponents of the own signal's scales
     };
 
     struct SharedStorage {
@@ -112,8 +113,8 @@ struct HeadGradientKernel {
         };
         cw::launch<HeadGradientKernel>(queue,
                                        {int64_t{2} * in.key_slabs * in.shares * in.groups * in.states.intervals.count},
-                                       {{signal(in.written, in.heads), signal(in.dout, in.heads),
-                                         in.corrects() ? signal(in.dv, in.heads) : Source{}, signal(in.q, in.groups),
+                                       {{signal(in.written.values, in.heads), signal(in.dout, in.heads),
+                                         in.corrects() ? signal(in.dv.values, in.heads) : Source{}, signal(in.q, in.groups),
                                          signal(in.k, in.groups), state(in.states), state(in.dstates)},
                                         in});
     }
@@ -237,6 +238,12 @@ struct HeadGradientKernel {
             for (int plane = 0; plane < 3; ++plane) decays_[plane] = in_.decays_of(plane, turn.head)[token];
         }
 
+        [[nodiscard]] CW_DEVICE float signal_scale(int signal, const Turn& turn, int token) const {
+            if (!is_narrow<Unit> || !in_.corrects() || signal == dout || token >= piece_.size) return 1;
+            return (signal == dv ? in_.dv : in_.written)
+                .scales_of(in_, turn.first_value / slab_lines, turn.head)[place_.token_at(in_, piece_.begin + token)];
+        }
+
         CW_DEVICE void land(const Turn& turn, int index) {
             Stage& stage = shared_.ring[index];
             if (const int token = opaque(thread_index()); token < tokens) {
@@ -244,7 +251,9 @@ struct HeadGradientKernel {
                 const float step = token < piece_.size ? decays_[0] : 0;
                 decays.pairs.set(token, decays_[1], decays_[2], pass_.owns_later());
                 decays.own_steps[token] = (pass_.owns_later() ? 1 : step) * (pass_.corrects() ? -1.0F : 1.0F);
-                decays.other_steps[token] = pass_.owns_later() ? step : 1;
+                decays.other_steps[token] = (pass_.owns_later() ? step : 1) * signal_scale(pass_.other_signal(), turn, token);
+                if constexpr (is_narrow<Unit>)
+                    decays.own_shifts[token] = exponent_of(signal_scale(pass_.own_signal(), turn, token));
             }
             own_feed_.land(stage.own, params_.sources[pass_.own_signal()], signal_window(turn));
             other_feed_.land(stage.other, params_.sources[pass_.other_signal()], signal_window(turn));
@@ -378,7 +387,12 @@ struct HeadGradientKernel {
             CW_UNROLL
             for (int step = 0; step < value_steps && keeps_own; ++step) own[step] = read_own(step);
             const auto operand = [&](int step) CW_INLINE_LAMBDA { return keeps_own ? own[step] : read_own(step); };
-            const auto lines = decays.pairs.own(first_own(), pass_.owns_later(), pass_.corrects());
+            auto lines = decays.pairs.own(first_own(), pass_.owns_later(), pass_.corrects());
+            if constexpr (is_narrow<Unit>) { // as part of each decay, they need no registers
+                const auto shifts = by_own<Fragment>(decays.own_shifts + first_own());
+                CW_UNROLL
+                for (int slot = 0; slot < Fragment::lines; ++slot) lines.high[slot] -= shifts[slot];
+            }
             const auto steps = by_own<Fragment>(decays.own_steps + first_own());
             take_pairs(operand, stage, decays, lines, steps);
             if (has_state()) take_state(operand, stage, decays, lines, steps, turn);

@@ -17,7 +17,7 @@ void offer(GradientProfile& profile, const Device& device, const Recurrence& pro
 } // namespace
 
 // With waves of 32, the registers hold the sums and the own q or k of only 64 keys.
-GradientProfile tiled_gradient(const Device& device, const Recurrence& problem) {
+GradientProfile tiled_gradient(const Device& device, const Backward& problem) {
     GradientProfile profile{};
     offer<MmaUnit, GradientShape<64, 64, 2>>(profile, device, problem);
     offer<MfmaUnit, GradientShape<128, 64, 2>>(profile, device, problem);

@@ -160,7 +160,7 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
                 return weights[column][element] * (decays[element] * steps[Fragment::slot(element)]);
             });
         }
-        const Scale scale = block_scale<Unit>(weights, shared_.weight_peaks);
+        const Scale scale = team_scale<Unit>(weights, shared_.weight_peaks);
         CW_UNROLL
         for (int column = 0; column < Base::pair_columns && Base::has_pairs(); ++column) {
             Unit::put_across(shared_.reading.weights, first_own, first_other + column * fragment_size,

@@ -8,7 +8,7 @@
 namespace cw::recurrent {
 
 // What an instance chooses.
-template <int Chunk, int Size, int Resident, int KeyStages = 1>
+template <int Chunk, int Size, int Resident, int KeyStages = 1, int Preparers = 0>
 struct WalkShape {
     static constexpr int chunk = Chunk; // tokens
     static constexpr int size = Size;   // the most keys
@@ -16,6 +16,9 @@ struct WalkShape {
     // The keys are in use for a whole chunk, so with one stage they cannot be sent straight to their tile before its
     // end.
     static constexpr int key_stages = KeyStages;
+    // Teams that work on the keys alone, ahead of those that hold the state: see delta_rule/staged_kernel.hpp.
+    static constexpr int preparers = Preparers;
+    static constexpr int system_stages = Preparers > 0 ? KeyStages : 1;
 };
 
 template <class UnitType, class Shape>
@@ -53,7 +56,8 @@ struct ChunkWalker : Shape {
         }
     };
 
-    static CW_DEVICE int wave() { return wave_uniform(wave_index<wave_size>()); }
+    static CW_DEVICE int wave() { return wave_of_team<wave_size>(); }
+    static CW_DEVICE int thread() { return thread_among<threads>(); }
 
     static CW_DEVICE Window value_window(const Job& job, const Piece& piece) {
         return {job.row, job.head, job.first_token + piece.begin, job.first_line(), piece.size};
@@ -83,7 +87,7 @@ struct ChunkWalker : Shape {
 };
 
 // A chunk's gates, where a head has one decay. One wave works them out a chunk ahead.
-template <class Unit, int Tokens>
+template <class Unit, int Tokens, int Wave = walk_waves - 1>
 struct alignas(chunk_bytes) ChunkGates {
     using Lanes = LaneGates<Unit::Arch::wave_size, divide_up(Tokens, Unit::Arch::wave_size)>;
 
@@ -95,7 +99,7 @@ struct alignas(chunk_bytes) ChunkGates {
     float read_steps[Tokens];
     float decay; // over the chunk
 
-    static CW_DEVICE bool is_mine() { return wave_uniform(wave_index<Unit::Arch::wave_size>()) == walk_waves - 1; }
+    static CW_DEVICE bool is_mine() { return wave_of_team<Unit::Arch::wave_size>() == Wave; }
 
     static CW_DEVICE void fetch(Lanes& lanes, const Walk& walk, const Job& job, const Piece& piece, bool corrects) {
         if (!is_mine()) return;

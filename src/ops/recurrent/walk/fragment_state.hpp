@@ -18,7 +18,7 @@ struct FragmentState {
     typename Unit::Sums sums[steps];
     Scale scale;
 
-    static CW_DEVICE int first_line() { return wave_uniform(wave_index<wave_size>()) * fragment_size; }
+    static CW_DEVICE int first_line() { return wave_of_team<wave_size>() * fragment_size; }
 
     CW_DEVICE void clear() {
         CW_UNROLL
@@ -40,7 +40,7 @@ struct FragmentState {
     }
 
     // Before the state is an operand.
-    CW_DEVICE void fit(Shared& shared) { scale = block_scale<Unit>(sums, shared); }
+    CW_DEVICE void fit(Shared& shared) { scale = team_scale<Unit>(sums, shared); }
 
     [[nodiscard]] CW_DEVICE typename Unit::Own operand(int step) const {
         return scaled_operand<Unit>(sums[step], scale);
@@ -83,7 +83,7 @@ struct FragmentState {
     }
 
     CW_DEVICE void leave_checkpoint(const Matrix& slab, [[maybe_unused]] float* undoing) const {
-        if (is_narrow<Unit> && thread_index() == 0) *undoing = scale.down;
+        if (is_narrow<Unit> && thread_among<walk_waves * wave_size>() == 0) *undoing = scale.down;
         if (first_line() >= slab.rows) return;
         char* const first = slab.at(first_line(), 0);
         CW_UNROLL
@@ -98,7 +98,7 @@ struct FragmentState {
     // Of one part of `Count` fragments.
     template <int Count, class Visit>
     static CW_DEVICE void for_each_place(const Matrix& slab, int part, const Visit& visit) {
-        const int thread = opaque(thread_index());
+        const int thread = opaque(thread_among<walk_waves * wave_size>());
         const int lane = thread & (wave_size - 1);
         const int first_other = part * Count * fragment_size + Fragment::other(lane, 0);
         CW_UNROLL

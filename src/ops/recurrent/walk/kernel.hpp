@@ -8,51 +8,15 @@
 #pragma once
 
 #include "ops/recurrent/walk/walk.hpp"
+#include "platform/device/prefetch.hpp"
 #include "platform/host/launch.hpp"
 #include "tile/reread.hpp"
 
 namespace cw::recurrent {
 
-template <class Walker>
-struct WalkKernel {
-    using Arch = typename Walker::Arch;
-    using State = typename Walker::State;
-    static constexpr int threads = walk_waves * Arch::wave_size;
-    static constexpr int resident_blocks = Walker::resident;
-    static constexpr unsigned promises = Walker::promises;
-
-    struct Params {
-        typename Walker::Sources sources;
-        Walk walk;
-    };
-
-    struct SharedStorage : Walker::Shared {
-        Job job;
-    };
-
-    static void launch(const Queue& queue, const Walk& walk) {
-        if (walk.blocks() > 0) cw::launch<WalkKernel>(queue, {walk.blocks()}, {Walker::Sources::of(walk), walk});
-    }
-
-    static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
-        const Walk& walk = params.walk;
-        const Job job = Job::of(walk, static_cast<uint32_t>(block));
-        if (job.exists && job.begin == 0 && walk.out.present() && walk.sequences.may_leave_tokens_idle())
-            clear_idle_tokens<threads>(walk.sequences, job.sequence, walk.out, job.head, job.first_line(), slab_lines);
-        const int64_t thread = block * threads + thread_index();
-        walk.sequences.count_bad(walk.bad_count, thread, walk.blocks() * threads);
-        walk.saves.count_bad(walk.sequences, walk.bad_count, thread, walk.blocks() * threads);
-        if (!job.exists || (walk.phase == Phase::summaries && job.is_last(walk.reverse))) return;
-
-        const Job& kept = kept_for_block<Arch>(job, shared.job);
-        Walker walker(walk, params.sources, shared, kept);
-        shared_sync();
-        go(walk, shared, kept, walker);
-    }
-
-  private:
     // A piece, and the next save at or after its end.
-    struct Cursor {
+template <int WaveSize, int Chunk>
+struct Cursor {
         Piece piece;
         int save_column;
         int save_token;
@@ -64,7 +28,11 @@ struct WalkKernel {
                 token = wave_uniform(static_cast<int>(smaller<int64_t>(save.token, INT32_MAX)));
             }
             const int limit = wave_uniform(walk.reverse ? job.begin : smaller(job.end, token));
-            return {Piece::at<Arch::wave_size, Walker::chunk>(walk, job, edge, limit, walk.reverse), column, token};
+            return {Piece::at<WaveSize, Chunk>(walk, job, edge, limit, walk.reverse), column, token};
+        }
+
+        static CW_DEVICE Cursor first(const Walk& walk, const Job& job) {
+            return at(walk, job, wave_uniform(walk.reverse ? job.end : job.begin), 0, 0);
         }
 
         [[nodiscard]] CW_DEVICE Cursor next(const Walk& walk, const Job& job) const {
@@ -72,8 +40,24 @@ struct WalkKernel {
         }
     };
 
-    static CW_DEVICE void go(const Walk& walk, SharedStorage& shared, const Job& job, Walker& walker) {
-        Cursor cursor = Cursor::at(walk, job, wave_uniform(walk.reverse ? job.end : job.begin), 0, 0);
+template <class Walker>
+struct WalkFrame {
+    using Arch = typename Walker::Arch;
+    using State = typename Walker::State;
+    static constexpr int threads = walk_waves * Arch::wave_size;
+
+    // What comes before the walk, by the launch's team number `team`. Returns whether there is a walk to make.
+    static CW_DEVICE bool begin(const Walk& walk, const Job& job, int64_t team) {
+        if (job.exists && job.begin == 0 && walk.out.present() && walk.sequences.may_leave_tokens_idle())
+            clear_idle_tokens<threads>(walk.sequences, job.sequence, walk.out, job.head, job.first_line(), slab_lines);
+        const int64_t thread = team * threads + thread_among<threads>();
+        walk.sequences.count_bad(walk.bad_count, thread, walk.teams() * threads);
+        walk.saves.count_bad(walk.sequences, walk.bad_count, thread, walk.teams() * threads);
+        return job.is_walked(walk);
+    }
+
+    static CW_DEVICE void go(const Walk& walk, typename State::Shared& shared, const Job& job, Walker& walker) {
+        auto cursor = Cursor<Arch::wave_size, Walker::chunk>::first(walk, job);
         if (cursor.piece.size > 0) walker.start(cursor.piece);
         State state;
         enter(walk, job, state);
@@ -93,7 +77,7 @@ struct WalkKernel {
                     keep_apart<0>();
                 }
                 restarted |= piece.fresh;
-                state.fit(shared.state);
+                state.fit(shared);
                 if (walk.checkpoints.states.present()) leave_checkpoint(walk, job, piece, state);
                 decay *= walker.advance(state, piece, cursor.piece);
             }
@@ -103,10 +87,11 @@ struct WalkKernel {
         walker.finish();
         // RDNA would keep the phase in a vector register all this way.
         const Phase phase = (all_have<Arch, feature::wmma> ? reread(walk) : walk).phase;
-        if (phase == Phase::summaries && job.slab == 0 && opaque(thread_index()) == 0)
+        if (phase == Phase::summaries && job.slab == 0 && opaque(thread_among<threads>()) == 0)
             walk.segments.decays[int64_t{job.segment} * walk.heads + job.head] = restarted ? -1 : decay;
     }
 
+  private:
     static CW_DEVICE void enter(const Walk& walk, const Job& job, State& state) {
         state.clear();
         if (walk.phase == Phase::summaries) {
@@ -141,7 +126,7 @@ struct WalkKernel {
 
     static CW_DEVICE void write_zeros(const Matrix& slab) {
         CW_NO_UNROLL
-        for (int index = thread_index(); index < slab_lines * slab.columns; index += threads) {
+        for (int index = thread_among<threads>(); index < slab_lines * slab.columns; index += threads) {
             if (index % slab_lines < slab.rows) slab.write(index % slab_lines, index / slab_lines, 0);
         }
     }
@@ -156,6 +141,61 @@ struct WalkKernel {
         const int64_t interval = first + (piece.begin >> shift);
         state.leave_checkpoint(walk.checkpoints.states.of(interval, job.head).from(job.first_line()),
                                walk.checkpoints.scales + (interval * walk.heads + job.head) * walk.slabs + job.slab);
+    }
+};
+
+// A block is one team.
+template <class Walker>
+struct WalkKernel {
+    using Arch = typename Walker::Arch;
+    using Frame = WalkFrame<Walker>;
+    static constexpr int chunk = Walker::chunk;
+    static constexpr int slabs = 1;
+    static constexpr int threads = Frame::threads;
+    static constexpr int resident_blocks = Walker::resident;
+    static constexpr unsigned promises = Walker::promises;
+
+    struct Params {
+        typename Walker::Sources sources;
+        Walk walk;
+        int ahead; // the block that will follow this one on its unit is about this much later
+    };
+
+    struct SharedStorage : Walker::Shared {
+        Job job;
+    };
+
+    static void launch(const Queue& queue, const Walk& walk) {
+        if (walk.teams() > 0) cw::launch<WalkKernel>(queue, {walk.teams()}, {Walker::Sources::of(walk), walk, getenv("SA") ? atoi(getenv("SA")) : queue.device.compute_units * resident_blocks});
+    }
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        const Walk& walk = params.walk;
+        const Job job = Job::of(walk, static_cast<uint32_t>(block));
+        if (!Frame::begin(walk, job, block)) return;
+        const Job& kept = kept_for_block<Arch>(job, shared.job);
+        Walker walker(walk, params.sources, shared, kept);
+        shared_sync();
+        if constexpr (Walker::chunk < 16) prefetch_state(walk, block + params.ahead, params.ahead);
+        Frame::go(walk, shared.state, kept, walker);
+    }
+
+  private:
+    // A decode step's block has loads in flight for only part of its life, and its registers allow few blocks.
+    static CW_DEVICE void prefetch_state(const Walk& walk, int64_t team, int ahead) {
+        constexpr int sector = 32;
+        if (ahead == 0 || team >= walk.teams() || walk.phase != Phase::whole || walk.reverse || walk.first.quads == Quads::none) return;
+        const uint32_t item = static_cast<uint32_t>(team) / walk.slabs;
+        const Slot slot = walk.sequences.slots.of(item / walk.heads);
+        if (!slot.live || !walk.first.present()) return;
+        const Matrix slab = walk.first.of(slot.index, static_cast<int>(item % walk.heads)).from(static_cast<uint32_t>(team) % walk.slabs * slab_lines);
+        const bool by_rows = walk.first.quads == Quads::keys;
+        const int rows = smaller(slab.rows, slab_lines);
+        const int lines = by_rows ? rows : slab.columns, bytes = (by_rows ? slab.columns : rows) * float_bytes(slab.dtype);
+        for (int offset = thread_index() % 8 * sector; offset < bytes; offset += 8 * sector) {
+            for (int line = thread_index() / 8; line < lines; line += threads / 8)
+                prefetch(slab.data + line * (by_rows ? slab.row_bytes : slab.column_bytes) + offset);
+        }
     }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/recurrent/runs.hpp"
+#include "ops/recurrent/scaling.hpp"
 #include "ops/recurrent/walk/walk.hpp"
 #include "platform/device/pinned.hpp"
 #include "platform/device/prefetch.hpp"
@@ -47,9 +48,10 @@ class Results {
     }
 
     // The delta rule's in reverse, which are the gradients of beta times the error. They give v's and beta's.
+    // In f16 the tile is still to be multiplied by `undoing`.
     template <class Tile>
     static CW_DEVICE void write_gradients(Tile& tile, const float* betas, const Walk& walk, const Job& job,
-                                          const Piece& piece) {
+                                          const Piece& piece, float undoing = 1) {
         const auto [first_row, column] = first();
         const Matrix errors = job.errors_of(walk, piece), out = job.out_of(walk, piece);
         float* const terms = walk.beta_terms + (int64_t{job.slab} * walk.heads + job.head) * walk.tokens() +
@@ -69,10 +71,11 @@ class Results {
             if (row < piece.size) {
                 Run run = to_floats(stored_run(tile, first_row, column, turn));
                 const Run error = to_floats(stored[turn]);
+                const float factor = is_scaled ? betas[row] * undoing : betas[row];
                 CW_UNROLL
                 for (int index = 0; index < run_length; ++index) {
                     term += run[index] * error[index];
-                    run[index] *= betas[row];
+                    run[index] *= factor;
                 }
                 if (sizeof(Element) == 2 && out.has_chunks) {
                     if (column < out.columns)
@@ -83,13 +86,23 @@ class Results {
                 }
             }
             term = lane_sum<row_threads>(term);
-            if (row < piece.size && column == 0) terms[row] = term;
+            if (row >= piece.size || column != 0) continue;
+            terms[row] = is_scaled ? term * undoing * scales_of(walk.errors, walk, job, piece)[row] : term;
         }
+        if constexpr (!std::is_same_v<Element, BFloat16>) {
+            if (walk.dv.values.present()) keep_gradients(tile, betas, walk, job, piece, undoing);
+        }
+    }
+
+    // For the errors that `write` has written.
+    static CW_DEVICE void keep_error_scales(const Walk& walk, const Job& job, const Piece& piece, float undoing) {
+        const int token = opaque(thread_among<Threads>());
+        if (is_scaled && token < piece.size) scales_of(walk.errors, walk, job, piece)[token] = undoing;
     }
 
     // What write_gradients will read of a piece, a chunk later.
     static CW_DEVICE void prefetch_errors(const Walk& walk, const Job& job, const Piece& piece) {
-        const auto thread = static_cast<unsigned>(opaque(thread_index()));
+        const auto thread = static_cast<unsigned>(opaque(thread_among<Threads>()));
         const int row = static_cast<int>(thread / 2), column = static_cast<int>(thread % 2) * slab_lines / 2;
         const Matrix errors = job.errors_of(walk, piece);
         if (row < piece.size && column < errors.columns) prefetch(errors.at(row, column));
@@ -101,8 +114,31 @@ class Results {
     static constexpr int rows_a_turn = Threads / row_threads;
     static constexpr int turns = divide_up(Tokens, rows_a_turn);
 
+    static constexpr bool is_scaled = std::is_same_v<Element, Half>;
+
+    static CW_DEVICE float* scales_of(const Kept& kept, const Walk& walk, const Job& job, const Piece& piece) {
+        return kept.scales_of(walk, job.slab, job.head) + job.token_at(walk, piece.begin);
+    }
+
+    // Beta's exponent goes to the scale, so no beta takes a value out of range.
+    template <class Tile>
+    static CW_DEVICE void keep_gradients(Tile& tile, const float* betas, const Walk& walk, const Job& job,
+                                         const Piece& piece, float undoing) {
+        const auto [first_row, column] = first();
+        const Matrix kept = job.values_of(walk.dv.values, piece);
+        CW_NO_UNROLL
+        for (int row = first_row; row < piece.size && column < kept.columns; row += rows_a_turn) {
+            const Scale scale = is_scaled ? Scale::for_peak(fabsf(betas[row]), 15) : Scale{};
+            Run run = to_floats(stored_run(tile, row, column));
+            CW_UNROLL
+            for (float& value : run.values) value *= betas[row] * scale.up;
+            store(kept.data + (row * static_cast<int>(kept.row_bytes) + column * sizeof(Element)), from_floats<Element>(run));
+            if (is_scaled && column == 0) scales_of(walk.dv, walk, job, piece)[row] = undoing * scale.down;
+        }
+    }
+
     static CW_DEVICE OutputIndex first() {
-        const auto thread = static_cast<unsigned>(opaque(thread_index()));
+        const auto thread = static_cast<unsigned>(opaque(thread_among<Threads>()));
         return {static_cast<int>(thread / row_threads), static_cast<int>(thread % row_threads * run_length)};
     }
 

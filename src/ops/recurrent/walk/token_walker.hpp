@@ -62,7 +62,7 @@ class TokenWalker {
         shared_sync();
         using Output = Results<float, chunk, walk_waves * WaveSize>;
         if (walk_.out.present()) {
-            walk_.errors.present() ? Output::write_gradients(shared_.results, shared_.steps, walk_, job_, piece)
+            walk_.reverse && walk_.corrects() ? Output::write_gradients(shared_.results, shared_.steps, walk_, job_, piece)
                                    : Output::write(shared_.results, walk_, job_, piece);
         }
         if (next.size > 0) shared_sync();

@@ -8,15 +8,32 @@
 
 namespace cw::recurrent {
 
-// A state's rows never mix, so a block takes this many of one head's, and each of its four waves 16.
+// A state's rows never mix, so a team of four waves takes this many of one head's, and each wave 16. Most blocks are
+// one team.
 constexpr int slab_lines = 64;
 constexpr int walk_waves = 4;
+
+template <int WaveSize>
+CW_DEVICE int wave_of_team() {
+    return wave_uniform(thread_among<walk_waves * WaveSize>() / WaveSize);
+}
 
 // States on entering each interval. In f16 they are scaled to fit.
 struct Checkpoints {
     View states; // [interval][head][value][key], padded to whole fragments with zeros
     Intervals intervals;
     float* scales; // [interval][head][slab]: what undoes that
+};
+
+// What a walk of the delta rule leaves for the gradients of q and k: a value for each token, in the type of their
+// products. In f16 a token's slab is scaled to fit.
+struct Kept {
+    View values;
+    float* scales; // [slab][head][token]: the power of two that undoes that
+
+    [[nodiscard]] CW_DEVICE float* scales_of(const Recurrence& in, int slab, int head) const {
+        return scales + (int64_t{slab} * in.heads + head) * in.tokens();
+    }
 };
 
 // A split walk first finds what each segment does to a state. Those summaries are chained into the state that enters
@@ -46,27 +63,28 @@ struct Walk : Recurrence {
     int64_t* bad_count;
 
     // The delta rule's, in reverse.
-    View errors;
+    Kept errors;             // forwards too, if it keeps them
+    Kept dv;                 // in f16 only: the caller's may have underflowed
     float* beta_terms;       // [slab][head][token]: beta's gradient
     Vector<float, 2>* norms; // [group][token]: what normalises q, and k
 
     [[nodiscard]] CW_HOST_DEVICE int value_slabs() const { return divide_up(value_size, slab_lines); }
-    [[nodiscard]] CW_HOST_DEVICE int64_t blocks() const { return int64_t{segments.intervals.count} * heads * slabs; }
+    [[nodiscard]] CW_HOST_DEVICE int64_t teams() const { return int64_t{segments.intervals.count} * heads * slabs; }
 };
 
-// A block's part of a walk.
+// A team's part of a walk.
 struct Job : Stretch {
     int segment;
     int head;
     int group;
     int slab;
-    // The sequence's first token, and in the last two the block's first value. Every chunk needs them.
+    // The sequence's first token, and in the last two the team's first value. Every chunk needs them.
     char *gate, *beta, *out, *errors;
 
-    static CW_DEVICE Job of(const Walk& walk, uint32_t block) {
+    static CW_DEVICE Job of(const Walk& walk, uint32_t team) {
         const uint32_t head_slabs = walk.heads * walk.slabs;
-        const auto segment = static_cast<int>(block / head_slabs);
-        const uint32_t within = block % head_slabs;
+        const auto segment = static_cast<int>(team / head_slabs);
+        const uint32_t within = team % head_slabs;
         const auto head = static_cast<int>(within / walk.slabs);
         const auto slab = static_cast<int>(within % walk.slabs);
         const Stretch stretch = Stretch::of(walk.sequences, walk.segments.intervals, segment);
@@ -80,12 +98,16 @@ struct Job : Stretch {
                 start_of(walk.gating.gate, 0),
                 start_of(walk.gating.beta, 0),
                 start_of(walk.out, slab * slab_lines),
-                start_of(walk.errors, slab * slab_lines)};
+                start_of(walk.errors.values, slab * slab_lines)};
     }
 
     [[nodiscard]] CW_DEVICE int first_line() const { return slab * slab_lines; }
     [[nodiscard]] CW_DEVICE bool is_last(bool reverse) const { return reverse ? begin == 0 : end == length; }
-    // A piece's tokens, and the block's values of them.
+    // No segment needs the last one's summary.
+    [[nodiscard]] CW_DEVICE bool is_walked(const Walk& walk) const {
+        return exists && !(walk.phase == Phase::summaries && is_last(walk.reverse));
+    }
+    // A piece's tokens, and the team's values of them.
     [[nodiscard]] CW_DEVICE Matrix values_of(const View& view, const Piece& piece) const {
         return rows_of(view, head, piece.begin, piece.size).from(0, first_line());
     }
@@ -100,10 +122,10 @@ struct Job : Stretch {
         return rows_from(out, walk.out, piece, first_line());
     }
     [[nodiscard]] CW_DEVICE Matrix errors_of(const Walk& walk, const Piece& piece) const {
-        return rows_from(errors, walk.errors, piece, first_line());
+        return rows_from(errors, walk.errors.values, piece, first_line());
     }
 
-    // One block of those that share q and k.
+    // One team of those that share q and k.
     [[nodiscard]] CW_DEVICE bool keeps_norms(const Walk& walk) const {
         return walk.norms != nullptr && slab == 0 && head == group * walk.group_heads;
     }
