@@ -47,7 +47,8 @@ struct SaveArguments {
         : slots(checks.optional_input("saved_slots", args.saved_slots).types(index_types).rank(2)),
           tokens(checks.optional_input("saved_tokens", args.saved_tokens).types(index_types)),
           states(checks.optional_output("saved_states", args.saved_states)), padding_(args.padding_slot),
- holds_initial_(is_same_pool(args.saved_states, args.initial_state)), holds_last_(is_same_pool(args.saved_states, args.last_state)) {
+          holds_initial_(is_same_pool(args.saved_states, args.initial_state)),
+          holds_last_(is_same_pool(args.saved_states, args.last_state)) {
         check_needs(slots, states);
         check_needs(states, slots);
         check_needs(tokens, slots);
@@ -63,7 +64,8 @@ struct SaveArguments {
             indices.batch_stride = argument.stride(0);
             return indices;
         };
-        return {by_sequence(slots), by_sequence(tokens), static_cast<int>(slots.size(1)), states.size(0), padding_, holds_initial_, holds_last_};
+        return {by_sequence(slots), by_sequence(tokens), static_cast<int>(slots.size(1)), states.size(0), padding_,
+                holds_initial_,     holds_last_};
     }
 
   private:

@@ -22,7 +22,8 @@ auto with_16_bit_type(const Recurrence& problem, const Visit& visit) {
 // `Typical` is the kernel that needs the most.
 template <class Typical>
 WalkProfile profile_of(int size, double efficiency, void (*launch)(const Queue&, const Walk&)) {
-    return {Typical::chunk, size, Typical::slabs, Typical::resident_blocks, shared_bytes_of<Typical>, efficiency, launch};
+    return {Typical::chunk,           size,       Typical::slabs, Typical::resident_blocks,
+            shared_bytes_of<Typical>, efficiency, launch};
 }
 
 // Of the instances on matrix units.

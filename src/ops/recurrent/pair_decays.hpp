@@ -30,6 +30,10 @@ struct alignas(chunk_bytes) PairDecays {
         Floats<Fragment> barred; // where the fragment's tokens do not pair with one another, an exponent that gives 0
         int first;
         bool other_is_earlier;
+
+        [[nodiscard]] CW_DEVICE bool pairs_none_of(int first_other) const {
+            return other_is_earlier ? first_other > first : first_other < first;
+        }
     };
 
     // A token pairs with itself too, unless it is `strict`.
@@ -50,7 +54,7 @@ struct alignas(chunk_bytes) PairDecays {
     // 0 where the tokens do not pair.
     [[nodiscard]] CW_DEVICE Floats<Fragment> with(const Own& own, int first_other) const {
         const float diagonal = first_other == own.first ? 1 : 0;
-        const bool none_pair = own.other_is_earlier ? first_other > own.first : first_other < own.first;
+        const bool none_pair = own.pairs_none_of(first_other);
         Floats<Fragment> decays = by_other<Fragment>(high + first_other);
         Floats<Fragment> rest{};
         if constexpr (is_precise<Unit>) rest = by_other<Fragment>(low + first_other);

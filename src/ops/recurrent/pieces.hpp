@@ -146,7 +146,8 @@ CW_DEVICE void clear_idle_tokens(const Sequences& sequences, int index, const Vi
         const Matrix matrix = view.of(row, head).from(0, first_column);
         constexpr int row_threads = 32;
         CW_NO_UNROLL
-        for (int64_t token = first + thread_among<Threads>() / row_threads; token < end; token += Threads / row_threads) {
+        for (int64_t token = first + thread_among<Threads>() / row_threads; token < end;
+             token += Threads / row_threads) {
             CW_NO_UNROLL
             for (int column = thread_index() % row_threads; column < smaller(matrix.columns, most_columns);
                  column += row_threads)

@@ -60,7 +60,8 @@ class WalkCost {
                      pairs = method.on_matrix_cores ? (products - 1) * profile_.chunk : 0;
         const double flops =
             2.0 * profile_.chunk * (products * slab_lines * profile_.size + pairs * (slab_lines + profile_.size));
-        chunk_time_ = profile_.slabs * flops / profile_.efficiency / (method.on_matrix_cores ? rates.matrix_flops : rates.f32_flops);
+        chunk_time_ = profile_.slabs * flops / profile_.efficiency /
+                      (method.on_matrix_cores ? rates.matrix_flops : rates.f32_flops);
         // Fragments move the state by elements.
         state_time_ = (method.on_matrix_cores ? 2 : 1) * 4.0 * profile_.slabs * slab_lines * in.key_size /
                       (rates.memory_bytes / device.compute_units);
@@ -102,8 +103,8 @@ class WalkCost {
             return effort * chunks * chunk_time_ + (2 + saves_) * state_time_;
         };
         const double segments = std::max(std::ceil(mean_ / std::max(length, 1.0)), 1.0) - skipped;
-        const double rounds = std::ceil(static_cast<double>(in_.sequences.count()) * segments * in_.heads * divide_up(slabs, profile_.slabs) /
-                                        device_.compute_units);
+        const double rounds = std::ceil(static_cast<double>(in_.sequences.count()) * segments * in_.heads *
+                                        divide_up(slabs, profile_.slabs) / device_.compute_units);
         const double crowded = time_of(std::min(mean_, length)) * (rounds + std::ceil(rounds / profile_.resident)) *
                                profile_.resident / (profile_.resident + 1);
         return launch_cost + std::max(crowded, (profile_.resident > 1 ? 1.5 : 1) * time_of(length));
@@ -164,17 +165,9 @@ struct ForwardPlan {
     size_t workspace_bytes = 0;
 
     ForwardPlan(const Device& device, const Method& method, bool splits, const Forward& in, void* workspace)
-        : decision(decide(device, method, splits, in, {&in.q, &in.k, &in.v}, in.saves)), walk{in} {
+        : decision(decide(device, method, splits, in, {&in.q, &in.k, &in.v}, in.saves)), walk(forward_walk(in)) {
         if (decision.refusal != nullptr) return;
         Allocator allocator(workspace);
-        walk.input = in.v;
-        walk.out = in.out;
-        walk.z = in.z;
-        walk.first = in.initial_state;
-        walk.last = in.last_state;
-        walk.saved_states = in.saved_states;
-        walk.saves = in.saves;
-        walk.bad_count = in.bad_count;
         walk.segments = plan_segments(in, decision, allocator);
         workspace_bytes = allocator.bytes();
     }
@@ -323,6 +316,20 @@ void add_rows_of(Table<Problem>& table, const Methods& methods) {
 }
 
 } // namespace
+
+Walk forward_walk(const Forward& in) {
+    Walk walk{in};
+    walk.slabs = value_slabs(in);
+    walk.input = in.v;
+    walk.out = in.out;
+    walk.z = in.z;
+    walk.first = in.initial_state;
+    walk.last = in.last_state;
+    walk.saved_states = in.saved_states;
+    walk.saves = in.saves;
+    walk.bad_count = in.bad_count;
+    return walk;
+}
 
 void add_rows(Table<Forward>& table, const Methods& methods) { add_rows_of<ForwardPlan>(table, methods); }
 void add_rows(Table<Backward>& table, const Methods& methods) { add_rows_of<BackwardPlan>(table, methods); }

@@ -49,6 +49,10 @@ GradientProfile tiled_gradient(const Device& device, const Backward& problem);
 GradientProfile mma_channel_gradient(const Device& device, const Backward& problem); // KDA's
 GradientProfile general_gradient(const Device& device, const Backward& problem);
 
+// With the sequences whole.
+Walk forward_walk(const Forward& in);
+void add_step_rows(Table<Forward>& table);
+
 // Two rows for each: with the sequences whole, and split in time.
 void add_rows(Table<Forward>& table, const Methods& methods);
 void add_rows(Table<Backward>& table, const Methods& methods);

@@ -47,7 +47,7 @@ CW_DEVICE Scale wave_scale([[maybe_unused]] const typename Unit::Sums (&sums)[Co
 // The same for all the waves of a team. There must be a barrier between two uses of `peaks`.
 template <class Unit, int Count, int Waves>
 CW_DEVICE Scale team_scale([[maybe_unused]] const typename Unit::Sums (&sums)[Count],
-                            [[maybe_unused]] Vector<float, Waves>& peaks) {
+                           [[maybe_unused]] Vector<float, Waves>& peaks) {
     if constexpr (is_narrow<Unit>) {
         float peak = wave_peak<Unit>(sums);
         if (lane_index<Unit::Arch::wave_size>() == 0) peaks[wave_index<Unit::Arch::wave_size>() % Waves] = peak;

@@ -57,8 +57,6 @@ CW_DEVICE void fence_for_async_reads();
 CW_DEVICE void prefetch_tensor_map(const TensorMap& map);
 CW_HOPPER void tma_load(void* shared, const TensorMap& map, int x, int y, int z, TransactionBarrier& done);
 CW_HOPPER void tma_load(void* shared, const TensorMap& map, int x, int y, int z, int w, TransactionBarrier& done);
-// A hint, which brings the box to the L2.
-CW_DEVICE void tma_prefetch(const TensorMap& map, int x, int y, int z, int w);
 // The box lands at the same place, and counts at the same barrier, in each block of the mask.
 CW_HOPPER void tma_load_multicast(void* shared, const TensorMap& map, int x, int y, int z, TransactionBarrier& done,
                                   uint16_t blocks);

@@ -116,10 +116,6 @@ CW_DEVICE void tma_load(void* shared, const TensorMap& map, int x, int y, int z,
                  : "memory");
 }
 
-CW_DEVICE void tma_prefetch(const TensorMap& map, int x, int y, int z, int w) {
-    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(x), "r"(y), "r"(z), "r"(w));
-}
-
 CW_DEVICE void atomic_add_chunk(float* global, Floats4 values) {
     asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(global), "f"(values[0]), "f"(values[1]),
                  "f"(values[2]), "f"(values[3])

@@ -125,9 +125,11 @@ CW_DEVICE PerLine<Fragment> row_products(Tile& first, Tile& second, int first_ro
     CW_UNROLL
     for (int step = 0; step < Tile::columns / fragment_size; ++step) {
         const auto own = Fragment::read_own(first, first_row, step * fragment_size);
+        // On NVIDIA, exchanging the registers takes more instructions than a second read.
         multiply_now<Fragment>(sums[step % 2], own,
-                               &first == &second ? Fragment::as_other(own)
-                                                 : Fragment::read_other(second, first_row, step * fragment_size));
+                               !Fragment::reads_transposed && &first == &second
+                                   ? Fragment::as_other(own)
+                                   : Fragment::read_other(second, first_row, step * fragment_size));
     }
     auto diagonal = diagonal_of<Fragment>(
         make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA { return sums[0][element] + sums[1][element]; }));

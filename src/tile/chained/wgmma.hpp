@@ -90,14 +90,6 @@ struct TmaView {
                      batch * batch_step, done);
         }
     }
-
-    // As far as the L2.
-    template <class Tile>
-    CW_DEVICE void prefetch(int batch, int head, int row) const {
-        CW_UNROLL
-        for (int panel = 0; panel < Tile::panels; ++panel)
-            tma_prefetch(map, panel * panel_outer, row, head * head_step, batch * batch_step);
-    }
 };
 
 // A wave's row of fragments, as wgmma's sums and as its operand.

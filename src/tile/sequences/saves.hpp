@@ -2,7 +2,6 @@
 #pragma once
 
 #include "tile/sequences/sequences.hpp"
-#include "tile/wave.hpp"
 
 namespace cw {
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tile/sequences/indices.hpp"
+#include "tile/wave.hpp"
 
 namespace cw {
 
@@ -64,15 +65,23 @@ struct Slots {
         return {index, index != padding && in_range(index, pool_size)};
     }
 
-    // Past the pool, or written by a later sequence too, which leaves both results undefined.
-    [[nodiscard]] CW_DEVICE bool is_bad(int64_t sequence) const {
+    // Past the pool, or written by a later sequence too, which leaves both results undefined. A caller may look at
+    // every `step`th of those only.
+    [[nodiscard]] CW_DEVICE bool is_bad(int64_t sequence, int first = 0, int step = 1) const {
         if (!indices.present()) return false;
         const auto [index, live] = of(sequence);
         if (!live) return index != padding && index >= pool_size;
         bool is_shared = false;
-        for (int64_t later = sequence + 1; later < count && are_written; ++later)
+        for (int64_t later = sequence + 1 + first; later < count && are_written; later += step)
             is_shared |= indices.at(later) == index;
         return is_shared;
+    }
+
+    // By one whole wave.
+    template <int WaveSize>
+    CW_DEVICE void count_bad(int64_t* counter, int64_t sequence) const {
+        const int lane = lane_index<WaveSize>();
+        if (lane_sum<WaveSize>(is_bad(sequence, lane, WaveSize) ? 1 : 0) != 0 && lane == 0) add_to_counter(counter, 1);
     }
 };
 

@@ -36,6 +36,7 @@ TEST_CASE("every instance runs", "[small]") {
         Sweep scans("ssd" + pass);
         scans.check_repeatable(ssd.sized(128, 24) + rest + "heads=2 length=140");
         scans.check(ssd.sized(136, 8) + rest + "heads=1 length=70 dtype=f16 z=1");
+        if (pass.empty()) scans.check(ssd.sized(64, 16) + rest + "heads=2 length=1");
         scans.require_every_instance_ran();
 
         Sweep rules("delta_rule" + pass);
@@ -43,6 +44,7 @@ TEST_CASE("every instance runs", "[small]") {
         rules.check_repeatable(kda.sized(32, 24) + rest + "heads=1 length=133");
         for (const Kind& kind : {gdn, kda})
             rules.check(kind.sized(128, 8) + rest + "heads=1 length=36 dtype=f16 A_log=1");
+        if (pass.empty()) rules.check(kda.sized(192, 16) + rest + "heads=1 length=1");
         rules.require_every_instance_ran();
     }
 }
@@ -151,6 +153,16 @@ TEST_CASE("the options of the gates", "[medium]") {
     gdn.check(gdn.small() + "length=40 gate=none");
 }
 
+TEST_CASE("a decode step, from a pool of either orientation", "[medium]") {
+    for (const Kind& kind : kinds) {
+        for (const char* keys : {"update_state=1", "update_state=1 transposed_states=1 state_dtype=bf16 dtype=f16",
+                                 "initial_state=1 has_initial_state=0,1,1,1 dtype=f32", "initial_state=1 last_state=0"})
+            kind.check_forward(kind.sized(128, 80) +
+                               "batch=4 length=1 heads=2 groups=1 pool=5 state_slots=4,-1,0,5 bad_count=1 " + keys);
+    }
+    ssd.check_forward(ssd.sized(256, 64) + "batch=2 length=1 heads=2 z=1 D_by_value=1 update_state=1");
+}
+
 TEST_CASE("states saved for a prefix cache, and after each draft", "[medium]") {
     for (const Kind& kind : kinds) {
         kind.check_forward(kind.small() +
@@ -208,7 +220,7 @@ TEST_CASE("slices of a projection are read in place by the tuned instances", "[h
                 CHECK(!std::string(chosen("delta_rule" + pass, keys + " batch=2 length=2048").instance)
                            .starts_with("general"));
         }
-        CHECK(std::string(chosen("delta_rule", "batch=128 length=1 heads=32").instance) == "general");
+        CHECK(std::string(chosen("delta_rule", "batch=128 length=1 heads=32 update_state=1").instance) == "step");
         CHECK(std::string(chosen("ssd", "length=32768 heads=4").instance).ends_with("_split"));
 
         const std::string ssd_train = "batch=8 length=2048 heads=80",

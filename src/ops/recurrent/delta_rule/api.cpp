@@ -90,6 +90,7 @@ void fill_table(Table<Problem>& table) {
     add_rows(table, tiled_delta_methods());
     if constexpr (built_for<Hopper>) add_rows(table, staged_channel_methods());
     add_rows(table, channel_delta_methods());
+    if constexpr (std::is_same_v<Problem, Forward>) add_step_rows(table);
     add_rows(table, general_methods());
 }
 

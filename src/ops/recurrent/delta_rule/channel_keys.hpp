@@ -59,31 +59,33 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         CW_DEVICE Stage(Shared& shared, unsigned index) : tiles(shared.stages[index]) {}
         [[nodiscard]] CW_DEVICE auto& system() const { return tiles.system; }
 
-    CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[1], [[maybe_unused]] Sums (&by_queries)[1]) const {
-        by_keys[0] = by_queries[0] = Sums{};
-        CW_UNROLL
-        for (int step = 0; step < State::steps; ++step) {
-            const auto operand = state.operand(step);
-            multiply_now<Fragment>(by_keys[0], operand,
-                                   Fragment::read_across(tiles.entering_keys, step * fragment_size, 0));
-            if constexpr (Kind == Mode::outputs)
-                multiply_now<Fragment>(by_queries[0], operand,
-                                       Fragment::read_across(tiles.decayed_queries, step * fragment_size, 0));
+        CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[1],
+                                     [[maybe_unused]] Sums (&by_queries)[1]) const {
+            by_keys[0] = by_queries[0] = Sums{};
+            CW_UNROLL
+            for (int step = 0; step < State::steps; ++step) {
+                const auto operand = state.operand(step);
+                multiply_now<Fragment>(by_keys[0], operand,
+                                       Fragment::read_across(tiles.entering_keys, step * fragment_size, 0));
+                if constexpr (Kind == Mode::outputs)
+                    multiply_now<Fragment>(by_queries[0], operand,
+                                           Fragment::read_across(tiles.decayed_queries, step * fragment_size, 0));
+            }
         }
-    }
 
-    CW_DEVICE void decay(State& state) const {
-        CW_UNROLL
-        for (int step = 0; step < State::steps; ++step)
-            state.sums[step] = times<Unit>(state.sums[step], by_other<Fragment>(tiles.decays + step * fragment_size));
-    }
+        CW_DEVICE void decay(State& state) const {
+            CW_UNROLL
+            for (int step = 0; step < State::steps; ++step)
+                state.sums[step] =
+                    times<Unit>(state.sums[step], by_other<Fragment>(tiles.decays + step * fragment_size));
+        }
 
-    CW_DEVICE void start_adding_keys(State& state, const Sums (&weights)[1]) const {
-        start_adding<Unit, false>(state.sums, weights, tiles.leaving_keys);
-    }
-    CW_DEVICE void start_adding_queries(State& state, const Sums (&weights)[1]) const {
-        start_adding<Unit, false>(state.sums, weights, tiles.decayed_queries);
-    }
+        CW_DEVICE void start_adding_keys(State& state, const Sums (&weights)[1]) const {
+            start_adding<Unit, false>(state.sums, weights, tiles.leaving_keys);
+        }
+        CW_DEVICE void start_adding_queries(State& state, const Sums (&weights)[1]) const {
+            start_adding<Unit, false>(state.sums, weights, tiles.decayed_queries);
+        }
     };
 
     CW_DEVICE ChannelKeys(const Walk& walk, const Sources& sources, Shared& shared, const Job& job)
@@ -101,14 +103,17 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         const Matrix gate = job_.gates_of(walk_, piece);
         // Past the last key or token it reads that one again, which needs no branch.
         const char* address = gate.at(0, smaller(thread, walk_.key_size - 1));
-        const auto fetch = [&]<class Bits>(Bits) CW_INLINE_LAMBDA {
+        const auto fetch = [&]<class Bits>(Bits, int size) CW_INLINE_LAMBDA {
             CW_UNROLL
             for (int token = 0; token < tokens; ++token) {
                 gates_[token] = load<Bits>(address = pinned(address));
-                address += token + 1 < piece.size ? gate.row_bytes : 0;
+                address += token + 1 < size ? gate.row_bytes : 0;
             }
         };
-        gate.dtype == CW_F32 ? fetch(uint32_t{}) : fetch(uint16_t{});
+        const auto fetch_all = [&](int size) CW_INLINE_LAMBDA {
+            gate.dtype == CW_F32 ? fetch(uint32_t{}, size) : fetch(uint16_t{}, size);
+        };
+        piece.size == tokens ? fetch_all(tokens) : fetch_all(piece.size);
         beta_ = {job_.betas_of(walk_, piece).floats_at(thread), thread < piece.size};
     }
 
@@ -184,6 +189,8 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
                 decays[token] = to_float(bit_cast<T>(static_cast<Bits>(gates_[token])));
         });
         head_.to_decays(gating, decays);
+        if (Fragment::reads_transposed && size == tokens) return decays;
+        keep_apart<0>();
         CW_UNROLL
         for (int token = 0; token < tokens; ++token)
             decays[token] = token < size ? (Fragment::reads_transposed ? decays[token] : plain_nan(decays[token])) : 1;
@@ -250,7 +257,9 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         CW_UNROLL
         for (int first = 0; first < Shape::size; first += fragment_size) {
             const auto other = Fragment::read_across(keys, first, 0);
-            const auto own = Fragment::as_other(other); // the exchange is its own inverse
+            typename Unit::Own own = Fragment::as_other(other); // the exchange is its own inverse
+            if constexpr (Fragment::reads_transposed)           // but takes more instructions than a second read
+                own = operand_of<Fragment>(Fragment::template read_packed<true>(keys, 0, first));
             multiply_now<Fragment>(by_keys, own, other);
             if constexpr (has_queries)
                 multiply_now<Fragment>(by_queries, own,
@@ -290,9 +299,9 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
 
     CW_DEVICE void set_overlaps() {
         stage().system().invert(0, pairs_of([&](int earlier, int later) CW_INLINE_LAMBDA {
-                                  return -shared_.key_pairs[earlier][later] * key_norm(earlier) * key_norm(later) *
-                                         shared_.betas[reverse ? later : earlier];
-                              }));
+                                    return -shared_.key_pairs[earlier][later] * key_norm(earlier) * key_norm(later) *
+                                           shared_.betas[reverse ? later : earlier];
+                                }));
     }
 
     CW_DEVICE void set_weights() {

@@ -71,44 +71,44 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
         [[nodiscard]] CW_DEVICE auto& queries() const { return shared.queries[query_stages > 1 ? index : 0]; }
         [[nodiscard]] CW_DEVICE auto& system() const { return shared.systems[Shape::system_stages > 1 ? index : 0]; }
 
-    // The state times the keys, and for the outputs times the queries.
-    CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[fragments],
-                                 [[maybe_unused]] Sums (&by_queries)[fragments]) const {
-        if constexpr (has_wide_operands<Fragment>) { // too wide to keep, so each serves both products at once
-            CW_UNROLL
-            for (int index = 0; index < fragments; ++index) by_keys[index] = by_queries[index] = Sums{};
-            CW_UNROLL
-            for (int step = 0; step < State::steps; ++step) {
-                const auto operand = state.operand(step);
+        // The state times the keys, and for the outputs times the queries.
+        CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[fragments],
+                                     [[maybe_unused]] Sums (&by_queries)[fragments]) const {
+            if constexpr (has_wide_operands<Fragment>) { // too wide to keep, so each serves both products at once
                 CW_UNROLL
-                for (int index = 0; index < fragments; ++index) {
-                    const auto other = [&](auto& tile) CW_INLINE_LAMBDA {
-                        return Fragment::read_other(tile.along, index * fragment_size, step * fragment_size);
-                    };
-                    multiply_now<Fragment>(by_keys[index], operand, other(keys()));
-                    if constexpr (Kind == Mode::outputs)
-                        multiply_now<Fragment>(by_queries[index], operand, other(queries()));
+                for (int index = 0; index < fragments; ++index) by_keys[index] = by_queries[index] = Sums{};
+                CW_UNROLL
+                for (int step = 0; step < State::steps; ++step) {
+                    const auto operand = state.operand(step);
+                    CW_UNROLL
+                    for (int index = 0; index < fragments; ++index) {
+                        const auto other = [&](auto& tile) CW_INLINE_LAMBDA {
+                            return Fragment::read_other(tile.along, index * fragment_size, step * fragment_size);
+                        };
+                        multiply_now<Fragment>(by_keys[index], operand, other(keys()));
+                        if constexpr (Kind == Mode::outputs)
+                            multiply_now<Fragment>(by_queries[index], operand, other(queries()));
+                    }
                 }
+            } else {
+                typename Unit::Own operands[State::steps];
+                CW_UNROLL
+                for (int step = 0; step < State::steps; ++step) operands[step] = state.operand(step);
+                const auto operand = [&](int step) CW_INLINE_LAMBDA { return operands[step]; };
+                Unit::template start_along<State::steps, false>(by_keys, operand, keys().along);
+                if constexpr (Kind == Mode::outputs)
+                    Unit::template start_along<State::steps, false>(by_queries, operand, queries().along);
             }
-        } else {
-            typename Unit::Own operands[State::steps];
-            CW_UNROLL
-            for (int step = 0; step < State::steps; ++step) operands[step] = state.operand(step);
-            const auto operand = [&](int step) CW_INLINE_LAMBDA { return operands[step]; };
-            Unit::template start_along<State::steps, false>(by_keys, operand, keys().along);
-            if constexpr (Kind == Mode::outputs)
-                Unit::template start_along<State::steps, false>(by_queries, operand, queries().along);
         }
-    }
 
-    CW_DEVICE void decay(State& state) const { state.decay(system().decay); }
+        CW_DEVICE void decay(State& state) const { state.decay(system().decay); }
 
-    CW_DEVICE void start_adding_keys(State& state, const Sums (&weights)[fragments]) const {
-        start_adding<Unit, true>(state.sums, weights, keys().across());
-    }
-    CW_DEVICE void start_adding_queries(State& state, const Sums (&weights)[fragments]) const {
-        start_adding<Unit, true>(state.sums, weights, queries().across());
-    }
+        CW_DEVICE void start_adding_keys(State& state, const Sums (&weights)[fragments]) const {
+            start_adding<Unit, true>(state.sums, weights, keys().across());
+        }
+        CW_DEVICE void start_adding_queries(State& state, const Sums (&weights)[fragments]) const {
+            start_adding<Unit, true>(state.sums, weights, queries().across());
+        }
     };
 
     CW_DEVICE HeadKeys(const Walk& walk, const Sources& sources, Shared& shared, const Job& job)
@@ -137,28 +137,32 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
         const int first_own = Base::first_own(), first_other = Base::first_other();
         Sums overlaps[pair_columns];
         Sums weights[pair_columns];
-        Unit::template start_scores<State::steps, false>(overlaps, keys().along, first_own, keys().along, first_other);
-        if constexpr (has_queries) {
-            Unit::template start_scores<State::steps, false>(weights, reverse ? queries().along : keys().along,
-                                                             first_own, reverse ? keys().along : queries().along,
-                                                             first_other);
+        const auto start = [&](auto& sums, auto& own, auto& other) CW_INLINE_LAMBDA {
+            Unit::template start_scores<State::steps, false>(sums, own.along, first_own, other.along, first_other);
+        };
+        // A wave's own products would queue behind a warpgroup's, so there the queries' norms take a whole one.
+        constexpr bool squares_whole = has_queries && Unit::waves > 1;
+        if constexpr (squares_whole) start(weights, queries(), queries());
+        start(overlaps, keys(), keys());
+        if constexpr (squares_whole) {
+            Unit::template await<1>(weights);
+            set_norms(shared_.query_norms, weights);
         }
+        if constexpr (has_queries) reverse ? start(weights, queries(), keys()) : start(weights, keys(), queries());
         meanwhile();
-        if constexpr (has_queries) {
+        if constexpr (has_queries && !squares_whole) {
             if (Base::wave() < fragments) {
-                set_norms(shared_.query_norms, walk_.normalizes
-                                                   ? row_products<Fragment>(queries().along, queries().along, first_own)
-                                                   : PerLine<Fragment>{});
+                const auto squares = walk_.normalizes
+                                         ? row_products<Fragment>(queries().along, queries().along, first_own)
+                                         : PerLine<Fragment>{};
+                CW_UNROLL
+                for (int slot = 0; slot < Fragment::lines && leads_line<Fragment>(); ++slot)
+                    shared_.query_norms[first_own + own_line<Fragment>(slot)] = norm_of(squares[slot]);
             }
-            Unit::template await<0>(weights);
         }
-        Unit::template await<0>(overlaps);
-        with_diagonal(overlaps, [&](const Sums& block) CW_INLINE_LAMBDA {
-            auto squares = diagonal_of<Fragment>(block);
-            CW_UNROLL
-            for (float& value : squares.values) value = line_sum<Fragment>(value);
-            set_norms(shared_.key_norms, squares);
-        });
+        Unit::template await<has_queries ? 1 : 0>(overlaps);
+        set_norms(shared_.key_norms, overlaps);
+        if constexpr (has_queries) Unit::template await<0>(weights);
         Unit::sync();
         set_factors(piece);
         set_pairs(overlaps, weights);
@@ -176,7 +180,9 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
         if (!queries_go_early && !reverse) send_queries(next);
     }
 
-    CW_DEVICE void fill_gates() { shared_.gates[Shape::system_stages > 1 ? next_turn() : 0].fill(lanes_, head_, walk_, true); }
+    CW_DEVICE void fill_gates() {
+        shared_.gates[Shape::system_stages > 1 ? next_turn() : 0].fill(lanes_, head_, walk_, true);
+    }
 
     CW_DEVICE void leave(const Piece& next) {
         if constexpr (Shape::key_stages == 1) Unit::sync();
@@ -190,12 +196,13 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
     CW_DEVICE auto& keys() { return stage().keys(); }
     CW_DEVICE auto& queries() { return stage().queries(); }
     CW_DEVICE const Gates& gates() { return shared_.gates[Shape::system_stages > 1 ? turn_ : 0]; }
-    [[nodiscard]] CW_DEVICE unsigned next_turn() const { return Shape::key_stages > 1 && turn_ + 1 < Shape::key_stages ? turn_ + 1 : 0; }
+    [[nodiscard]] CW_DEVICE unsigned next_turn() const {
+        return Shape::key_stages > 1 && turn_ + 1 < Shape::key_stages ? turn_ + 1 : 0;
+    }
 
     CW_DEVICE void send_keys(const Piece& piece) {
         if (piece.size > 0)
-            key_feed_.send(Stage{shared_, next_turn()}.keys().along, sources_.k,
-                           Base::key_window(job_, piece));
+            key_feed_.send(Stage{shared_, next_turn()}.keys().along, sources_.k, Base::key_window(job_, piece));
     }
 
     CW_DEVICE void send_queries([[maybe_unused]] const Piece& piece) {
@@ -219,11 +226,19 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
         visit(block);
     }
 
-    CW_DEVICE void set_norms(float* norms, const PerLine<Fragment>& squares) const {
+    [[nodiscard]] CW_DEVICE float norm_of(float squares) const { return walk_.normalizes ? inverse_norm(squares) : 1; }
+
+    // From the diagonal of a tile's products with itself, by the lanes that have it.
+    CW_DEVICE void set_norms(float* norms, const Sums (&products)[pair_columns]) const {
         norms += Base::first_own();
-        CW_UNROLL
-        for (int slot = 0; slot < Fragment::lines && leads_line<Fragment>(); ++slot)
-            norms[own_line<Fragment>(slot)] = walk_.normalizes ? inverse_norm(squares[slot]) : 1;
+        with_diagonal(products, [&](const Sums& block) CW_INLINE_LAMBDA {
+            const auto squares = diagonal_of<Fragment>(block);
+            const auto holds = diagonal_of<Fragment>(make_sums<Fragment>([](int) CW_INLINE_LAMBDA { return 1.0F; }));
+            CW_UNROLL
+            for (int slot = 0; slot < Fragment::lines; ++slot) {
+                if (holds[slot] != 0) norms[own_line<Fragment>(slot)] = norm_of(squares[slot]);
+            }
+        });
     }
 
     CW_DEVICE void set_factors([[maybe_unused]] const Piece& piece) {
@@ -260,7 +275,7 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
         CW_UNROLL
         for (int column = 0; column < pair_columns; ++column) {
             const int other = first_other + column * fragment_size;
-            if (fragments == walk_waves && (reverse ? other > first_own : other < first_own)) {
+            if (fragments == walk_waves && own.pairs_none_of(other)) {
                 weights[column] = Sums{}; // and these overlaps are never read
                 continue;
             }

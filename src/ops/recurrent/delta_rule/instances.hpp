@@ -9,7 +9,8 @@ template <class Unit, class Shape, Mode Kind, template <class, class, Mode> clas
 using OneTeamKernel = WalkKernel<DeltaWalker<Unit, Shape, Kind, Keys>>;
 
 template <template <class> class Unit, class Shape, template <class, class, Mode> class Keys, Rule Kind,
-          int EfficiencyPercent, template <class, class, Mode, template <class, class, Mode> class> class Kernel = OneTeamKernel>
+          int EfficiencyPercent,
+          template <class, class, Mode, template <class, class, Mode> class> class Kernel = OneTeamKernel>
 struct DeltaKernels {
     using Arch = typename Kernel<Unit<Half>, Shape, Mode::reverse, Keys>::Arch;
 
@@ -17,7 +18,7 @@ struct DeltaKernels {
 
     static WalkProfile walk(const Recurrence& /*problem*/) {
         return profile_of<Kernel<Unit<Half>, Shape, Mode::reverse, Keys>>(Shape::size, EfficiencyPercent / 100.0,
-                                                                               launch);
+                                                                          launch);
     }
 
   private:

@@ -31,7 +31,7 @@ struct ChunkSystem {
     float query_factors[Tokens];
     float betas[Tokens];
     float weight_scale[2]; // in f16: up, and down
-    float decay; // over the chunk, where a head has one
+    float decay;           // over the chunk, where a head has one
 
     CW_DEVICE void set_weight_scale(const Scale& scale) {
         if (!is_narrow<Unit> || lane_of<Fragment>() != 0) return;

@@ -7,7 +7,8 @@ namespace cw::recurrent {
 
 Methods staged_channel_methods() {
     Methods methods;
-    add_method<DeltaKernels<MmaUnit, WalkShape<16, 128, 1, 2, 2>, ChannelKeys, Rule::channel_delta, 20, StagedWalkKernel>>(
+    add_method<
+        DeltaKernels<MmaUnit, WalkShape<16, 128, 1, 2, 2>, ChannelKeys, Rule::channel_delta, 20, StagedWalkKernel>>(
         methods, "staged_kda", mma_channel_gradient);
     return methods;
 }

@@ -14,7 +14,9 @@ template <class Unit>
 struct InTeams : Unit {
     using Arch = Hopper;
 
-    static CW_DEVICE int team() { return wave_uniform(wave_index<32>() / walk_waves); }
+    static CW_DEVICE int team() {
+        return static_cast<int>(static_cast<unsigned>(opaque(thread_index())) / warpgroup_threads);
+    }
     static CW_DEVICE void sync() { group_sync<warpgroup_threads>(1 + team()); }
 };
 
@@ -43,7 +45,8 @@ struct Prepared {
         using Shared = KeyRing<Own, Shape>;
 
         template <class Sources>
-        CW_DEVICE Keys(const Walk& /*walk*/, const Sources& /*sources*/, Shared& ring, const Job& /*job*/) : ring_(ring) {}
+        CW_DEVICE Keys(const Walk& /*walk*/, const Sources& /*sources*/, Shared& ring, const Job& /*job*/)
+            : ring_(ring) {}
 
         template <class Meanwhile>
         CW_DEVICE void prepare(const Piece& /*piece*/, const Piece& /*next*/, const Meanwhile& meanwhile) {
@@ -110,7 +113,7 @@ struct StagedWalkKernel {
         const uint32_t head_blocks = divide_up(walk.slabs, slabs);
         const uint32_t first_slab = static_cast<uint32_t>(block) % head_blocks * slabs;
         const int walkers = smaller<int>(walk.slabs - first_slab, slabs);
-        const int team = Unit::team();
+        const int team = wave_uniform(Unit::team());
         if (team < walkers) {
             const uint32_t number = static_cast<uint32_t>(block) / head_blocks * walk.slabs + first_slab + team;
             const Job job = Job::of(walk, number);
@@ -125,12 +128,11 @@ struct StagedWalkKernel {
         shared_sync();
         if (!shared.jobs[0].is_walked(walk)) return;
 
-        // Four teams share the registers evenly.
         if (team >= slabs) {
-            if constexpr (Shape::preparers == 1) shrink_registers<preparer_registers>();
+            shrink_registers<preparer_registers>();
             prepare(params, shared.ring, shared.jobs[0], team - slabs);
         } else if (team < walkers) {
-            if constexpr (Shape::preparers == 1) grow_registers<(504 - preparer_registers) / slabs>();
+            grow_registers<walker_registers>();
             Walker walker(walk, params.sources, shared.tiles[team], shared.ring, shared.jobs[team]);
             Unit::sync();
             Frame::go(walk, shared.tiles[team].state, shared.jobs[team], walker);
@@ -138,7 +140,8 @@ struct StagedWalkKernel {
     }
 
   private:
-    static constexpr int preparer_registers = 120;
+    static constexpr int preparer_registers = Shape::preparers == 1 ? 120 : 112;
+    static constexpr int walker_registers = Shape::preparers == 1 ? 192 : 144;
 
     static CW_DEVICE void prepare(const Params& params, Ring& ring, const Job& job, int preparer) {
         const Walk& walk = params.walk;

@@ -42,7 +42,8 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
         typename Keys::Shared keys;
     };
 
-    CW_DEVICE DeltaWalker(const Walk& walk, const Sources& sources, Tiles& tiles, typename Keys::Shared& keys, const Job& job)
+    CW_DEVICE DeltaWalker(const Walk& walk, const Sources& sources, Tiles& tiles, typename Keys::Shared& keys,
+                          const Job& job)
         : walk_(walk), sources_(sources), shared_(tiles), job_(job), value_feed_(tiles.value_feed),
           keys_(walk, sources, keys, job) {}
     CW_DEVICE DeltaWalker(const Walk& walk, const Sources& sources, Shared& shared, const Job& job)
@@ -83,6 +84,7 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
             Unit::template start_across<fragments, true>(
                 errors, [&](int step) CW_INLINE_LAMBDA { return operand_of<Fragment>(values[step]); }, system.weights);
             stage.decay(state);
+            if constexpr (is_narrow<Unit>) Unit::template await<0>(errors); // which frees its operands' registers
             Sums gradients[fragments];
             CW_UNROLL
             for (int index = 0; index < fragments; ++index) gradients[index] = bit_cast<Sums>(to_floats(values[index]));
@@ -152,7 +154,8 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
 
     CW_DEVICE void put_results(const Sums (&sums)[fragments], float factor = 1) {
         CW_UNROLL
-        for (int index = 0; index < fragments; ++index) Base::put_values(shared_.results, index, times<Unit>(sums[index], factor));
+        for (int index = 0; index < fragments; ++index)
+            Base::put_values(shared_.results, index, times<Unit>(sums[index], factor));
     }
 
     CW_DEVICE void write_results() {
@@ -171,7 +174,7 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
     const Job& job_;
     typename Base::ValueFeed value_feed_;
     Keys keys_;
-    Piece written_{}; // whose results are in their tile
+    Piece written_{};   // whose results are in their tile
     float undoing_ = 1; // their scale
 };
 

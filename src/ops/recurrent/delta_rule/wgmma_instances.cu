@@ -7,8 +7,8 @@ namespace cw::recurrent {
 
 Methods wgmma_delta_methods() {
     Methods methods;
-    add_method<DeltaKernels<WarpgroupUnit, WalkShape<64, 128, 1, 3, 1>, HeadKeys, Rule::delta, 60, StagedWalkKernel>>(methods, "wgmma",
-                                                                                                 wgmma_gradient);
+    add_method<DeltaKernels<WarpgroupUnit, WalkShape<64, 128, 1, 3, 1>, HeadKeys, Rule::delta, 60, StagedWalkKernel>>(
+        methods, "wgmma", wgmma_gradient);
     return methods;
 }
 

@@ -54,7 +54,7 @@ struct ChannelGradientKernel {
             Products products;
         };
         alignas(chunk_bytes) float betas[tokens];
-        alignas(chunk_bytes) float norms[2][tokens]; // of q and k; 0 past the piece's end
+        alignas(chunk_bytes) float norms[2][tokens];                              // of q and k; 0 past the piece's end
         alignas(chunk_bytes) float scales[is_narrow<Unit> ? signals : 1][tokens]; // of the signals' slabs
         Place place;
     };
@@ -114,11 +114,14 @@ struct ChannelGradientKernel {
         for (int side = 0; side < 2; ++side) shared.norms[side][token] = inside ? norms[side] : 0;
     }
 
-    static CW_DEVICE void set_scales(const Gradient& in, SharedStorage& shared, const Place& place, const Piece& piece, int first_value) {
+    static CW_DEVICE void set_scales(const Gradient& in, SharedStorage& shared, const Place& place, const Piece& piece,
+                                     int first_value) {
         const int signal = thread_index() / tokens, token = thread_index() % tokens;
         if (signal >= signals) return;
-        const float* const scales = (signal == dv ? in.dv : in.written).scales_of(in, first_value / slab_lines, place.head);
-        shared.scales[signal][token] = signal != dout && token < piece.size ? scales[place.token_at(in, piece.begin + token)] : 1;
+        const float* const scales =
+            (signal == dv ? in.dv : in.written).scales_of(in, first_value / slab_lines, place.head);
+        shared.scales[signal][token] =
+            signal != dout && token < piece.size ? scales[place.token_at(in, piece.begin + token)] : 1;
     }
 
     // Fills the products, and returns the thread's channel of the state times its gradient. A wave has half of the
@@ -157,19 +160,30 @@ struct ChannelGradientKernel {
                     std::remove_reference_t<decltype(sums)> part = {};
                     multiply_into(part);
                     const auto own_scales = by_own<Fragment>(shared.scales[is_narrow<Unit> ? signal : 0] + first_own);
-                    for_each_element<Fragment, sizeof part / sizeof(Sums)>([&](int column, int element) CW_INLINE_LAMBDA {
-                        sums[column][element] += part[column][element] * (own_scales[Fragment::slot(element)] * factors(element));
-                    });
+                    for_each_element<Fragment, sizeof part / sizeof(Sums)>(
+                        [&](int column, int element) CW_INLINE_LAMBDA {
+                            sums[column][element] +=
+                                part[column][element] * (own_scales[Fragment::slot(element)] * factors(element));
+                        });
                 };
-                add(by_state[signal], [&](auto& sums) CW_INLINE_LAMBDA {
-                    Unit::template start_across<steps, true>(sums, operand, shared.operands.states[signal / 2], half * keys / 2);
-                }, [&](int /*element*/) CW_INLINE_LAMBDA { return undoing[signal / 2]; });
+                add(
+                    by_state[signal],
+                    [&](auto& sums) CW_INLINE_LAMBDA {
+                        Unit::template start_across<steps, true>(sums, operand, shared.operands.states[signal / 2],
+                                                                 half * keys / 2);
+                    },
+                    [&](int /*element*/) CW_INLINE_LAMBDA { return undoing[signal / 2]; });
                 if (signal == written) continue;
-                add(pairs[signal % 2], [&](auto& sums) CW_INLINE_LAMBDA {
-                    Unit::template start_along<steps, true>(sums, operand, shared.operands.signals[written], half * fragment_size);
-                }, [&](int element) CW_INLINE_LAMBDA {
-                    return by_other<Fragment>(shared.scales[is_narrow<Unit> ? written : 0] + half * fragment_size)[element];
-                });
+                add(
+                    pairs[signal % 2],
+                    [&](auto& sums) CW_INLINE_LAMBDA {
+                        Unit::template start_along<steps, true>(sums, operand, shared.operands.signals[written],
+                                                                half * fragment_size);
+                    },
+                    [&](int element) CW_INLINE_LAMBDA {
+                        return by_other<Fragment>(shared.scales[is_narrow<Unit> ? written : 0] +
+                                                  half * fragment_size)[element];
+                    });
             }
             if (thread_index() < keys) dot += channel_dot(shared.operands) * undoing[0] * undoing[1];
             shared_sync();

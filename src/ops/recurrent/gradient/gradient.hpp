@@ -21,8 +21,8 @@ struct Side {
 };
 
 struct Gradient : Recurrence {
-    Kept written;  // what each token wrote, before its step: v, or the delta rule's error
-    View dout; // from before SSD's gate
+    Kept written; // what each token wrote, before its step: v, or the delta rule's error
+    View dout;    // from before SSD's gate
     Kept dv;
     Checkpoints states, dstates;
     const Vector<float, 2>* norms;
@@ -34,7 +34,7 @@ struct Gradient : Recurrence {
 
     // Where a head has one decay. A gate's gradient is a sum over the pairs of tokens on its two sides, and is put
     // together from sums over each token's pairs.
-    bool joins_readings; // the terms are summed over both readings, and each has its own token's step
+    bool joins_readings;     // the terms are summed over both readings, and each has its own token's step
     float* decays;           // [3][head][token]: the step, and the two parts of the exponents' sum within the piece
     Vector<float, 2>* terms; // [key slab][pass][head][token]
     float* diagonals;        // [key slab][group][token]: SSD's q . k

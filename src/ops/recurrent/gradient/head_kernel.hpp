@@ -111,12 +111,12 @@ struct HeadGradientKernel {
         const auto state = [&](const Checkpoints& saved) {
             return Source::make(saved.states, saved.intervals.count, in.heads, Shape::value_slab);
         };
-        cw::launch<HeadGradientKernel>(queue,
-                                       {int64_t{2} * in.key_slabs * in.shares * in.groups * in.states.intervals.count},
-                                       {{signal(in.written.values, in.heads), signal(in.dout, in.heads),
-                                         in.corrects() ? signal(in.dv.values, in.heads) : Source{}, signal(in.q, in.groups),
-                                         signal(in.k, in.groups), state(in.states), state(in.dstates)},
-                                        in});
+        cw::launch<HeadGradientKernel>(
+            queue, {int64_t{2} * in.key_slabs * in.shares * in.groups * in.states.intervals.count},
+            {{signal(in.written.values, in.heads), signal(in.dout, in.heads),
+              in.corrects() ? signal(in.dv.values, in.heads) : Source{}, signal(in.q, in.groups),
+              signal(in.k, in.groups), state(in.states), state(in.dstates)},
+             in});
     }
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
@@ -251,7 +251,8 @@ struct HeadGradientKernel {
                 const float step = token < piece_.size ? decays_[0] : 0;
                 decays.pairs.set(token, decays_[1], decays_[2], pass_.owns_later());
                 decays.own_steps[token] = (pass_.owns_later() ? 1 : step) * (pass_.corrects() ? -1.0F : 1.0F);
-                decays.other_steps[token] = (pass_.owns_later() ? step : 1) * signal_scale(pass_.other_signal(), turn, token);
+                decays.other_steps[token] =
+                    (pass_.owns_later() ? step : 1) * signal_scale(pass_.other_signal(), turn, token);
                 if constexpr (is_narrow<Unit>)
                     decays.own_shifts[token] = exponent_of(signal_scale(pass_.own_signal(), turn, token));
             }

@@ -32,7 +32,6 @@ struct ResidentGradientKernel {
     struct Params {
         TmaView sources[tensors];
         Gradient gradient;
-        int ahead; // the block that will follow this one on its unit is about this much later
     };
 
     struct Place : Stretch {
@@ -40,7 +39,8 @@ struct ResidentGradientKernel {
 
         static CW_DEVICE Place of(const Gradient& in, uint32_t block) {
             const auto interval = static_cast<int>(block / in.heads);
-            return {Stretch::of(in.sequences, in.states.intervals, interval), interval, static_cast<int>(block % in.heads)};
+            return {Stretch::of(in.sequences, in.states.intervals, interval), interval,
+                    static_cast<int>(block % in.heads)};
         }
 
         // A state counts only if the piece reaches its end of the interval.
@@ -55,7 +55,7 @@ struct ResidentGradientKernel {
     struct SharedStorage {
         Tile tiles[tensors];
         PairDecays<Unit, size> decays;
-        float writes[size]; // beta times k's norm
+        float writes[size];   // beta times k's norm
         float norms[2][size]; // of q, and k
         TransactionBarrier landed[tensors];
         Place place;
@@ -70,10 +70,13 @@ struct ResidentGradientKernel {
     static void launch(const Queue& queue, const Gradient& in) {
         const int intervals = in.states.intervals.count;
         const auto signal = [&](const View& view) { return TmaView::make(view, in.batch, in.heads, size); };
-        const auto states = [&](const Checkpoints& saved) { return TmaView::make(saved.states, intervals, in.heads, size); };
+        const auto states = [&](const Checkpoints& saved) {
+            return TmaView::make(saved.states, intervals, in.heads, size);
+        };
         cw::launch<ResidentGradientKernel>(queue, {int64_t{intervals} * in.heads},
-            {{signal(in.dout), signal(in.written.values), states(in.states), signal(in.k), signal(in.q), signal(in.dv.values), states(in.dstates)},
-             in, getenv("GA") ? atoi(getenv("GA")) : queue.device.compute_units});
+                                           {{signal(in.dout), signal(in.written.values), states(in.states),
+                                             signal(in.k), signal(in.q), signal(in.dv.values), states(in.dstates)},
+                                            in});
     }
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
@@ -86,7 +89,7 @@ struct ResidentGradientKernel {
         const Place& place = kept_for_block<Arch>(own, shared.place);
         int parity = 0;
         for_each_piece<32, size>(params.gradient, place, [&](const Piece& piece) CW_INLINE_LAMBDA {
-            Block(params, shared, place, piece, parity).take(block);
+            Block(params, shared, place, piece, parity).take();
             parity ^= 1;
         });
     }
@@ -97,12 +100,11 @@ struct ResidentGradientKernel {
         CW_DEVICE Block(const Params& params, SharedStorage& shared, const Place& place, const Piece& piece, int parity)
             : params_(params), in_(params.gradient), shared_(shared), place_(place), piece_(piece), parity_(parity) {}
 
-        CW_DEVICE void take(int64_t block) {
+        CW_DEVICE void take() {
             send();
             set_factors();
             shared_sync();
             take_as_later<dout>();
-            if (wave() == 0) prefetch_block(block + params_.ahead);
             const Lines by_queries = dots(sums_, q);
             finish<q>(by_queries);
             take_as_later<dv>();
@@ -135,19 +137,8 @@ struct ResidentGradientKernel {
             for (int tensor = 0; tensor < tensors; ++tensor) {
                 const Window window = place_.window(tensor, piece_);
                 shared_.landed[tensor].arrive_expecting(sizeof(Tile));
-                params_.sources[tensor].fetch(shared_.tiles[tensor], window.batch, window.head, window.row, 0, shared_.landed[tensor]);
-            }
-        }
-
-        // There is no room for a second set of tiles, so the next one waits in the L2.
-        CW_DEVICE void prefetch_block(int64_t block) const {
-            if (params_.ahead == 0 || piece_.begin != place_.begin || block >= int64_t{in_.states.intervals.count} * in_.heads) return;
-            const Place next = Place::of(in_, static_cast<uint32_t>(block));
-            if (!next.exists || !elect_one()) return;
-            CW_UNROLL
-            for (int tensor = 0; tensor < tensors; ++tensor) {
-                const Window window = next.window(tensor, {next.begin, size});
-                params_.sources[tensor].prefetch<Tile>(window.batch, window.head, window.row);
+                params_.sources[tensor].fetch(shared_.tiles[tensor], window.batch, window.head, window.row, 0,
+                                              shared_.landed[tensor]);
             }
         }
 
@@ -176,7 +167,8 @@ struct ResidentGradientKernel {
         CW_DEVICE void read_own(Unit::Own (&operands)[fragments], Tile& tile) {
             CW_UNROLL
             for (int step = 0; step < fragments; ++step)
-                operands[step] = operand_of<Fragment>(Fragment::read_packed<Transposed>(tile, first_own(), step * fragment_size));
+                operands[step] =
+                    operand_of<Fragment>(Fragment::read_packed<Transposed>(tile, first_own(), step * fragment_size));
         }
 
         template <bool Adds>
@@ -191,8 +183,9 @@ struct ResidentGradientKernel {
             Unit::Own own[fragments];
             read_own(own, land(Reader));
             Row products;
-            Unit::start_along<fragments, false>(products, [&](int step) CW_INLINE_LAMBDA { return own[step]; },
-                                                is_first ? land(written) : shared_.tiles[written]);
+            Unit::start_along<fragments, false>(
+                products, [&](int step) CW_INLINE_LAMBDA { return own[step]; },
+                is_first ? land(written) : shared_.tiles[written]);
             Unit::await<0>(products);
             start_across<false>(sums_, own, is_first ? land(state) : shared_.tiles[state]);
 
@@ -213,13 +206,16 @@ struct ResidentGradientKernel {
                     if (is_first && column == wave()) diagonal_ = diagonal_of<Fragment>(undecayed);
                     pairs[column] = Fragment::to_operand(times<Unit>(undecayed, decays));
                 }
-                Unit::put<false>(shared_.tiles[Reader], first_own(), column * fragment_size, bit_cast<Packed<Fragment>>(pairs[column]));
+                Unit::put<false>(shared_.tiles[Reader], first_own(), column * fragment_size,
+                                 bit_cast<Packed<Fragment>>(pairs[column]));
             }
 
             Unit::await<0>(sums_);
             CW_UNROLL
             for (int slot = 0; slot < Fragment::lines; ++slot) factors[slot] *= fast_exp2(-lines.high[slot]);
-            for_each_element<Fragment, fragments>([&](int column, int element) CW_INLINE_LAMBDA { sums_[column][element] *= factors[Fragment::slot(element)]; });
+            for_each_element<Fragment, fragments>([&](int column, int element) CW_INLINE_LAMBDA {
+                sums_[column][element] *= factors[Fragment::slot(element)];
+            });
             start_across<true>(sums_, pairs, is_first ? land(k) : shared_.tiles[k]);
             Unit::await<0>(sums_);
             if (is_first) land(q);
@@ -235,7 +231,8 @@ struct ResidentGradientKernel {
             const Lines highs = by_own<Fragment>(shared_.decays.high + first_own());
             Lines weights = by_own<Fragment>(shared_.writes + first_own());
             CW_UNROLL
-            for (int slot = 0; slot < Fragment::lines; ++slot) weights[slot] *= fast_exp2(highs[slot] - shared_.decays.high[size - 1]);
+            for (int slot = 0; slot < Fragment::lines; ++slot)
+                weights[slot] *= fast_exp2(highs[slot] - shared_.decays.high[size - 1]);
             Unit::await<0>(part);
             return add(part, weights);
         }
@@ -267,7 +264,8 @@ struct ResidentGradientKernel {
             Lines parts[2] = {}; // two chains, as each addition waits for the one before it
             CW_UNROLL
             for (int column = 0; column < fragments; ++column) {
-                const auto values = read_sums<Fragment, false>(shared_.tiles[tensor], first_own(), column * fragment_size);
+                const auto values =
+                    read_sums<Fragment, false>(shared_.tiles[tensor], first_own(), column * fragment_size);
                 CW_UNROLL
                 for (int element = 0; element < Fragment::per_lane; ++element)
                     parts[element % 2][Fragment::slot(element)] += sums[column][element] * values[element];
@@ -288,13 +286,17 @@ struct ResidentGradientKernel {
             const Lines norms = by_own<Fragment>(shared_.norms[side] + first_own());
             CW_UNROLL
             for (int slot = 0; slot < Fragment::lines; ++slot)
-                along[slot] = in_.normalizes ? (along[slot] + diagonal_[slot] * own_scores_[slot]) * norms[slot] * norms[slot] : 0;
-            const Matrix out = place_.rows_of(in_.sides[side].out, place_.head, piece_.begin, piece_.size).from(first_own());
+                along[slot] = in_.normalizes
+                                  ? (along[slot] + diagonal_[slot] * own_scores_[slot]) * norms[slot] * norms[slot]
+                                  : 0;
+            const Matrix out =
+                place_.rows_of(in_.sides[side].out, place_.head, piece_.begin, piece_.size).from(first_own());
             CW_UNROLL
             for (int column = 0; column < fragments; ++column) {
                 if (column * fragment_size >= out.columns) break;
                 const auto own = read_sums<Fragment, false>(shared_.tiles[Input], first_own(), column * fragment_size);
-                const auto other = read_sums<Fragment, false>(shared_.tiles[Input == q ? k : q], first_own(), column * fragment_size);
+                const auto other =
+                    read_sums<Fragment, false>(shared_.tiles[Input == q ? k : q], first_own(), column * fragment_size);
                 const Sums gradient = make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
                     const int slot = Fragment::slot(element);
                     return sums_[column][element] + diagonal_[slot] * other[element] - along[slot] * own[element];

@@ -6,7 +6,8 @@
 namespace cw::recurrent {
 
 GradientProfile wgmma_gradient(const Device& /*device*/, const Backward& problem) {
-    if (ResidentGradientKernel::takes(problem)) return {ResidentGradientKernel::size, ResidentGradientKernel::launch, true};
+    if (ResidentGradientKernel::takes(problem))
+        return {ResidentGradientKernel::size, ResidentGradientKernel::launch, true};
     using Shape = GradientShape<128, 64, 4, true>;
     return with_16_bit_type(problem, []<class T>(T) {
         return GradientProfile{Shape::key_slab, HeadGradientKernel<WarpgroupUnit<T>, Shape>::launch};

@@ -71,6 +71,7 @@ template <class Problem>
 void fill_table(Table<Problem>& table) {
     if constexpr (built_for<Hopper>) add_rows(table, wgmma_ssd_methods());
     add_rows(table, tiled_ssd_methods());
+    if constexpr (std::is_same_v<Problem, Forward>) add_step_rows(table);
     add_rows(table, general_methods());
 }
 

@@ -22,10 +22,11 @@ struct SsdKernels {
   private:
     template <class T, int Size>
     static WalkProfile profile() {
-        return profile_of<WalkKernel<Walker<T, Size, true>>>(Size, Shapes::efficiency, [](const Queue& queue, const Walk& walk) {
-            walk.out.present() ? WalkKernel<Walker<T, Size, true>>::launch(queue, walk)
-                               : WalkKernel<Walker<T, Size, false>>::launch(queue, walk);
-        });
+        return profile_of<WalkKernel<Walker<T, Size, true>>>(
+            Size, Shapes::efficiency, [](const Queue& queue, const Walk& walk) {
+                walk.out.present() ? WalkKernel<Walker<T, Size, true>>::launch(queue, walk)
+                                   : WalkKernel<Walker<T, Size, false>>::launch(queue, walk);
+            });
     }
 };
 

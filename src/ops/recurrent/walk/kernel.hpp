@@ -8,37 +8,36 @@
 #pragma once
 
 #include "ops/recurrent/walk/walk.hpp"
-#include "platform/device/prefetch.hpp"
 #include "platform/host/launch.hpp"
 #include "tile/reread.hpp"
 
 namespace cw::recurrent {
 
-    // A piece, and the next save at or after its end.
+// A piece, and the next save at or after its end.
 template <int WaveSize, int Chunk>
 struct Cursor {
-        Piece piece;
-        int save_column;
-        int save_token;
+    Piece piece;
+    int save_column;
+    int save_token;
 
-        static CW_DEVICE Cursor at(const Walk& walk, const Job& job, int edge, int column, int token) {
-            if (token <= edge) {
-                const Save save = walk.saves.after(job.sequence, edge, column);
-                column = wave_uniform(save.column);
-                token = wave_uniform(static_cast<int>(smaller<int64_t>(save.token, INT32_MAX)));
-            }
-            const int limit = wave_uniform(walk.reverse ? job.begin : smaller(job.end, token));
-            return {Piece::at<WaveSize, Chunk>(walk, job, edge, limit, walk.reverse), column, token};
+    static CW_DEVICE Cursor at(const Walk& walk, const Job& job, int edge, int column, int token) {
+        if (token <= edge) {
+            const Save save = walk.saves.after(job.sequence, edge, column);
+            column = wave_uniform(save.column);
+            token = wave_uniform(static_cast<int>(smaller<int64_t>(save.token, INT32_MAX)));
         }
+        const int limit = wave_uniform(walk.reverse ? job.begin : smaller(job.end, token));
+        return {Piece::at<WaveSize, Chunk>(walk, job, edge, limit, walk.reverse), column, token};
+    }
 
-        static CW_DEVICE Cursor first(const Walk& walk, const Job& job) {
-            return at(walk, job, wave_uniform(walk.reverse ? job.end : job.begin), 0, 0);
-        }
+    static CW_DEVICE Cursor first(const Walk& walk, const Job& job) {
+        return at(walk, job, wave_uniform(walk.reverse ? job.end : job.begin), 0, 0);
+    }
 
-        [[nodiscard]] CW_DEVICE Cursor next(const Walk& walk, const Job& job) const {
-            return at(walk, job, walk.reverse ? piece.begin : piece.end(), save_column, save_token);
-        }
-    };
+    [[nodiscard]] CW_DEVICE Cursor next(const Walk& walk, const Job& job) const {
+        return at(walk, job, walk.reverse ? piece.begin : piece.end(), save_column, save_token);
+    }
+};
 
 template <class Walker>
 struct WalkFrame {
@@ -158,7 +157,6 @@ struct WalkKernel {
     struct Params {
         typename Walker::Sources sources;
         Walk walk;
-        int ahead; // the block that will follow this one on its unit is about this much later
     };
 
     struct SharedStorage : Walker::Shared {
@@ -166,7 +164,7 @@ struct WalkKernel {
     };
 
     static void launch(const Queue& queue, const Walk& walk) {
-        if (walk.teams() > 0) cw::launch<WalkKernel>(queue, {walk.teams()}, {Walker::Sources::of(walk), walk, getenv("SA") ? atoi(getenv("SA")) : queue.device.compute_units * resident_blocks});
+        if (walk.teams() > 0) cw::launch<WalkKernel>(queue, {walk.teams()}, {Walker::Sources::of(walk), walk});
     }
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
@@ -176,26 +174,7 @@ struct WalkKernel {
         const Job& kept = kept_for_block<Arch>(job, shared.job);
         Walker walker(walk, params.sources, shared, kept);
         shared_sync();
-        if constexpr (Walker::chunk < 16) prefetch_state(walk, block + params.ahead, params.ahead);
         Frame::go(walk, shared.state, kept, walker);
-    }
-
-  private:
-    // A decode step's block has loads in flight for only part of its life, and its registers allow few blocks.
-    static CW_DEVICE void prefetch_state(const Walk& walk, int64_t team, int ahead) {
-        constexpr int sector = 32;
-        if (ahead == 0 || team >= walk.teams() || walk.phase != Phase::whole || walk.reverse || walk.first.quads == Quads::none) return;
-        const uint32_t item = static_cast<uint32_t>(team) / walk.slabs;
-        const Slot slot = walk.sequences.slots.of(item / walk.heads);
-        if (!slot.live || !walk.first.present()) return;
-        const Matrix slab = walk.first.of(slot.index, static_cast<int>(item % walk.heads)).from(static_cast<uint32_t>(team) % walk.slabs * slab_lines);
-        const bool by_rows = walk.first.quads == Quads::keys;
-        const int rows = smaller(slab.rows, slab_lines);
-        const int lines = by_rows ? rows : slab.columns, bytes = (by_rows ? slab.columns : rows) * float_bytes(slab.dtype);
-        for (int offset = thread_index() % 8 * sector; offset < bytes; offset += 8 * sector) {
-            for (int line = thread_index() / 8; line < lines; line += threads / 8)
-                prefetch(slab.data + line * (by_rows ? slab.row_bytes : slab.column_bytes) + offset);
-        }
     }
 };
 

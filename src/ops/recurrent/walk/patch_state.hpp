@@ -46,17 +46,24 @@ struct PatchState {
 
     CW_DEVICE void fit(Shared& /*shared*/) {}
 
+    // Whether each patch is inside for all of a wave's lanes, or for none.
+    static CW_HOST_DEVICE bool is_whole(const Matrix& slab, Quads quads) {
+        return quads != Quads::none && slab.rows % 16 == 0 && slab.columns % (4 * key_lanes) == 0;
+    }
+
     // Nothing here waits for a quad, so that a decode step's other loads are in flight with them.
+    template <bool IsWhole = false>
     CW_DEVICE void read(const Matrix& slab, Quads quads) {
         is_transposed = quads == Quads::values;
-        if (!is_whole(slab, quads)) return read_elements(slab);
+        if (!IsWhole && !is_whole(slab, quads)) return read_elements(slab);
         for_each_quad(slab, [&]<class T>(T, char* address, Quad& quad)
                                 CW_INLINE_LAMBDA { quad = to_floats(load_streaming<Vector<T, 4>>(address)); });
     }
 
+    template <bool IsWhole = false>
     CW_DEVICE void write(const Matrix& slab, Quads quads) {
         orient(quads == Quads::values);
-        if (!is_whole(slab, quads)) return write_elements(slab);
+        if (!IsWhole && !is_whole(slab, quads)) return write_elements(slab);
         for_each_quad(slab, [&]<class T>(T, char* address, Quad& quad)
                                 CW_INLINE_LAMBDA { store_streaming(address, from_floats<T>(quad)); });
     }
@@ -113,11 +120,6 @@ struct PatchState {
     }
 
   private:
-    // Whether each patch is inside for all of a wave's lanes, or for none.
-    static CW_DEVICE bool is_whole(const Matrix& slab, Quads quads) {
-        return quads != Quads::none && slab.rows % 16 == 0 && slab.columns % (4 * key_lanes) == 0;
-    }
-
     template <class Visit>
     CW_DEVICE void for_each_quad(const Matrix& slab, const Visit& visit) {
         const unsigned thread = opaque(thread_index());

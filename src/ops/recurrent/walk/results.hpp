@@ -132,7 +132,8 @@ class Results {
             Run run = to_floats(stored_run(tile, row, column));
             CW_UNROLL
             for (float& value : run.values) value *= betas[row] * scale.up;
-            store(kept.data + (row * static_cast<int>(kept.row_bytes) + column * sizeof(Element)), from_floats<Element>(run));
+            store(kept.data + (row * static_cast<int>(kept.row_bytes) + column * sizeof(Element)),
+                  from_floats<Element>(run));
             if (is_scaled && column == 0) scales_of(walk.dv, walk, job, piece)[row] = undoing * scale.down;
         }
     }

@@ -1,5 +1,4 @@
-// Any rule, one token after another in f32. It is the decode step, where moving the state is all the cost, and it takes
-// every problem that the matrix units do not.
+// Any rule, one token after another in f32. It takes every problem that the matrix units do not.
 #pragma once
 
 #include "ops/recurrent/gates.hpp"
@@ -62,11 +61,33 @@ class TokenWalker {
         shared_sync();
         using Output = Results<float, chunk, walk_waves * WaveSize>;
         if (walk_.out.present()) {
-            walk_.reverse && walk_.corrects() ? Output::write_gradients(shared_.results, shared_.steps, walk_, job_, piece)
-                                   : Output::write(shared_.results, walk_, job_, piece);
+            walk_.reverse&& walk_.corrects()
+                ? Output::write_gradients(shared_.results, shared_.steps, walk_, job_, piece)
+                : Output::write(shared_.results, walk_, job_, piece);
         }
         if (next.size > 0) shared_sync();
         return decay;
+    }
+
+    // A sequence of one token, whose output goes straight to memory: see step_kernel.hpp.
+    CW_DEVICE void decode(State& state) const {
+        constexpr Piece piece{0, 1, false};
+        stage(piece);
+        if (wave_of_team<WaveSize>() == 3 && walk_.z.present() && lane() < slab_lines / run_length)
+            store(shared_.results.at(0, lane() * run_length),
+                  read_run(job_.values_of(walk_.z, piece), 0, lane() * run_length));
+        shared_sync();
+        state.orient(false);
+        const int value = State::first_value();
+        const auto input = load<Quad>(shared_.inputs.at(0, value));
+        Quad result = step_on(state, 0, input);
+        const Matrix out = job_.out_of(walk_, piece);
+        if (State::first_key(0) != 0 || value >= out.columns) return;
+        if (walk_.skip.present()) result = multiply_add(load<Quad>(shared_.skips + value), input, result);
+        CW_UNROLL
+        for (int index = 0; index < 4 && walk_.z.present(); ++index)
+            result[index] *= silu(*shared_.results.at(0, value + index));
+        out.floats_at(0, value).scatter(out.column_bytes / float_bytes(out.dtype), 4, result);
     }
 
   private:

@@ -85,9 +85,11 @@ struct Job : Stretch {
         const uint32_t head_slabs = walk.heads * walk.slabs;
         const auto segment = static_cast<int>(team / head_slabs);
         const uint32_t within = team % head_slabs;
-        const auto head = static_cast<int>(within / walk.slabs);
-        const auto slab = static_cast<int>(within % walk.slabs);
-        const Stretch stretch = Stretch::of(walk.sequences, walk.segments.intervals, segment);
+        return of(walk, Stretch::of(walk.sequences, walk.segments.intervals, segment), segment,
+                  static_cast<int>(within / walk.slabs), static_cast<int>(within % walk.slabs));
+    }
+
+    static CW_DEVICE Job of(const Walk& walk, const Stretch& stretch, int segment, int head, int slab) {
         const auto start_of = [&](const View& view, int column)
                                   CW_INLINE_LAMBDA { return stretch.rows_of(view, head, 0, 0).at(0, column); };
         return {stretch,

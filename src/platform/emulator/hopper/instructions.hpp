@@ -27,7 +27,6 @@ inline bool elect_one() { return emulator::running_lane() == 0; }
 inline void publish_barriers() {}
 inline void fence_for_async_reads() {}
 inline void prefetch_tensor_map(const TensorMap& /*map*/) {}
-inline void tma_prefetch(const TensorMap& /*map*/, int /*x*/, int /*y*/, int /*z*/, int /*w*/) {}
 
 template <int Pending>
 void wait_tma_stores() {
