@@ -26,7 +26,9 @@ struct ChannelGradientKernel {
     static constexpr int tokens = channel_interval;
     static constexpr int keys = channel_key_slab;
     static constexpr int threads = 4 * Arch::wave_size;
-    static constexpr int resident_blocks = all_have<Arch, feature::async_copy> ? (is_narrow<Unit> ? 2 : 3) : 1;
+    static constexpr int resident_blocks = all_have<Arch, feature::wgmma>        ? 3
+                                           : all_have<Arch, feature::async_copy> ? 2
+                                                                                 : 1;
     static constexpr unsigned promises =
         sizeof(typename Unit::Element) == 2 ? promise::no_spills | promise::matrix_instructions : 0;
 
@@ -54,8 +56,8 @@ struct ChannelGradientKernel {
             Products products;
         };
         alignas(chunk_bytes) float betas[tokens];
-        alignas(chunk_bytes) float norms[2][tokens];                              // of q and k; 0 past the piece's end
-        alignas(chunk_bytes) float scales[is_narrow<Unit> ? signals : 1][tokens]; // of the signals' slabs
+        alignas(chunk_bytes) float norms[2][tokens]; // of q and k; 0 past the piece's end
+        float scales[signals];                       // in f16: the largest of the piece's, for dv and what was written
         Place place;
     };
 
@@ -114,14 +116,43 @@ struct ChannelGradientKernel {
         for (int side = 0; side < 2; ++side) shared.norms[side][token] = inside ? norms[side] : 0;
     }
 
-    static CW_DEVICE void set_scales(const Gradient& in, SharedStorage& shared, const Place& place, const Piece& piece,
-                                     int first_value) {
-        const int signal = thread_index() / tokens, token = thread_index() % tokens;
-        if (signal >= signals) return;
-        const float* const scales =
-            (signal == dv ? in.dv : in.written).scales_of(in, first_value / slab_lines, place.head);
-        shared.scales[signal][token] =
-            signal != dout && token < piece.size ? scales[place.token_at(in, piece.begin + token)] : 1;
+    static CW_DEVICE const float* scales_of(const Gradient& in, const Place& place, const Piece& piece, int signal,
+                                            int first_value) {
+        return (signal == dv ? in.dv : in.written).scales_of(in, first_value / slab_lines, place.head) +
+               place.token_at(in, piece.begin);
+    }
+
+    static CW_DEVICE void find_scales(const Gradient& in, SharedStorage& shared, const Place& place,
+                                      const Piece& piece) {
+        const int thread = opaque(thread_index());
+        if (thread >= 2 * tokens) return;
+        const int signal = dv + thread / tokens, token = thread % tokens;
+        float largest = 0;
+        CW_NO_UNROLL
+        for (int first_value = 0; first_value < in.value_size && token < piece.size; first_value += slab_lines)
+            largest = fmaxf(largest, scales_of(in, place, piece, signal, first_value)[token]);
+        largest = lane_reduce<tokens>(largest, [](float first, float second) { return fmaxf(first, second); });
+        if (token == 0) shared.scales[signal] = largest;
+    }
+
+    // The sums run over all the slabs, so each token's is brought to the one scale.
+    static CW_DEVICE void align_scales(const Gradient& in, SharedStorage& shared, const Place& place,
+                                       const Piece& piece, int first_value) {
+        using Four = Vector<typename Unit::Element, 4>;
+        constexpr int row_threads = threads / (2 * tokens);
+        const int thread = opaque(thread_index());
+        const int signal = dv + thread / row_threads / tokens, token = thread / row_threads % tokens;
+        const float ratio =
+            token < piece.size ? scales_of(in, place, piece, signal, first_value)[token] / shared.scales[signal] : 1;
+        CW_NO_UNROLL
+        for (int value = thread % row_threads * 4; value < ValueSlab && ratio != 1; value += row_threads * 4) {
+            auto* const address = shared.operands.signals[signal].at(token, value);
+            auto values = to_floats(load<Four>(address));
+            CW_UNROLL
+            for (float& each : values.values) each *= ratio;
+            store(address, from_floats<typename Unit::Element>(values));
+        }
+        shared_sync();
     }
 
     // Fills the products, and returns the thread's channel of the state times its gradient. A wave has half of the
@@ -136,6 +167,7 @@ struct ChannelGradientKernel {
         float dot = 0;
         shared_sync();
         set_token_factors(in, shared, place, piece);
+        if constexpr (is_narrow<Unit>) find_scales(in, shared, place, piece);
         CW_NO_UNROLL
         for (int first_value = 0; first_value < in.value_size; first_value += ValueSlab) {
             float undoing[2] = {1, 1};
@@ -146,8 +178,8 @@ struct ChannelGradientKernel {
                     first_value / slab_lines;
                 if (has_state[which]) undoing[which] = (which == 0 ? in.states : in.dstates).scales[index];
             }
-            if constexpr (is_narrow<Unit>) set_scales(in, shared, place, piece, first_value);
             bring(in, shared.operands, place, piece, first_value, has_state);
+            if constexpr (is_narrow<Unit>) align_scales(in, shared, place, piece, first_value);
             CW_UNROLL
             for (int signal = 0; signal < signals; ++signal) {
                 typename Unit::Own own[steps];
@@ -155,35 +187,13 @@ struct ChannelGradientKernel {
                 for (int step = 0; step < steps; ++step)
                     own[step] = Fragment::read_own(shared.operands.signals[signal], first_own, step * fragment_size);
                 const auto operand = [&](int step) CW_INLINE_LAMBDA { return own[step]; };
-                const auto add = [&](auto& sums, const auto& multiply_into, const auto& factors) CW_INLINE_LAMBDA {
-                    if constexpr (!is_narrow<Unit>) return multiply_into(sums);
-                    std::remove_reference_t<decltype(sums)> part = {};
-                    multiply_into(part);
-                    const auto own_scales = by_own<Fragment>(shared.scales[is_narrow<Unit> ? signal : 0] + first_own);
-                    for_each_element<Fragment, sizeof part / sizeof(Sums)>(
-                        [&](int column, int element) CW_INLINE_LAMBDA {
-                            sums[column][element] +=
-                                part[column][element] * (own_scales[Fragment::slot(element)] * factors(element));
-                        });
-                };
-                add(
-                    by_state[signal],
-                    [&](auto& sums) CW_INLINE_LAMBDA {
-                        Unit::template start_across<steps, true>(sums, operand, shared.operands.states[signal / 2],
-                                                                 half * keys / 2);
-                    },
-                    [&](int /*element*/) CW_INLINE_LAMBDA { return undoing[signal / 2]; });
-                if (signal == written) continue;
-                add(
-                    pairs[signal % 2],
-                    [&](auto& sums) CW_INLINE_LAMBDA {
-                        Unit::template start_along<steps, true>(sums, operand, shared.operands.signals[written],
-                                                                half * fragment_size);
-                    },
-                    [&](int element) CW_INLINE_LAMBDA {
-                        return by_other<Fragment>(shared.scales[is_narrow<Unit> ? written : 0] +
-                                                  half * fragment_size)[element];
-                    });
+                rescale<Unit>(by_state[signal], 1 / undoing[signal / 2]);
+                Unit::template start_across<steps, true>(by_state[signal], operand, shared.operands.states[signal / 2],
+                                                         half * keys / 2);
+                rescale<Unit>(by_state[signal], undoing[signal / 2]);
+                if (signal != written)
+                    Unit::template start_along<steps, true>(pairs[signal % 2], operand,
+                                                            shared.operands.signals[written], half * fragment_size);
             }
             if (thread_index() < keys) dot += channel_dot(shared.operands) * undoing[0] * undoing[1];
             shared_sync();
@@ -191,20 +201,22 @@ struct ChannelGradientKernel {
         if (in.value_size == 0) shared_sync();
 
         const int lane = lane_of<Fragment>();
+        const float dv_scale = is_narrow<Unit> ? shared.scales[dv] : 1,
+                    written_scale = is_narrow<Unit> ? shared.scales[written] : 1;
         CW_UNROLL
         for (int element = 0; element < Fragment::per_lane; ++element) {
             const int own = first_own + Fragment::own(lane, element), other = Fragment::other(lane, element);
-            const float factors[signals] = {1, -1, shared.betas[own]};
+            const float factors[signals] = {1, -dv_scale, shared.betas[own] * written_scale};
             CW_UNROLL
             for (int index = 0; index < signals * columns; ++index) {
                 const int signal = index / columns, column = index % columns;
                 shared.products.by_state[signal][own][half * keys / 2 + column * fragment_size + other] =
                     by_state[signal][column][element] * factors[signal];
             }
-            const float beta = shared.betas[half * fragment_size + other];
+            const float beta = shared.betas[half * fragment_size + other] * written_scale;
             const int distance = own - half * fragment_size - other;
             shared.products.pairs[own][distance & (tokens - 1)] =
-                distance >= 0 ? Vector<float, 2>{pairs[0][0][element] * beta, -pairs[1][0][element] * beta}
+                distance >= 0 ? Vector<float, 2>{pairs[0][0][element] * beta, -pairs[1][0][element] * dv_scale * beta}
                               : Vector<float, 2>{};
         }
         shared_sync();

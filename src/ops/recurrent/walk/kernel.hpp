@@ -125,7 +125,7 @@ struct WalkFrame {
 
     static CW_DEVICE void write_zeros(const Matrix& slab) {
         CW_NO_UNROLL
-        for (int index = thread_among<threads>(); index < slab_lines * slab.columns; index += threads) {
+        for (int index = opaque(thread_among<threads>()); index < slab_lines * slab.columns; index += threads) {
             if (index % slab_lines < slab.rows) slab.write(index % slab_lines, index / slab_lines, 0);
         }
     }
