@@ -9,7 +9,7 @@ namespace cw::recurrent {
 
 template <int WaveSize, int Size>
 struct StepKernel {
-    using Walker = TokenWalker<WaveSize, Size>;
+    using Walker = TokenWalker<WaveSize, Size, 1>;
     using State = typename Walker::State;
     using Arch = typename Walker::Arch;
     using Params = Walk;

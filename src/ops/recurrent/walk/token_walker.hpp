@@ -7,12 +7,12 @@
 
 namespace cw::recurrent {
 
-template <int WaveSize, int Size>
+template <int WaveSize, int Size, int Chunk = 8>
 class TokenWalker {
   public:
     using Arch = Wave<WaveSize>;
     using State = PatchState<WaveSize, Size>;
-    static constexpr int chunk = 8;
+    static constexpr int chunk = Chunk;
     static constexpr int resident = Size <= 128 ? 3 : WaveSize == 64 ? 2 : 1;
     static constexpr unsigned promises = Size / WaveSize <= 4 ? promise::no_spills : 0;
 
