@@ -66,6 +66,21 @@ def test_gates_in_the_kernel(device, function):
     assert_matches(with_state(function, **options), expected, **given)
 
 
+@pytest.mark.parametrize("function", [cw.chunk_gated_delta_rule, cw.chunk_kda])
+def test_the_gates_gradient_at_a_fresh_models_rates(device, function):
+    given = operands(device, function, length=150)
+    rates = torch.tensor([0.05, 2, 8, 16], device=device)
+
+    def gradient(variant, cast):
+        own = {name: cast(x.detach()) for name, x in given.items()}
+        raw = own["g"].requires_grad_()
+        own["g"] = -cast(rates[:, None] if BY_CHANNEL[function] else rates) * functional.softplus(raw + 1)
+        return torch.autograd.grad(variant(**own)[0].square().sum(), raw)[0].transpose(0, 2).flatten(1)
+
+    ours, exact = gradient(with_state(function), torch.Tensor.float), gradient(delta_rule, torch.Tensor.double)
+    assert ((ours - exact).abs().sum(1) <= 1e-4 * exact.abs().sum(1)).all()
+
+
 @pytest.mark.parametrize("function", [cw.chunk_kda, cw.fused_recurrent_kda])
 def test_a_bounded_gate(device, function):
     given = operands(device, function)

@@ -29,4 +29,18 @@ CW_DEVICE Chunk load_chunk_with_line(const void* base, uint32_t offset, bool wan
 #endif
 }
 
+// The same for a chunk that is read once, at any lane's own address.
+CW_DEVICE Chunk load_with_line(const void* address) {
+#if defined(__CUDA_ARCH__)
+    Chunk chunk;
+    asm volatile("ld.global.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(chunk[0]), "=r"(chunk[1]), "=r"(chunk[2]), "=r"(chunk[3])
+                 : "l"(address)
+                 : "memory");
+    return chunk;
+#else
+    return load_streaming<Chunk>(address);
+#endif
+}
+
 } // namespace cw

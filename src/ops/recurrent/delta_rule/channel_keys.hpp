@@ -257,9 +257,7 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         CW_UNROLL
         for (int first = 0; first < Shape::size; first += fragment_size) {
             const auto other = Fragment::read_across(keys, first, 0);
-            typename Unit::Own own = Fragment::as_other(other); // the exchange is its own inverse
-            if constexpr (Fragment::reads_transposed)           // but takes more instructions than a second read
-                own = operand_of<Fragment>(Fragment::template read_packed<true>(keys, 0, first));
+            const auto own = Fragment::as_other(other); // the exchange is its own inverse
             multiply_now<Fragment>(by_keys, own, other);
             if constexpr (has_queries)
                 multiply_now<Fragment>(by_queries, own,

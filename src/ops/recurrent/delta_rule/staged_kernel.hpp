@@ -110,6 +110,7 @@ struct StagedWalkKernel {
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         const Walk& walk = params.walk;
+        if (walk.length() > 0) params.sources.prefetch_maps();
         const uint32_t head_blocks = divide_up(walk.slabs, slabs);
         const uint32_t first_slab = static_cast<uint32_t>(block) % head_blocks * slabs;
         const int walkers = smaller<int>(walk.slabs - first_slab, slabs);
@@ -140,8 +141,8 @@ struct StagedWalkKernel {
     }
 
   private:
-    static constexpr int preparer_registers = Shape::preparers == 1 ? 120 : 112;
-    static constexpr int walker_registers = Shape::preparers == 1 ? 192 : 144;
+    static constexpr int preparer_registers = Shape::preparers == 1 ? 120 : is_narrow<Unit> ? 112 : 128;
+    static constexpr int walker_registers = Shape::preparers == 1 ? 192 : 256 - preparer_registers;
 
     static CW_DEVICE void prepare(const Params& params, Ring& ring, const Job& job, int preparer) {
         const Walk& walk = params.walk;

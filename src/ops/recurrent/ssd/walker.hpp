@@ -27,9 +27,6 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
     // Whether the registers hold the operands of the last two products at once.
     static constexpr bool overlaps = Shape::resident * Shape::size <= 256 && !is_narrow<Unit>;
 
-    // Going forward, the wave that has the gates has the fewest pairs, and the others do not wait for it there.
-    static constexpr bool gates_follow_pairs = Reads && fragments == walk_waves;
-
     struct ReadingTiles {
         typename Base::KeyTile queries;
         typename Base::PairTile weights;
@@ -76,7 +73,6 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
         const Gates& gates = shared_.gates[turn_];
         auto& keys = shared_.keys[turn_ % Shape::key_stages];
         turn_ ^= 1;
-        if (gates_follow_pairs) Gates::fetch(lanes_, walk_, job_, next, false);
         key_feed_.land_across(keys, sources_.k, Base::key_window(job_, piece));
         value_feed_.land(shared_.values, sources_.input, Base::value_window(job_, piece));
         if constexpr (Reads) query_feed_.land(shared_.reading.queries, sources_.q, Base::key_window(job_, piece));
@@ -85,12 +81,11 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
 
         if (keys_go_early) send_keys(next, turn_);
         if (holds_next) send_rest(next);
-        if (!gates_follow_pairs) Gates::fetch(lanes_, walk_, job_, next, false);
+        Gates::fetch(lanes_, walk_, job_, next, false);
         Sums out[fragments];
         Scale weight_scale;
         if constexpr (Reads) {
             weight_scale = make_weights(keys, gates);
-            if (gates_follow_pairs) shared_.gates[turn_].fill(lanes_, head_, walk_, false);
             read_state(out, state);
             CW_UNROLL
             for (int index = 0; index < fragments; ++index) {
@@ -121,7 +116,7 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
         const float decay = gates.decay;
         update(state, values, keys, gates, decay);
         if constexpr (Reads && overlaps) finish_results.template operator()<1>();
-        if (!gates_follow_pairs) shared_.gates[turn_].fill(lanes_, head_, walk_, false);
+        shared_.gates[turn_].fill(lanes_, head_, walk_, false);
         Unit::template await<0>(state.sums);
 
         if constexpr (Shape::key_stages == 1) shared_sync();
@@ -160,12 +155,7 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
         Unit::template await<0>(weights);
         CW_UNROLL
         for (int column = 0; column < Base::pair_columns; ++column) {
-            const int other = first_other + column * fragment_size;
-            if (fragments == walk_waves && own.pairs_none_of(other)) {
-                weights[column] = Sums{};
-                continue;
-            }
-            const auto decays = gates.pairs.with(own, other);
+            const auto decays = gates.pairs.with(own, first_other + column * fragment_size);
             weights[column] = make_sums<Fragment>([&](int element) CW_INLINE_LAMBDA {
                 return weights[column][element] * (decays[element] * steps[Fragment::slot(element)]);
             });

@@ -45,6 +45,13 @@ struct ChunkWalker : Shape {
     struct Sources {
         typename Unit::Source input, q, k;
 
+        CW_DEVICE void prefetch_maps() const {
+            if constexpr (Unit::waves > 1) {
+                if (thread_index() >= 3) return;
+                prefetch_tensor_map((thread_index() == 0 ? input : thread_index() == 1 ? q : k).map);
+            }
+        }
+
         static Sources of(const Walk& walk) {
             if (walk.length() == 0) return {};
             using Source = typename Unit::Source;

@@ -169,6 +169,7 @@ struct WalkKernel {
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         const Walk& walk = params.walk;
+        if (walk.length() > 0) params.sources.prefetch_maps();
         const Job job = Job::of(walk, static_cast<uint32_t>(block));
         if (!Frame::begin(walk, job, block)) return;
         const Job& kept = kept_for_block<Arch>(job, shared.job);

@@ -3,6 +3,7 @@
 
 #include "ops/recurrent/walk/walk.hpp"
 #include "platform/device/pinned.hpp"
+#include "platform/device/prefetch.hpp"
 #include "platform/numbers/quad.hpp"
 #include "tile/select.hpp"
 
@@ -56,8 +57,14 @@ struct PatchState {
     CW_DEVICE void read(const Matrix& slab, Quads quads) {
         is_transposed = quads == Quads::values;
         if (!IsWhole && !is_whole(slab, quads)) return read_elements(slab);
-        for_each_quad(slab, [&]<class T>(T, char* address, Quad& quad)
-                                CW_INLINE_LAMBDA { quad = to_floats(load_streaming<Vector<T, 4>>(address)); });
+        for_each_quad(slab, [&]<class T>(T, char* address, Quad& quad) CW_INLINE_LAMBDA {
+            // Where values are contiguous, a wave's are half a line.
+            if constexpr (sizeof(T) == 4) {
+                quad = bit_cast<Quad>(load_with_line(address));
+            } else {
+                quad = to_floats(load_streaming<Vector<T, 4>>(address));
+            }
+        });
     }
 
     template <bool IsWhole = false>

@@ -17,6 +17,7 @@ class TokenWalker {
     static constexpr unsigned promises = Size / WaveSize <= 4 ? promise::no_spills : 0;
 
     struct Sources {
+        CW_DEVICE void prefetch_maps() const {}
         static Sources of(const Walk& /*walk*/) { return {}; }
     };
 
