@@ -63,6 +63,9 @@ typedef struct cw_spmv_args {
     int32_t trusted;       /* 1 admits the vendor's library: a has no bad index and no padding; bits may differ */
 
     cw_tensor bad_count; /* optional, one i64: the call adds a's bad entries and faults of order to it */
+    /* Optional: what cw_sparse_order wrote for a's indices and `transpose`. It spares the sort. If it was written for
+     * others, a's values are taken to be NaN, and bad_count gains 1. */
+    cw_tensor order;
 } cw_spmv_args;
 
 static inline void cw_spmv_args_init(cw_spmv_args* args) {
@@ -97,6 +100,7 @@ typedef struct cw_spmm_args {
     int32_t trusted;
 
     cw_tensor bad_count;
+    cw_tensor order;
 } cw_spmm_args;
 
 static inline void cw_spmm_args_init(cw_spmm_args* args) {
@@ -111,6 +115,61 @@ CW_API cw_status cw_spmm(cw_handle handle, const cw_spmm_args* args, void* works
 CW_API cw_status cw_spmm_explain(cw_handle handle, const cw_spmm_args* args, size_t workspace_bytes,
                                  cw_candidate* candidates, size_t capacity, size_t* count);
 CW_BIND_OPERATION(spmm)
+
+/* Sorts op(A)'s entries by row, for products whose indices stay while the values change. The layout of `order` may
+ * change between releases. */
+typedef struct cw_sparse_order_args {
+    size_t struct_size;
+    const char* instance;
+
+    cw_sparse_matrix a;
+    cw_tensor order; /* output, [2 entries + m + 3], where op(A) has m rows; i32 or i64 */
+
+    int32_t transpose;
+
+    cw_tensor bad_count; /* as in cw_spmv_args */
+} cw_sparse_order_args;
+
+static inline void cw_sparse_order_args_init(cw_sparse_order_args* args) {
+    memset(args, 0, sizeof *args);
+    args->struct_size = sizeof *args;
+}
+
+CW_API cw_status cw_sparse_order_workspace_size(cw_handle handle, const cw_sparse_order_args* args, size_t* bytes);
+CW_API cw_status cw_sparse_order(cw_handle handle, const cw_sparse_order_args* args, void* workspace, size_t workspace_bytes, cw_stream stream);
+CW_API cw_status cw_sparse_order_explain(cw_handle handle, const cw_sparse_order_args* args, size_t workspace_bytes, cw_candidate* candidates, size_t capacity, size_t* count);
+CW_BIND_OPERATION(sparse_order)
+
+/* C = alpha A B + beta C, at C's entries only: the gradient of a sparse product's values. The fields without a comment
+ * are as in cw_spmv_args. */
+typedef struct cw_sddmm_args {
+    size_t struct_size;
+    const char* instance;
+
+    cw_tensor a; /* [m, n] or [batch, m, n]; fastest with contiguous rows */
+    cw_tensor b; /* [n, k] or [batch, n, k]; fastest with contiguous columns */
+    /* m x k. Its values are the output, and may have a batch axis; its indices may have one if the values do. Values
+     * with none get the sum over the batch. Padding and bad entries get beta times their value. In COO only (m, k) is
+     * padding. */
+    cw_sparse_matrix c;
+
+    double alpha[2];
+    double beta[2];
+    cw_dtype compute_type;
+
+    cw_tensor bad_count;
+} cw_sddmm_args;
+
+static inline void cw_sddmm_args_init(cw_sddmm_args* args) {
+    memset(args, 0, sizeof *args);
+    args->struct_size = sizeof *args;
+    args->alpha[0] = 1.0;
+}
+
+CW_API cw_status cw_sddmm_workspace_size(cw_handle handle, const cw_sddmm_args* args, size_t* bytes);
+CW_API cw_status cw_sddmm(cw_handle handle, const cw_sddmm_args* args, void* workspace, size_t workspace_bytes, cw_stream stream);
+CW_API cw_status cw_sddmm_explain(cw_handle handle, const cw_sddmm_args* args, size_t workspace_bytes, cw_candidate* candidates, size_t capacity, size_t* count);
+CW_BIND_OPERATION(sddmm)
 
 /* Writes every element of the dense form of a. For the transpose, exchange the axes of `dense`. */
 typedef struct cw_sparse_to_dense_args {

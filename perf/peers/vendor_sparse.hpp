@@ -8,10 +8,12 @@ namespace bench::vendor_sparse {
 
 #if defined(CW_BACKEND_CUDA)
 #define CW_SPARSE_PEER "cusparse"
-constexpr auto f32 = CUDA_R_32F;
+constexpr auto f32 = CUDA_R_32F, c64 = CUDA_C_32F;
+constexpr auto by_columns = CUSPARSE_ORDER_COL;
 #else
 #define CW_SPARSE_PEER "hipsparse"
-constexpr auto f32 = HIP_R_32F;
+constexpr auto f32 = HIP_R_32F, c64 = HIP_C_32F;
+constexpr auto by_columns = static_cast<hipsparseOrder_t>(1 - HIPSPARSE_ORDER_ROW); // its name differs by release
 #endif
 
 using Library = std::shared_ptr<std::remove_pointer_t<CW_SPARSE(Handle_t)>>;

@@ -188,6 +188,13 @@ def spmm(new):
     return product, (new.floats(new.batch, 4, 2), new.floats(5), new.floats(3, 2))
 
 
+@row("sddmm")
+def sddmm(new):
+    offsets, columns = pattern(new)
+    matrix = cw.CsrMatrix(offsets, columns, columns, (4, 3))
+    return lambda a, b: cw.sddmm(matrix, a, b, alpha=2), (new.floats(new.batch, 4, 2), new.floats(2, 3))
+
+
 @row("sparse_convert")
 def sparse_conversions(new):
     def there_and_back(dense):

@@ -101,15 +101,65 @@ def test_a_wider_addend_is_not_rounded_first(device):
     assert_near(torch.autograd.grad(result, y)[0], torch.full_like(y, 0.6), torch.float16)
 
 
-@pytest.mark.parametrize("transpose", [False, True])
-def test_the_values_gradient_is_gathered_in_pieces(device, monkeypatch, transpose):
-    pieces, take_rows = [], cw.sparse.take_rows
-    monkeypatch.setattr(cw.sparse, "_GATHERED_ELEMENTS", 600)
-    monkeypatch.setattr(cw.sparse, "take_rows", lambda *args: pieces.append(take_rows(*args)) or pieces[-1])
-    a, b = shuffled(device), torch.nn.Parameter(torch.randn(2, M if transpose else K, 5, device=device))
-    (gradient,) = torch.autograd.grad(cw.spmm(a, b, transpose=transpose).sum(), a.values)
-    assert_near(gradient, lambda: b.sum((0, 2))[a.row_indices if transpose else a.col_indices])
-    assert max(piece.numel() for piece in pieces) <= 600
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64])
+@pytest.mark.parametrize(("first", "second"), [((), ()), ((3,), ()), ((2, 1), (3,))])
+def test_the_sampled_product_and_its_gradients(device, dtype, first, second):
+    pattern = shuffled(device)
+    assert_matches(
+        lambda a, b: cw.sddmm(pattern, a, b, alpha=0.5),
+        lambda a, b: 0.5 * (a @ b)[..., pattern.row_indices, pattern.col_indices],
+        a=leaf(*first, M, 8, device=device, dtype=dtype),
+        b=leaf(*second, 8, K, device=device, dtype=dtype),
+    )
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_csc, torch.sparse_coo])
+def test_the_sampled_product_follows_a_sparse_tensors_values(device, layout):
+    dense, a, b = dense_matrix(device), torch.randn(M, 3, device=device), torch.randn(3, K, device=device)
+    expected = torch.where(dense != 0, a @ b, 0).to_sparse(layout=layout).values()
+    assert_near(cw.sddmm(dense.to_sparse(layout=layout), a, b), expected)
+
+
+@pytest.fixture
+def sorts(monkeypatch):
+    names, call = [], cw._sparse_orders.call
+    monkeypatch.setattr(cw._sparse_orders, "call", lambda name, **fields: names.append(name) or call(name, **fields))
+    return names
+
+
+def test_training_sorts_a_pattern_once_until_it_changes(device, sorts):
+    pattern, x = cw.dense_to_csr(dense_matrix(device)), leaf(K, 4, device=device)
+
+    def step():
+        a = pattern._replace(values=torch.randn_like(pattern.values))
+        (gradient,) = torch.autograd.grad(cw.spmm(a, x).sum(), x)
+        assert_near(gradient, lambda: cw.sparse_to_dense(a).T @ torch.ones(M, 4, device=device))
+
+    step()
+    step()
+    assert len(sorts) == 1
+    pattern.col_indices.copy_(K - 1 - pattern.col_indices)
+    step()
+    assert len(sorts) == 2
+
+
+def test_a_kept_sort_goes_with_its_indices(device):
+    before, a = len(cw._sparse_orders._kept), shuffled(device)
+    cw.spmv(a._replace(values=a.values.detach()), torch.ones(K, device=device))
+    assert len(cw._sparse_orders._kept) == before + 1
+    del a
+    assert len(cw._sparse_orders._kept) <= before
+
+
+def test_indices_that_change_behind_pytorchs_back_are_an_error(device):
+    a, x = shuffled(device), torch.randn(K, device=device)
+    cw.spmv(a, x)
+    a.row_indices.data[0] = (a.row_indices[0] + 1) % M
+    with pytest.raises(crosswave.BadIndexError):
+        cw.spmv(a, x)
+        crosswave.check_indices()
+    torch.autograd.graph.increment_version(a.row_indices)
+    assert_near(cw.spmv(a, x), lambda: expanded(a, a.values) @ x)
 
 
 @pytest.mark.parametrize("transpose", [False, True])
@@ -117,7 +167,7 @@ def test_the_values_gradient_is_gathered_in_pieces(device, monkeypatch, transpos
 def test_a_shared_operand_has_one_gradient_for_the_batch(device, monkeypatch, transpose, batch):
     sizes, call = [], cw.sparse.call
     monkeypatch.setattr(
-        cw.sparse, "call", lambda name, **fields: sizes.append(fields["c"].shape) or call(name, **fields)
+        cw.sparse, "call", lambda name, **fields: (name == "spmm" and sizes.append(fields["c"].shape)) or call(name, **fields)
     )
     a, k = shuffled(device, 20), M if transpose else K
 

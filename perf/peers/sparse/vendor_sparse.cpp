@@ -1,5 +1,4 @@
-// cuSPARSE or hipSPARSE on contiguous f32 operands with 32-bit indices: each of its algorithms, preprocessed
-// beforehand.
+// cuSPARSE or hipSPARSE on contiguous f32 or c64 operands: each of its algorithms, preprocessed beforehand.
 #include "peers/vendor_sparse.hpp"
 
 #include "crosswave/sparse.h"
@@ -12,36 +11,44 @@ using problems::Sizes;
 
 constexpr auto as_it_is = CW_SPARSE_CONSTANT(OPERATION_NON_TRANSPOSE);
 
-void require(const cw_tensor& view, cw_dtype dtype, int rank) {
-    if (view.dtype == dtype && view.rank == rank && view.strides[rank - 1] == 1) return;
-    throw BadInput(CW_SPARSE_PEER " is timed on contiguous f32 operands with i32 indices and no batches");
+auto type_of(const cw_tensor& view, int rank) {
+    if (view.rank == rank && (view.strides[0] == 1 || view.strides[rank - 1] == 1)) {
+        if (view.dtype == CW_F32) return f32;
+        if (view.dtype == CW_C64) return c64;
+    }
+    throw BadInput(CW_SPARSE_PEER " is timed on contiguous f32 or c64 operands with no batches");
+}
+
+auto index_type_of(const cw_tensor& view) {
+    if (view.rank != 1 || view.strides[0] != 1) throw BadInput(CW_SPARSE_PEER " is timed on contiguous indices");
+    return view.dtype == CW_I64 ? CW_SPARSE_CONSTANT(INDEX_64I) : CW_SPARSE_CONSTANT(INDEX_32I);
 }
 
 auto describe(const cw_sparse_matrix& a) {
-    require(a.values, CW_F32, 1);
-    require(a.rows, CW_I32, 1);
-    require(a.columns, CW_I32, 1);
+    if (a.rows.dtype != a.columns.dtype) throw BadInput(CW_SPARSE_PEER " is timed with one type of index");
     if (a.format == CW_SPARSE_CSR) {
         return make(CW_SPARSE(CreateCsr), CW_SPARSE(DestroySpMat), a.row_count, a.column_count, a.values.sizes[0],
-                    a.rows.data, a.columns.data, a.values.data, CW_SPARSE_CONSTANT(INDEX_32I),
-                    CW_SPARSE_CONSTANT(INDEX_32I), CW_SPARSE_CONSTANT(INDEX_BASE_ZERO), f32);
+                    a.rows.data, a.columns.data, a.values.data, index_type_of(a.rows), index_type_of(a.columns),
+                    CW_SPARSE_CONSTANT(INDEX_BASE_ZERO), type_of(a.values, 1));
     }
     if (a.sorted == 0) throw BadInput(CW_SPARSE_PEER " needs COO in row order");
     return make(CW_SPARSE(CreateCoo), CW_SPARSE(DestroySpMat), a.row_count, a.column_count, a.values.sizes[0],
-                a.rows.data, a.columns.data, a.values.data, CW_SPARSE_CONSTANT(INDEX_32I),
-                CW_SPARSE_CONSTANT(INDEX_BASE_ZERO), f32);
+                a.rows.data, a.columns.data, a.values.data, index_type_of(a.columns),
+                CW_SPARSE_CONSTANT(INDEX_BASE_ZERO), type_of(a.values, 1));
 }
 
 auto describe_vector(const cw_tensor& view) {
-    require(view, CW_F32, 1);
-    return make(CW_SPARSE(CreateDnVec), CW_SPARSE(DestroyDnVec), view.sizes[0], view.data, f32);
+    return make(CW_SPARSE(CreateDnVec), CW_SPARSE(DestroyDnVec), view.sizes[0], view.data, type_of(view, 1));
 }
 
 auto describe_dense(const cw_tensor& view) {
-    require(view, CW_F32, 2);
-    return make(CW_SPARSE(CreateDnMat), CW_SPARSE(DestroyDnMat), view.sizes[0], view.sizes[1], view.strides[0],
-                view.data, f32, CW_SPARSE_CONSTANT(ORDER_ROW));
+    const bool by_rows = view.strides[1] == 1;
+    return make(CW_SPARSE(CreateDnMat), CW_SPARSE(DestroyDnMat), view.sizes[0], view.sizes[1], view.strides[by_rows ? 0 : 1],
+                view.data, type_of(view, 2), by_rows ? CW_SPARSE_CONSTANT(ORDER_ROW) : by_columns);
 }
+
+// A real product reads the first part only.
+std::complex<float> scalar(const double (&parts)[2]) { return {static_cast<float>(parts[0]), static_cast<float>(parts[1])}; }
 
 // `call(function, last argument)` passes a product's arguments to one of its three functions. An algorithm that
 // the library does not have for the problem is left out.
@@ -70,9 +77,9 @@ std::vector<Enqueue> spmv(problems::Problem& problem) {
     std::vector<Enqueue> algorithms;
     for (const CW_SPARSE(SpMVAlg_t) choice : choices) {
         const auto call = [=, a = describe(args.a), x = describe_vector(args.x), y = describe_vector(args.y),
-                           alpha = static_cast<float>(args.alpha[0]),
-                           beta = static_cast<float>(args.beta[0])](auto function, auto last) {
-            return function(library.get(), operation, &alpha, a.get(), x.get(), &beta, y.get(), f32, choice, last);
+                           alpha = scalar(args.alpha), type = type_of(args.a.values, 1),
+                           beta = scalar(args.beta)](auto function, auto last) {
+            return function(library.get(), operation, &alpha, a.get(), x.get(), &beta, y.get(), type, choice, last);
         };
         add_algorithm(algorithms, problem.handle(), library, call, CW_SPARSE(SpMV_bufferSize),
                       CW_SPARSE(SpMV_preprocess), CW_SPARSE(SpMV));
@@ -92,14 +99,27 @@ std::vector<Enqueue> spmm(problems::Problem& problem) {
     std::vector<Enqueue> algorithms;
     for (const CW_SPARSE(SpMMAlg_t) choice : choices) {
         const auto call = [=, a = describe(args.a), b = describe_dense(args.b), c = describe_dense(args.c),
-                           alpha = static_cast<float>(args.alpha[0]),
-                           beta = static_cast<float>(args.beta[0])](auto function, auto last) {
-            return function(library.get(), operation, as_it_is, &alpha, a.get(), b.get(), &beta, c.get(), f32, choice,
+                           alpha = scalar(args.alpha), type = type_of(args.a.values, 1),
+                           beta = scalar(args.beta)](auto function, auto last) {
+            return function(library.get(), operation, as_it_is, &alpha, a.get(), b.get(), &beta, c.get(), type, choice,
                             last);
         };
         add_algorithm(algorithms, problem.handle(), library, call, CW_SPARSE(SpMM_bufferSize),
                       CW_SPARSE(SpMM_preprocess), CW_SPARSE(SpMM));
     }
+    return algorithms;
+}
+
+std::vector<Enqueue> sddmm(problems::Problem& problem) {
+    const auto& args = problem.args<cw_sddmm_args>();
+    const auto library = open_library();
+    const auto call = [=, a = describe_dense(args.a), b = describe_dense(args.b), c = describe(args.c), alpha = scalar(args.alpha),
+                       beta = scalar(args.beta), type = type_of(args.c.values, 1)](auto function, auto last) {
+        return function(library.get(), as_it_is, as_it_is, &alpha, a.get(), b.get(), &beta, c.get(), type,
+                        CW_SPARSE_CONSTANT(SDDMM_ALG_DEFAULT), last);
+    };
+    std::vector<Enqueue> algorithms;
+    add_algorithm(algorithms, problem.handle(), library, call, CW_SPARSE(SDDMM_bufferSize), CW_SPARSE(SDDMM_preprocess), CW_SPARSE(SDDMM));
     return algorithms;
 }
 
@@ -145,7 +165,7 @@ std::vector<Enqueue> from_dense(problems::Problem& problem) {
 }
 
 const bool registered = add_peer(CW_SPARSE_PEER, "spmv", true, spmv) && add_peer(CW_SPARSE_PEER, "spmm", true, spmm) &&
-                        add_peer(CW_SPARSE_PEER, "sparse_to_dense", true, to_dense) &&
+                        add_peer(CW_SPARSE_PEER, "sddmm", true, sddmm) && add_peer(CW_SPARSE_PEER, "sparse_to_dense", true, to_dense) &&
                         add_peer(CW_SPARSE_PEER, "sparse_from_dense", false, from_dense<true>) &&
                         add_peer(CW_SPARSE_PEER "-counted", "sparse_from_dense", false, from_dense<false>);
 

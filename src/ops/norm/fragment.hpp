@@ -9,6 +9,24 @@
 
 namespace cw::norm {
 
+// Single elements of contiguous rows, of a 16-bit type that is known when the kernel is compiled.
+template <class T>
+struct TypedElements {
+    static constexpr int length = 1;
+    static constexpr cw_dtype dtype = TypedRuns<T>::dtype;
+    using Raw = uint32_t;
+
+    static CW_DEVICE Raw fetch(const FloatMatrix& matrix, int64_t row, int64_t column, bool wanted) {
+        return wanted ? load<uint16_t>(matrix.address<T>(row, column)) : 0;
+    }
+    static CW_DEVICE Vector<float, 1> floats(const FloatMatrix& /*matrix*/, Raw raw) {
+        return {to_float(T{static_cast<uint16_t>(raw)})};
+    }
+    static CW_DEVICE void write(const FloatMatrix& matrix, int64_t row, int64_t column, const Vector<float, 1>& value) {
+        store(matrix.address<T>(row, column), from_float<T>(value[0]));
+    }
+};
+
 // What a kernel is compiled for. Types chosen at run time cost twice the instructions, and each fusion costs registers.
 // `Side` moves the residual stream or the gate, and `Main` the rest.
 template <class MainRuns, class SideRuns, bool Fuses, bool Gates>
@@ -23,6 +41,9 @@ struct FormOf {
 
 template <class T>
 using Plain = FormOf<TypedRuns<T>, TypedRuns<T>, false, false>;
+// For rows of any length, which therefore start anywhere.
+template <class T>
+using Unaligned = FormOf<TypedElements<T>, TypedElements<T>, false, false>;
 template <class T>
 using WithF32Residual = FormOf<TypedRuns<T, 4>, TypedRuns<float, 4>, true, false>;
 template <class Runs>

@@ -36,10 +36,11 @@ CW_DEVICE To convert(From value) {
     }
 }
 
-// The hot case: every value is a T, and the sparse arrays are contiguous with 32-bit indices.
-template <class T>
+// The hot case: every value is a T, the sparse arrays are contiguous, and the sizes fit in 32 bits.
+template <class T, class StoredIndexType = int32_t>
 struct FixedTypes {
     using Stored = T;
+    using StoredIndex = StoredIndexType;
     using Scalar = SumOf<T>;
     using Index = int32_t;
     static constexpr bool fixed = true;
@@ -97,12 +98,26 @@ CW_DEVICE Strided<T, Contiguous> view_of(const Array& array, int64_t batch = 0) 
     return {static_cast<T*>(array.data) + batch * array.batch_stride, array.stride};
 }
 
-template <bool Fixed = false, class Visit>
+template <class Types = AnyTypes<float>, class Visit>
 CW_DEVICE void with_indices(const Indices& indices, int64_t batch, const Visit& visit) {
-    if constexpr (!Fixed) {
-        if (indices.is_wide()) return visit(view_of<int64_t>(indices, batch));
+    if constexpr (Types::fixed) {
+        visit(view_of<typename Types::StoredIndex, true>(indices, batch));
+    } else {
+        indices.is_wide() ? visit(view_of<int64_t>(indices, batch)) : visit(view_of<int32_t>(indices, batch));
     }
-    visit(view_of<int32_t, Fixed>(indices, batch));
+}
+
+// On the host, for a matrix whose two index arrays have one type.
+template <class Visit>
+auto with_index_type(const Matrix& a, const Visit& visit) {
+    return a.columns.is_wide() ? visit(int64_t{}) : visit(int32_t{});
+}
+
+// An index that does not fit stays out of range, and on its own side.
+template <class Index, class Stored>
+CW_DEVICE Index narrowed(Stored index) {
+    if constexpr (sizeof(Index) < sizeof(Stored)) return static_cast<Index>(clamped<Stored>(index, -1, INT32_MAX));
+    return static_cast<Index>(index);
 }
 
 // Where a batch's padding begins.

@@ -1,6 +1,7 @@
 #include "ops/sparse/arguments.hpp"
 
 #include "dispatch/log.hpp"
+#include "ops/sparse/order/order.hpp"
 #include "platform/host/vendor_sparse.hpp"
 #include "platform/numbers/vector.hpp"
 
@@ -9,6 +10,8 @@ namespace {
 
 // It leaves room to add rows to entries, and to count either in bytes.
 constexpr int64_t most_along_an_axis = int64_t{1} << 48;
+
+bool is_double(cw_dtype dtype) { return dtype == CW_F64 || dtype == CW_C128; }
 
 void check_header(const std::string& name, const cw_sparse_matrix& matrix) {
     check_range((name + ".format").c_str(), matrix.format, CW_SPARSE_CSR, CW_SPARSE_COO);
@@ -83,6 +86,21 @@ MatrixArgument output_matrix(const cw_sparse_matrix& b, const Checks& checks) {
     return argument;
 }
 
+MatrixArgument sampled_matrix(const cw_sparse_matrix& c, const Checks& checks, int64_t batches) {
+    check_header("c", c);
+    const Argument values = checks.output("c.values", c.values).types(value_types).rank(1, 2);
+    const Argument columns = checks.input("c.columns", c.columns).rank(1, 2);
+    const Argument rows = (values.size(-1) == 0 ? Checks(Checks::Purpose::query) : checks).input("c.rows", c.rows).rank(1, 2);
+    if (values.size(-2) != 1 && batches != 1) values.axis_size(-2, batches, "the factors' batches, or 1");
+    for (const Argument& array : {rows, columns}) {
+        if (array.size(-2) != 1) array.axis_size(-2, values.size(-2), "the values' batches, or 1");
+    }
+    MatrixArgument argument = assemble(c, values, rows, columns);
+    argument.matrix.batches = values.size(-2);
+    argument.matrix.padded = false;
+    return argument;
+}
+
 Indices array_of(const Argument& argument) {
     return {argument.data(), argument.dtype(), argument.size(-1) > 1 ? argument.stride(-1) : 1, argument.stride(-2)};
 }
@@ -98,6 +116,33 @@ Dense dense_of(const Argument& argument) {
         return {argument.data(), argument.dtype(), 1, argument.size(0), 1, 0, argument.stride(0), 0};
     return {argument.data(),   argument.dtype(),    argument.size(-3),   argument.size(-2),
             argument.size(-1), argument.stride(-3), argument.stride(-2), argument.stride(-1)};
+}
+
+cw_dtype choose_compute_type(cw_dtype wanted, std::initializer_list<NamedType> operands) {
+    const auto any = [&](bool (*test)(cw_dtype)) { return std::ranges::any_of(operands, test, &NamedType::dtype); };
+    if (wanted == CW_NONE) {
+        wanted = any(is_complex_type) ? (any(is_double) ? CW_C128 : CW_C64) : (any(is_double) ? CW_F64 : CW_F32);
+    }
+    if (wanted < CW_F32 || wanted > CW_C128) {
+        fail(CW_INVALID_ARGUMENT, "compute_type is %d: it must be CW_NONE, CW_F32, CW_F64, CW_C64 or CW_C128", wanted);
+    }
+    for (const auto& [name, dtype] : operands) {
+        if ((is_complex_type(dtype) && !is_complex_type(wanted)) || (is_double(dtype) && !is_double(wanted))) {
+            fail(CW_INVALID_ARGUMENT, "compute_type is %s but %s.dtype is %s: it must hold every operand",
+                 cw_dtype_name(wanted), name, cw_dtype_name(dtype));
+        }
+        if (cw_dtype_size(dtype) == 2 && wanted != CW_F32) {
+            fail(CW_UNSUPPORTED, "%s.dtype is %s but the sums are in %s: 16-bit operands are summed in f32 only", name,
+                 cw_dtype_name(dtype), cw_dtype_name(wanted));
+        }
+    }
+    return wanted;
+}
+
+Indices order_of(const Argument& order, const Matrix& a, bool transposed) {
+    order.types(index_types).rank(1).axis_size(0, OrderParts::size(a, transposed), "twice the entries, plus op(a)'s rows, plus 3");
+    check_index_width(order, std::max({a.entries, a.row_count, a.column_count}), "one of a's sizes");
+    return array_of(order);
 }
 
 bool flag(const char* name, int32_t value) {

@@ -20,11 +20,21 @@ struct MatrixArgument {
 MatrixArgument input_matrix(const cw_sparse_matrix& a, const Checks& checks, const int64_t* batches = nullptr);
 // The argument `b`.
 MatrixArgument output_matrix(const cw_sparse_matrix& b, const Checks& checks);
+// The argument `c`, whose values alone are written. The factors have `batches`.
+MatrixArgument sampled_matrix(const cw_sparse_matrix& c, const Checks& checks, int64_t batches);
 
+Indices order_of(const Argument& order, const Matrix& a, bool transposed);
 Indices array_of(const Argument& argument);
 // Fails if indices up to `largest` do not fit in the argument's type. `what` names that number.
 void check_index_width(const Argument& indices, int64_t largest, const char* what);
 Dense dense_of(const Argument& argument);
+
+struct NamedType {
+    const char* name;
+    cw_dtype dtype;
+};
+
+cw_dtype choose_compute_type(cw_dtype wanted, std::initializer_list<NamedType> operands);
 
 bool flag(const char* name, int32_t value);
 VendorUse vendor_use(int32_t trusted, const char* forced_instance);

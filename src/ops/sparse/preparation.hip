@@ -2,6 +2,7 @@
 
 #include "ops/sparse/algorithms.hpp"
 #include "ops/sparse/costs.hpp"
+#include "ops/sparse/order/order.hpp"
 #include "ops/sparse/preparation_kernels.hpp"
 #include "platform/host/runtime.hpp"
 
@@ -26,8 +27,8 @@ Indices packed_indices(void* data, bool wide, const Matrix& matrix) {
 
 } // namespace
 
-Preparation::Preparation(const Matrix& a, bool transposed, Form form, WorkspaceLayout& layout)
-    : a_(a), outline_(a), transposed_(transposed) {
+Preparation::Preparation(const Matrix& a, bool transposed, Form form, WorkspaceLayout& layout, const Indices& order)
+    : a_(a), outline_(a), order_(order), transposed_(transposed) {
     const int64_t count = a.batches * a.entries;
     const int64_t rows = transposed ? a.column_count : a.row_count;
     sorts_ = count > 0 && form != Form::coordinates && (form == Form::sorted_coordinates || transposed || !a.ordered);
@@ -40,6 +41,12 @@ Preparation::Preparation(const Matrix& a, bool transposed, Form form, WorkspaceL
 
     const Indices written = packed_indices(nullptr, wide_, a);
     if (a.padded) ends_ = layout.add(a.batches * sizeof(int64_t));
+    if (order.present()) {
+        sorts_ = expands_ = false;
+        reordering_ = layout.add(reordering_bytes(a));
+        outline_ = reordered(a, transposed, order, nullptr);
+        return;
+    }
     if (expands_) {
         expanded_rows_ = layout.add(count * written.bytes());
         make_coordinates(outline_, written);
@@ -61,7 +68,7 @@ double Preparation::cost(const Device& device) const {
     const auto count = static_cast<double>(a_.batches * a_.entries);
     const double one_sort = 8 * launch_cost + memory_time(device, count * (wide_ ? 200 : 100));
     return (a_.padded ? 2 * launch_cost : 0) + (expands_ ? launch_cost + memory_time(device, 8 * count) : 0) +
-           (sorts_ ? one_sort : 0) + (sorts_columns_ ? one_sort : 0);
+           (sorts_ ? one_sort : 0) + (sorts_columns_ ? one_sort : 0) + (order_.present() ? 3 * launch_cost + memory_time(device, 2 * a_.bytes()) : 0);
 }
 
 Prepared Preparation::run(const Queue& queue, void* workspace) const {
@@ -74,10 +81,10 @@ Prepared Preparation::run(const Queue& queue, void* workspace) const {
                         {keeps_order_ ? a : a.without_counter(), ends});
         a.ends = ends;
     }
+    if (order_.present()) return {reorder(queue, a, transposed_, order_, workspace_part(workspace, reordering_)), {}};
     if (expands_) {
         const Indices rows = packed_indices(workspace_part(workspace, expanded_rows_), wide_, a);
-        const int64_t items = std::max(a.entries, a.bad_count != nullptr ? a.row_count : 0);
-        launch<ExpandOffsets>(queue, {a.batches * divide_up(items, ExpandOffsets::span)}, {a, rows});
+        launch<ExpandOffsets>(queue, {a.batches * divide_up(a.entries, ExpandOffsets::span)}, {a, rows});
         a.bad_count = nullptr;
         make_coordinates(a, rows);
     }

@@ -22,7 +22,8 @@ struct Prepared {
 
 class Preparation {
   public:
-    Preparation(const Matrix& a, bool transposed, Form form, WorkspaceLayout& layout);
+    // With an `order` it gathers the values in place of sorting, and the form must be `rows`.
+    Preparation(const Matrix& a, bool transposed, Form form, WorkspaceLayout& layout, const Indices& order = {});
 
     // op(A) as it will be, but for its pointers.
     [[nodiscard]] const Matrix& outline() const { return outline_; }
@@ -34,6 +35,7 @@ class Preparation {
 
     Matrix a_;
     Matrix outline_;
+    Indices order_;
     bool transposed_;
     bool expands_;
     bool sorts_;
@@ -46,6 +48,7 @@ class Preparation {
     size_t sort_arrays_[4] = {};
     size_t sorted_values_ = 0;
     size_t scratch_ = 0;
+    size_t reordering_ = 0;
 };
 
 // Of COO in row order: for each row and one more, where it begins, less `*first` if that is given. It counts the bad

@@ -1,7 +1,7 @@
 // The small steps of a Preparation.
 #pragma once
 
-#include "ops/sparse/bad_data.hpp"
+#include "ops/sparse/entry_rows.hpp"
 
 namespace cw::sparse {
 
@@ -43,35 +43,25 @@ struct FindEnd : ItemKernel {
 
 // The row of each of CSR's entries: -1 before the first offset, and the row count from the last one on.
 struct ExpandOffsets : ItemKernel {
-    static constexpr int64_t span = 16 * threads;
+    using SharedStorage = EntryRows<int64_t, threads, 8>;
+    static constexpr int64_t span = SharedStorage::span;
     struct Params {
         Matrix a;
         Indices rows;
     };
 
-    static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
+    static CW_DEVICE void run(const Params& params, SharedStorage& rows, int64_t block) {
         const Matrix& a = params.a;
         const int64_t batch = block % a.batches;
         const int64_t begin = block / a.batches * span;
-        const int64_t end = smaller(begin + span, a.entries);
-        const bool counts = a.bad_count != nullptr;
+        rows.find(a, batch, begin);
+        SharedStorage::count_bad_offsets(a, batch, begin);
         int bad = 0;
-        for (int64_t row = begin + thread_index(); counts && row < smaller(begin + span, a.row_count); row += threads) {
-            bad += int{has_bad_offsets(a, batch, row)};
+        for (int place = thread_index(); place < smaller(span, a.entries - begin); place += threads) {
+            params.rows.set(batch * a.entries + begin + place, rows[place]);
+            bad += int{a.bad_count != nullptr && in_range(rows[place], a.row_count) &&
+                       !in_range(a.columns.at(begin + place, batch), a.column_count)};
         }
-        with_indices(a.rows, batch, [&](auto offsets) CW_INLINE_LAMBDA {
-            const auto rows_begun = [&](int64_t entry, int64_t low, int64_t high) CW_INLINE_LAMBDA {
-                return first_failing<4>(low, high, [&](int64_t row) CW_INLINE_LAMBDA { return offsets[row] <= entry; });
-            };
-            const int64_t low = rows_begun(begin, 0, a.row_count + 1);
-            const int64_t high = rows_begun(end - 1, low, a.row_count + 1);
-            for (int64_t entry = begin + thread_index(); entry < end; entry += threads) {
-                const int64_t row = rows_begun(entry, low, high) - 1;
-                params.rows.set(batch * a.entries + entry, row);
-                bad +=
-                    int{counts && in_range(row, a.row_count) && !in_range(a.columns.at(entry, batch), a.column_count)};
-            }
-        });
         add_to_counter(a.bad_count, bad);
     }
 };

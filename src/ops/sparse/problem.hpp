@@ -87,9 +87,33 @@ struct Product {
     PlanCount plan_count;
     bool allows_atomics;
     VendorUse vendor_use;
+    Indices order; // absent unless the product would have to sort
 
     [[nodiscard]] bool empty() const { return c.empty(); }
     [[nodiscard]] std::string summary() const;
+};
+
+// c = alpha left right' + beta c, at c's entries. Both factors have the sum along their columns.
+struct Sampling {
+    Dense left;
+    Dense right;
+    Matrix c;
+    int64_t summed; // how many of the factors' batches add to each of c's
+    Complex<double> alpha;
+    Complex<double> beta;
+    cw_dtype compute_type;
+
+    [[nodiscard]] bool empty() const { return c.entries == 0 || c.batches == 0; }
+    [[nodiscard]] std::string summary() const;
+};
+
+struct Ordering {
+    Matrix a;
+    bool transposed;
+    Indices order;
+
+    [[nodiscard]] bool empty() const { return a.entries == 0; }
+    [[nodiscard]] std::string summary() const { return a.summary() + (transposed ? " transpose=1" : " transpose=0"); }
 };
 
 struct ToDense {
@@ -136,6 +160,9 @@ void add_balanced_instances(Table<Product>& table);
 void add_segments_instances(Table<Product>& table);
 void add_wide_instances(Table<Product>& table);
 void add_atomic_instance(Table<Product>& table);
+void add_scatter_instance(Table<Product>& table);
+void add_sampling_instances(Table<Sampling>& table);
+void add_ordering_instance(Table<Ordering>& table);
 void add_to_dense_instances(Table<ToDense>& table);
 void add_from_dense_instances(Table<FromDense>& table);
 void add_conversion_instances(Table<Conversion>& table);

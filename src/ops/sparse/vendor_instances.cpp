@@ -57,7 +57,7 @@ struct VendorProductRow {
         const Dense& c = product.c;
         if (const char* reason = refusal(product.vendor_use, a, {b, c})) return Offer::refuse(reason);
         if (product.compute_type != a.values.dtype) return Offer::refuse("it needs one type for all values");
-        if (product.plan_device >= 0) return Offer::refuse("it takes no plan");
+        if (product.plan_device >= 0 || product.order.present()) return Offer::refuse("it takes no plan and no order");
         if (Vectors && (b.row_stride > 1 || c.row_stride > 1)) return Offer::refuse("it needs contiguous vectors");
         if (!Vectors && vendor_dense(b).row_major != vendor_dense(c).row_major) {
             return Offer::refuse("it needs b and c in the same order");

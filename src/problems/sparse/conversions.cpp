@@ -228,7 +228,50 @@ class Convert : public SparseOutput<SparseInput> {
     cw_sparse_convert_args args_;
 };
 
-const bool registered =
+// Its layout is not part of the API, but a product can only be right if it is this.
+class Order : public SparseInput {
+  public:
+    explicit Order(Setup& setup) : SparseInput(setup), args_(crosswave::make_args<cw_sparse_order_args>()) {
+        args_.a = add_matrix(setup, setup.options.dtype("dtype", type_of_files(setup, {"a"})), 1000, 1000);
+        args_.transpose = setup.options.flag("transpose") ? 1 : 0;
+        const cw_dtype dtype = setup.options.dtype("order_dtype", CW_I32);
+        const int64_t size = order_view(args_.a, args_.transpose != 0, dtype, nullptr).sizes[0];
+        require_room(setup, static_cast<double>(size), 32, "elements of the order");
+        args_.order = add(setup, "order", Role::updated, Array(dtype, {size})).tensor();
+        args_.bad_count = counter();
+        bind(args_);
+    }
+
+  private:
+    void reference() override {
+        const int64_t entries = args_.a.values.sizes[0];
+        expect_bad_count(entries > 0);
+        Operand& order = operand("order");
+        const bool transposed = args_.transpose != 0;
+        const int64_t m = transposed ? args_.a.column_count : args_.a.row_count;
+        std::vector<std::pair<int64_t, int64_t>> listed; // row, and position
+        for (int64_t entry = 0; entry < pattern().entries(); ++entry) {
+            const int64_t row = (transposed ? pattern().columns : pattern().rows)[entry];
+            if (transposed ? in_range(entry) : row >= 0 && row < m) listed.emplace_back(row, entry);
+        }
+        // Whether COO's zeros at (0, 0) are padding is for each product to find.
+        for (int64_t entry = pattern().entries(); entry < entries && args_.a.format == CW_SPARSE_COO; ++entry) {
+            const bool has_corner = m > 0 && (!transposed || args_.a.row_count > 0);
+            if (has_corner && operand("a_rows").values().integer_at(entry) == 0) listed.emplace_back(0, entry);
+        }
+        std::ranges::sort(listed);
+        for (const int64_t row : sample(m + 1, 1000)) {
+            const auto before = std::ranges::lower_bound(listed, std::pair{row, int64_t{0}}) - listed.begin();
+            order.expect(2 + row, static_cast<double>(before));
+        }
+        for (const int64_t entry : sample(std::ssize(listed), 1000))
+            order.expect(3 + m + entries + entry, static_cast<double>(listed[entry].second));
+    }
+
+    cw_sparse_order_args args_;
+};
+
+const bool registered = define<Order>("sparse_order") &&
     define<ToDense>("sparse_to_dense") && define<FromDense>("sparse_from_dense") && define<Convert>("sparse_convert");
 
 } // namespace

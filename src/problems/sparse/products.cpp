@@ -6,18 +6,6 @@
 namespace problems::sparse {
 namespace {
 
-// Wider than a double, so that the reference's own rounding does not count against f64 results.
-using Precise = std::complex<long double>;
-
-// Real factors stay real: the zero of their imaginary part would turn an infinity into NaN.
-Precise times(Precise first, Precise second, bool complex) {
-    if (!complex) return first.real() * second.real();
-    return {first.real() * second.real() - first.imag() * second.imag(),
-            first.real() * second.imag() + first.imag() * second.real()};
-}
-
-long double size_of(Precise value) { return std::abs(value.real()) + std::abs(value.imag()); }
-
 template <class Args>
 class Product : public SparseInput {
   public:
@@ -27,7 +15,8 @@ class Product : public SparseInput {
         const std::string out = vectors ? "y" : "c";
         if (vectors) flatten_files(setup);
         const bool planned = options.flag("plan");
-        if (planned) setup.shapes_only = false; // a plan is made from the matrix itself
+        const bool ordered = options.flag("order");
+        if (planned || ordered) setup.shapes_only = false; // those are made from the matrix itself
         args_.transpose = options.flag("transpose") ? 1 : 0;
         args_.alpha[0] = options.number("alpha", 1);
         args_.alpha[1] = options.number("alpha_imaginary", 0);
@@ -79,6 +68,7 @@ class Product : public SparseInput {
             crosswave::check(cw_sparse_plan_create(handle(), &args_.a, args_.transpose, &args_.plan, nullptr));
             plan_.reset(args_.plan, [device = handle()](cw_sparse_plan plan) { cw_sparse_plan_destroy(device, plan); });
         }
+        if (ordered) make_order(options.dtype("order_dtype", CW_I32));
         bind(args_);
     }
 
@@ -95,6 +85,20 @@ class Product : public SparseInput {
         long double magnitude = 0; // of the terms
         double terms = 0;
     };
+
+    void make_order(cw_dtype dtype) {
+        auto ordering = crosswave::make_args<cw_sparse_order_args>();
+        ordering.a = args_.a;
+        ordering.transpose = args_.transpose;
+        ordering.order = order_view(args_.a, args_.transpose != 0, dtype, nullptr);
+        order_ = std::make_unique<crosswave::Buffer>(handle(), ordering.order.sizes[0] * cw_dtype_size(dtype));
+        ordering.order.data = order_->data();
+        const size_t bytes = crosswave::workspace_size(handle(), ordering);
+        const crosswave::Buffer workspace(handle(), bytes);
+        crosswave::run(handle(), ordering, workspace.data(), bytes, nullptr);
+        crosswave::check(cw_stream_synchronize(handle(), nullptr));
+        args_.order = ordering.order;
+    }
 
     // Matrix Market has no vectors, only matrices of one column or row.
     static void flatten_files(Setup& setup) {
@@ -178,6 +182,7 @@ class Product : public SparseInput {
     const Operand* b_;
     Operand* c_;
     std::shared_ptr<cw_sparse_plan_state> plan_;
+    std::unique_ptr<crosswave::Buffer> order_;
 };
 
 const bool registered = define<Product<cw_spmv_args>>("spmv") && define<Product<cw_spmm_args>>("spmm");

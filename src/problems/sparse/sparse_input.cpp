@@ -12,17 +12,17 @@ struct Loaded {
 };
 
 // A coordinate file, or the nonzeros of a dense one. Neither is an operand as it stands, so they leave the setup.
-std::optional<Loaded> take_file(Setup& setup) {
+std::optional<Loaded> take_file(Setup& setup, const std::string& name) {
     Loaded loaded;
-    if (const Array* shape = setup.file("a.shape")) {
-        loaded = {{shape->integer_at(0), shape->integer_at(1)}, setup.files.at("a.values")};
-        const Array& rows = setup.files.at("a.rows");
-        const Array& columns = setup.files.at("a.columns");
+    if (const Array* shape = setup.file(name + ".shape")) {
+        loaded = {{shape->integer_at(0), shape->integer_at(1)}, setup.files.at(name + ".values")};
+        const Array& rows = setup.files.at(name + ".rows");
+        const Array& columns = setup.files.at(name + ".columns");
         for (int64_t entry = 0; entry < rows.count(); ++entry)
             loaded.pattern.add(rows.integer_at(entry), columns.integer_at(entry));
-    } else if (const Array* dense = setup.file("a")) {
+    } else if (const Array* dense = setup.file(name)) {
         if (dense->sizes().size() != 2)
-            throw BadInput("the file for a has sizes " + to_text(dense->sizes()) + ": it must be a matrix");
+            throw BadInput("the file for " + name + " has sizes " + to_text(dense->sizes()) + ": it must be a matrix");
         Pattern& pattern = loaded.pattern = {dense->sizes()[0], dense->sizes()[1]};
         for (int64_t index = 0; index < dense->count(); ++index) {
             if (dense->complex_at(index) != 0.0)
@@ -36,7 +36,7 @@ std::optional<Loaded> take_file(Setup& setup) {
     } else {
         return std::nullopt;
     }
-    for (const char* name : {"a", "a.shape", "a.rows", "a.columns", "a.values"}) setup.files.erase(name);
+    for (const char* part : {"", ".shape", ".rows", ".columns", ".values"}) setup.files.erase(name + part);
     return loaded;
 }
 
@@ -126,13 +126,23 @@ cw_sparse_format format_from(Options& options, const std::string& key) {
     return options.choice(key, {"csr", "coo"}) == "csr" ? CW_SPARSE_CSR : CW_SPARSE_COO;
 }
 
+cw_tensor order_view(const cw_sparse_matrix& a, bool transposed, cw_dtype dtype, void* data) {
+    cw_tensor order{};
+    order.data = data;
+    order.dtype = dtype;
+    order.rank = 1;
+    order.sizes[0] = 2 * a.values.sizes[a.values.rank - 1] + (transposed ? a.column_count : a.row_count) + 3;
+    order.strides[0] = 1;
+    return order;
+}
+
 Array starting_count() {
     Array count(CW_I64, {1});
     count.set_integer(0, counted_before);
     return count;
 }
 
-cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t rows, int64_t columns, int64_t batches) {
+cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t rows, int64_t columns, int64_t batches, const std::string& name, Role values_role) {
     Options& options = setup.options;
     cw_sparse_matrix a{};
     a.format = format_from(options, "format");
@@ -143,7 +153,7 @@ cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t r
     const std::string batched = batches > 1 ? options.choice("batched", {"all", "values", "none"}) : "none";
     const bool pads_with_zeros = options.choice("pad_with", {"zeros", "out_of_range"}) == "zeros";
 
-    std::optional<Loaded> file = take_file(setup);
+    std::optional<Loaded> file = take_file(setup, name);
     if (file && batched != "none") throw BadInput("a file holds one matrix: say batched=none");
     const bool shuffled = options.flag("shuffle", a.sorted == 0 && !file);
     const bool hinted = a.sorted != 0 && options.flag("hint");
@@ -193,7 +203,7 @@ cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t r
     // Where only the indices mark the padding, its values are NaN, which shows if they are used. A counter would
     // take those of COO for bad entries.
     const bool counts = options.flag("bad_count");
-    Array value_array = values(setup, "a_values", dtype, sizes(entries, batched != "none"));
+    Array value_array = values(setup, name + "_values", dtype, sizes(entries, batched != "none"));
     if (file) {
         const Array converted = file->values.converted(dtype);
         std::copy_n(converted.bytes(), converted.byte_count(), value_array.bytes());
@@ -204,10 +214,10 @@ cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t r
         }
     }
 
-    values_ = &add(setup, "a_values", Role::input, std::move(value_array));
+    values_ = &add(setup, name + "_values", values_role, std::move(value_array));
     a.values = values_->tensor();
-    a.rows = add(setup, "a_rows", Role::input, std::move(row_array)).tensor();
-    a.columns = add(setup, "a_columns", Role::input, std::move(column_array)).tensor();
+    a.rows = add(setup, name + "_rows", Role::input, std::move(row_array)).tensor();
+    a.columns = add(setup, name + "_columns", Role::input, std::move(column_array)).tensor();
     if (counts) bad_count_ = &add(setup, "bad_count", Role::updated, starting_count());
     return a;
 }
@@ -220,7 +230,7 @@ void SparseInput::expect_bad_count(bool is_read) {
         const Pattern& stored = pattern(batch);
         for (int64_t entry = 0; entry < stored.entries(); ++entry) {
             const bool is_padding = stored.rows[entry] == stored.row_count &&
-                                    stored.columns[entry] == stored.column_count && value(entry, batch) == 0.0;
+                                    stored.columns[entry] == stored.column_count && (values_->role() != Role::input || value(entry, batch) == 0.0);
             if (!in_range(entry, batch) && !is_padding) ++count;
         }
     }

@@ -47,17 +47,40 @@ void product(Draw& draw, int64_t most) {
     if (complex) draw.sometimes(draw.pick("alpha_imaginary|beta_imaginary"), "1|-2");
 }
 
+void plan_or_order(Draw& draw) {
+    if (!draw.flag("plan", 0.25) && draw.flag("order", 0.3)) draw.one_of("order_dtype", index_widths);
+}
+
 void spmv(Draw& draw) {
     product(draw, 300);
-    draw.flag("plan", 0.25);
+    plan_or_order(draw);
 }
 
 void spmm(Draw& draw) {
     product(draw, 80);
     draw.size("n", draw.chance(0.15) ? 150 : 32);
-    if (draw.chance(0.7)) return void(draw.flag("plan", 0.25));
+    if (draw.chance(0.7)) return plan_or_order(draw);
     draw.flag("share_b");
     if (draw.count("batch", 1, 3) > 1) draw.one_of("batched", "all|values|none");
+}
+
+void sddmm(Draw& draw) {
+    const std::string_view dtype = matrix(draw, 80);
+    if (dtype.ends_with("16") || dtype == "f32") draw.sometimes(draw.pick("dense_dtype|b_dtype"), floating);
+    if (dtype.starts_with('c')) draw.sometimes(draw.pick("dense_dtype|b_dtype"), "f32|f64|c64|c128");
+    draw.sometimes("alpha", "0|-0.5|2");
+    draw.sometimes("beta", "1|-0.25");
+    if (dtype.starts_with('c')) draw.sometimes(draw.pick("alpha_imaginary|beta_imaginary"), "1|-2");
+    draw.size("n", draw.chance(0.15) ? 150 : 32);
+    if (draw.chance(0.6)) return;
+    draw.flag("share_b");
+    if (draw.count("batch", 1, 3) > 1) draw.one_of("batched", "all|values|none");
+}
+
+void order(Draw& draw) {
+    matrix(draw, 200);
+    draw.flag("transpose");
+    draw.one_of("order_dtype", index_widths);
 }
 
 void to_dense(Draw& draw) { matrix(draw, 150); }
@@ -100,6 +123,17 @@ const bool registered = add_rows({
      .distinct = "a_values",
      .accepts = "?.longest_row=most",
      .extremes = {{"a_values b", -160, 112}, {"c", -160, 125}}},
+    {.operation = "sddmm",
+     .draw = sddmm,
+     .specimens = {"m=9 k=13 n=4 batch=2 index=i64 bad_count=1", "m=9 k=13 n=4 format=coo beta=1"},
+     .accepts = "?.longest_row=most",
+     .extremes = {{"a b", -160, 112}, {"c_values", -160, 125}}},
+    {.operation = "sparse_order",
+     .draw = order,
+     .specimens = {"m=9 k=13 transpose=1 bad_count=1", "m=9 k=13 format=coo sorted=0 index=i64"},
+     .distinct = "a_values",
+     .accepts = "?.longest_row=most",
+     .extremes = {{"a_values"}}},
     {.operation = "sparse_to_dense",
      .draw = to_dense,
      .specimens = {"m=9 k=13 index=i64 bad_count=1", "m=9 k=13 format=coo sorted=0"},

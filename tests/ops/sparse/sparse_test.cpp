@@ -36,14 +36,20 @@ TEST_CASE("every instance runs", "[small]") {
     vectors.check("m=40 k=50 dtype=f64 atomics=1 trusted=1 beta=0.5");
     vectors.check("m=40 k=50 format=coo transpose=1 padding=3");
     vectors.check("pattern=skewed m=20 k=50 longest=1100 format=coo dtype=f64 beta=2");
+    vectors.check("m=40 k=50 dtype=c64 index=i64 transpose=1 atomics=1");
+    vectors.check("m=40 k=50 index=i64 transpose=1 order=1");
     require_every_instance_ran(vectors, "spmv");
 
     Sweep matrices("spmm");
     matrices.check("m=20 k=30 n=4 atomics=1 trusted=1");
-    for (const char* keys : {"n=8 dtype=f16", "n=8 dtype=bf16", "n=2 dtype=f64", "n=2 b.order=1,0", "n=1 dtype=f64"}) {
+    for (const char* keys : {"n=8 dtype=f16", "n=8 dtype=bf16", "n=2 dtype=f64", "n=2 b.order=1,0", "n=1 dtype=f64", "n=1 dtype=c64"}) {
         matrices.check(std::string("m=20 k=30 ") + keys);
     }
     require_every_instance_ran(matrices, "spmm");
+
+    Sweep samples("sddmm");
+    for (const char* dtype : {"f32", "f64", "f16", "bf16"}) samples.check(std::string("m=20 k=30 n=72 dtype=") + dtype);
+    require_every_instance_ran(samples, "sddmm");
 
     for (const auto& [operation, keys] : {std::pair{"sparse_to_dense", "m=6 k=40 trusted=1"},
                                           {"sparse_from_dense", "m=9 k=70 density=0.2"},
@@ -52,6 +58,54 @@ TEST_CASE("every instance runs", "[small]") {
         sweep.check(keys);
         require_every_instance_ran(sweep, operation);
     }
+}
+
+TEST_CASE("the tuned instances take wide indices, and skip those beyond 32 bits", "[medium]") {
+    for (const char* dtype : {"f32", "f64", "c64"}) {
+        for (const std::string& format : formats)
+            Sweep("spmv").check(modest + format + "index=i64 bad=9 bad_count=1 dtype=" + dtype);
+    }
+    Sweep matrices("spmm");
+    for (const char* dtype : {"f32", "f64", "f16", "bf16"}) {
+        matrices.check(modest + "n=8 index=i64 bad=9 bad_count=1 dtype=" + dtype);
+        CHECK(matrices.ran(std::string("wide_") + dtype));
+    }
+}
+
+TEST_CASE("the sampled product, over long and empty rows, padding and batches", "[medium]") {
+    for (const std::string& format : formats) {
+        Sweep("sddmm").check_repeatable(skewed + format + "n=8 padding=5 pad_with=out_of_range bad=4 bad_count=1");
+        for (const char* batched : {"all", "values", "none"})
+            Sweep("sddmm").check(modest + format + "n=5 batch=3 alpha=2 beta=0.5 dtype=c64 index=i64 batched=" + batched);
+    }
+    Sweep("spmv").check(skewed + "transpose=1 atomics=1 padding=5 bad=4 bad_count=1 beta=2");
+}
+
+TEST_CASE("an order serves new values, and is not taken for other indices", "[medium]") {
+    for (const std::string& format : formats) {
+        Sweep("sparse_order").check(modest + format + "transpose=1 padding=3 bad=2 bad_count=1");
+        Sweep("spmm").check_repeatable(modest + format + "n=4 transpose=1 order=1 padding=3 bad=2 bad_count=1");
+    }
+    // The last entry is padding at first, so it does not meet the infinity.
+    const auto problem = testing::make("spmv", "format=coo sorted=0 order=1 bad_count=1",
+                                       with(coordinates({2, 2}, {1, 0, 0}, {1, 1, 0}, {3, 2, 0}), "x", reals(CW_F32, {HUGE_VAL, 1})));
+    const auto& a = problem->args<cw_spmv_args>().a;
+    const auto run = [&](const auto& change) {
+        problem->reset();
+        change();
+        const size_t bytes = problem->workspace_size(nullptr);
+        const crosswave::Buffer workspace(testing::handle(), bytes);
+        problem->enqueue(nullptr, workspace.data(), bytes, nullptr);
+        crosswave::check(cw_stream_synchronize(testing::handle(), nullptr));
+        return numbers_of(*problem, "y");
+    };
+    CHECK(run([] {}) == Numbers{2, 3});
+    const float values[] = {5, 2, 1};
+    CHECK(run([&] { upload(a.values, values, sizeof values); }) == Numbers{HUGE_VAL, 5});
+    const double counted = numbers_of(*problem, "bad_count")[0];
+    const int32_t rows[] = {0, 1, 0};
+    CHECK(std::isnan(run([&] { upload(a.rows, rows, sizeof rows); })[1]));
+    CHECK(numbers_of(*problem, "bad_count")[0] == counted + 1);
 }
 
 TEST_CASE("empty and unit sizes", "[small]") {
@@ -331,7 +385,7 @@ TEST_CASE("the choice of instance, and workspace that is linear in the entries",
         CHECK(chosen(0) == ""); // neither atomics nor the vendor's library, unless the caller asks
         CHECK(crosswave::workspace_size(*device, args) < 28 * entries);
         args.allow_atomics = 1;
-        CHECK(chosen() == "atomic");
+        CHECK(chosen() == "atomic_transposed");
     }
     if (testing::on_emulator()) CHECK(devices > 0);
 }

@@ -9,34 +9,6 @@ namespace {
 // A bound on the multiplications, which keeps counts of blocks and of workspace bytes far from overflow.
 constexpr double most_terms = 0x1p60;
 
-bool is_double(cw_dtype dtype) { return dtype == CW_F64 || dtype == CW_C128; }
-
-struct NamedType {
-    const char* name;
-    cw_dtype dtype;
-};
-
-cw_dtype choose_compute_type(cw_dtype wanted, std::initializer_list<NamedType> operands) {
-    const auto any = [&](bool (*test)(cw_dtype)) { return std::ranges::any_of(operands, test, &NamedType::dtype); };
-    if (wanted == CW_NONE) {
-        wanted = any(is_complex_type) ? (any(is_double) ? CW_C128 : CW_C64) : (any(is_double) ? CW_F64 : CW_F32);
-    }
-    if (wanted < CW_F32 || wanted > CW_C128) {
-        fail(CW_INVALID_ARGUMENT, "compute_type is %d: it must be CW_NONE, CW_F32, CW_F64, CW_C64 or CW_C128", wanted);
-    }
-    for (const auto& [name, dtype] : operands) {
-        if ((is_complex_type(dtype) && !is_complex_type(wanted)) || (is_double(dtype) && !is_double(wanted))) {
-            fail(CW_INVALID_ARGUMENT, "compute_type is %s but %s.dtype is %s: it must hold every operand",
-                 cw_dtype_name(wanted), name, cw_dtype_name(dtype));
-        }
-        if (cw_dtype_size(dtype) == 2 && wanted != CW_F32) {
-            fail(CW_UNSUPPORTED, "%s.dtype is %s but the sums are in %s: 16-bit operands are summed in f32 only", name,
-                 cw_dtype_name(dtype), cw_dtype_name(wanted));
-        }
-    }
-    return wanted;
-}
-
 void check_complex_parts(const Product& product, const Argument& b, const Argument& c) {
     if (is_complex_type(c.dtype())) return;
     const auto require_real = [&](bool complex, const char* name) {
@@ -69,6 +41,12 @@ Product describe_product(const Args& args, const Checks& checks, const Argument&
         product.transposed = flag("transpose", args.transpose);
     }
     Matrix& a = product.a;
+    if (const Argument order = checks.optional_input("order", args.order); order.present()) {
+        if (args.plan != nullptr || a.batches != 1)
+            fail(CW_INVALID_ARGUMENT, "order is given: it serves one matrix, with no plan and no batch axis");
+        const Indices array = order_of(order, a, product.transposed);
+        if (product.transposed || !a.ordered) product.order = array;
+    }
     b.axis_size(vectors ? 0 : -2, product.transposed ? a.row_count : a.column_count, "the columns of op(a)");
     c.axis_size(vectors ? 0 : -2, product.transposed ? a.column_count : a.row_count, "the rows of op(a)");
 
@@ -83,6 +61,7 @@ Product describe_product(const Args& args, const Checks& checks, const Argument&
     const double terms = static_cast<double>(a.entries) * static_cast<double>(product.c.batches * product.c.columns);
     if (terms > most_terms) fail(CW_UNSUPPORTED, "entries times n times batches is %g: the limit is 2^60", terms);
     if (product.alpha == Complex<double>{} || product.b.rows == 0) a.entries = product.plan_count.count = 0;
+    if (a.entries == 0) product.order = {};
     return product;
 }
 
@@ -104,6 +83,7 @@ void fill_spmv_table(Table<Product>& table) {
     add_segments_instances(table);
     add_balanced_instances(table);
     add_atomic_instance(table);
+    add_scatter_instance(table);
     add_vendor_spmv(table);
 }
 
@@ -120,7 +100,7 @@ void fill_spmm_table(Table<Product>& table) {
 std::string Product::summary() const {
     return a.summary() +
            formatted(" transpose=%d n=%" PRId64 " batch=%" PRId64, int{transposed}, c.columns, c.batches) +
-           (a.ordered ? "" : " unsorted") + (plan_device >= 0 ? " planned" : "") + (allows_atomics ? " atomics" : "") +
+           (a.ordered ? "" : " unsorted") + (plan_device >= 0 ? " planned" : "") + (allows_atomics ? " atomics" : "") + (order.present() ? " ordered" : "") +
            (vendor_use != VendorUse::excluded ? " trusted" : "");
 }
 

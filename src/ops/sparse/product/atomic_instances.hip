@@ -1,7 +1,18 @@
 // Entries in any order, each added straight to c. Nothing is sorted, and so the order of a sum is not fixed.
+#include "ops/sparse/entry_rows.hpp"
 #include "ops/sparse/product/methods.hpp"
 
 namespace cw::sparse {
+
+template <class Scalar>
+CW_DEVICE void add_to(Scalar* address, Scalar term) {
+        if constexpr (is_complex<Scalar>) {
+            atomic_add(&address->real, term.real);
+            atomic_add(&address->imaginary, term.imaginary);
+        } else {
+            atomic_add(address, term);
+        }
+    }
 
 template <class Scalar>
 struct AtomicKernel : ItemKernel {
@@ -11,15 +22,6 @@ struct AtomicKernel : ItemKernel {
         int lane_shift; // log2 of the lanes that share an entry, along the columns of c
         int64_t entry_blocks;
     };
-
-    static CW_DEVICE void add_to(Scalar* address, Scalar term) {
-        if constexpr (is_complex<Scalar>) {
-            atomic_add(&address->real, term.real);
-            atomic_add(&address->imaginary, term.imaginary);
-        } else {
-            atomic_add(address, term);
-        }
-    }
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
         const Operands<Scalar>& operands = params.operands;
@@ -55,7 +57,72 @@ struct AtomicKernel : ItemKernel {
     }
 };
 
+// CSR's transpose times one vector, straight from the offsets. `a` is the matrix as it is stored.
+template <class Scalar>
+struct ScatterKernel : ItemKernel {
+    using Params = Operands<Scalar>;
+    static constexpr int per_thread = 8;
+    using SharedStorage = EntryRows<int32_t, threads, per_thread>;
+
+    static CW_DEVICE void run(const Params& operands, SharedStorage& rows, int64_t block) {
+        const Matrix& a = operands.a;
+        const int64_t begin = block * SharedStorage::span;
+        const int left = static_cast<int>(smaller<int64_t>(a.entries - begin, SharedStorage::span)) - thread_index();
+        const auto each_step = [&](const auto& visit) CW_INLINE_LAMBDA {
+            CW_UNROLL
+            for (int step = 0; step < per_thread; ++step) visit(step, step * threads < left);
+        };
+        int64_t columns[per_thread];
+        Scalar terms[per_thread];
+        with_indices(a.columns, 0, [&](auto all) CW_INLINE_LAMBDA {
+            const auto mine = all.from(begin + thread_index());
+            each_step([&](int step, bool inside) CW_INLINE_LAMBDA { columns[step] = inside ? mine.read_once(step * threads) : 0; });
+        });
+        const auto values = view_of<Scalar>(a.values).from(begin + thread_index());
+        each_step([&](int step, bool inside) CW_INLINE_LAMBDA { terms[step] = inside ? values.read_once(step * threads) : Scalar{}; });
+        rows.find(a, 0, begin);
+
+        const auto row_of = [&](int step) CW_INLINE_LAMBDA { return rows[thread_index() + step * threads]; };
+        const auto counts = [&](int step) CW_INLINE_LAMBDA { return in_range(row_of(step), static_cast<int32_t>(a.row_count)); };
+        const Strided<Scalar> x{static_cast<Scalar*>(operands.b.data), operands.b.row_stride};
+        each_step([&](int step, bool /*inside*/) CW_INLINE_LAMBDA {
+            terms[step] = operands.alpha * terms[step] * x[counts(step) ? row_of(step) : 0];
+        });
+        int bad = 0;
+        each_step([&](int step, bool inside) CW_INLINE_LAMBDA {
+            if (!inside || !counts(step)) return;
+            if (!in_range(columns[step], a.column_count)) return void(++bad);
+            add_to(element_of<Scalar>(operands.c, 0, columns[step], 0), terms[step]);
+        });
+        add_to_counter(a.bad_count, bad);
+        SharedStorage::count_bad_offsets(a, 0, begin);
+    }
+};
+
 namespace {
+
+struct ScatterRow {
+    using Arch = AnyChip;
+
+    static Offer assess(const Device& device, const Product& product) {
+        const Matrix& a = product.a;
+        if (!product.allows_atomics) return Offer::refuse("allow_atomics is 0");
+        if (!a.compressed || !product.transposed || a.entries == 0 || a.row_count >= INT32_MAX || product.order.present())
+            return Offer::refuse("it takes the transpose of CSR, with some entries, under 2^31 rows and no order");
+        for (const cw_dtype dtype : {a.values.dtype, product.b.dtype, product.c.dtype}) {
+            if (dtype != product.compute_type) return Offer::refuse("it needs all values to be of the compute type");
+        }
+        return Offer::accept(0.6 * time_with_atomics(device, product));
+    }
+
+    static void launch(const Queue& queue, const Product& product, void* /*workspace*/) {
+        scale(queue, product.c, product.beta);
+        with_scalar_type(product.compute_type, [&]<class Scalar>(Scalar) {
+            using Kernel = ScatterKernel<Scalar>;
+            cw::launch<Kernel>(queue, {divide_up(product.a.entries, Kernel::SharedStorage::span)}, Operands<Scalar>::of(product, product.a));
+        });
+    }
+};
 
 struct AtomicMethod {
     using Arch = AnyChip;
@@ -82,5 +149,6 @@ struct AtomicMethod {
 } // namespace
 
 void add_atomic_instance(Table<Product>& table) { table.add<ProductRow<AtomicMethod>>("atomic"); }
+void add_scatter_instance(Table<Product>& table) { table.add<ScatterRow>("atomic_transposed"); }
 
 } // namespace cw::sparse

@@ -20,16 +20,18 @@ void launch_balanced(const Queue& queue, const Product& product, const Matrix& a
 template <class Chip, class T, int Threads, int SlotsPerThread, int ResidentBlocks>
 struct FixedBalancedMethod {
     using Arch = Chip;
-    using Kernel = BalancedKernel<Arch, FixedTypes<T>, Threads, SlotsPerThread, ResidentBlocks>;
+    // Wide indices wait in twice the registers.
+    template <class Index>
+    using Kernel = BalancedKernel<Arch, FixedTypes<T, Index>, Threads, SlotsPerThread, sizeof(Index) == 4 ? ResidentBlocks : 5>;
     static constexpr Form form = Form::rows;
 
     static Offer assess(const Device& device, const Product& product, const Matrix& a) {
         if (const char* reason = fixed_types_refusal<T>(product, a)) return Offer::refuse(reason);
         if (product.b.rows > 1 && product.b.row_stride != 1) return Offer::refuse("it needs contiguous dense columns");
-        return assess_balanced<Kernel>(device, product, a, 1);
+        return assess_balanced<Kernel<int32_t>>(device, product, a, 1);
     }
     static void launch(const Queue& queue, const Product& product, const Matrix& a, void* workspace) {
-        launch_balanced<Kernel>(queue, product, a, workspace);
+        with_index_type(a, [&]<class Index>(Index) { launch_balanced<Kernel<Index>>(queue, product, a, workspace); });
     }
 };
 
@@ -57,6 +59,8 @@ void add_balanced_instances(Table<Product>& table) {
     table.add<ProductRow<FixedBalancedMethod<Wave<64>, float, 128, 16, 8>>>("balanced_f32");
     table.add<ProductRow<FixedBalancedMethod<Wave<32>, double, 128, 12, 6>>>("balanced_f64");
     table.add<ProductRow<FixedBalancedMethod<Wave<64>, double, 128, 12, 6>>>("balanced_f64");
+    table.add<ProductRow<FixedBalancedMethod<Wave<32>, Complex<float>, 128, 12, 6>>>("balanced_c64");
+    table.add<ProductRow<FixedBalancedMethod<Wave<64>, Complex<float>, 128, 12, 6>>>("balanced_c64");
     table.add<ProductRow<GeneralBalancedMethod<32>>>("balanced");
     table.add<ProductRow<GeneralBalancedMethod<64>>>("balanced");
 }

@@ -88,9 +88,9 @@ const char* fixed_types_refusal(const Product& product, const Matrix& prepared) 
                       product.c.dtype == dtype_of<T>() && product.compute_type == dtype_of<SumOf<T>>();
     if (!same) return "it is built for another type of values";
     const bool packed =
-        prepared.rows.is_packed_i32() && prepared.columns.is_packed_i32() && prepared.values.stride == 1;
+        prepared.rows.stride == 1 && prepared.columns.stride == 1 && prepared.values.stride == 1 && prepared.rows.dtype == prepared.columns.dtype;
     if (!packed || std::max({prepared.row_count, prepared.column_count, prepared.entries}) > INT32_MAX) {
-        return "it needs contiguous sparse arrays with 32-bit indices";
+        return "it needs contiguous sparse arrays with one type of index, and sizes below 2^31";
     }
     return nullptr;
 }
@@ -103,8 +103,9 @@ struct ProductRow {
     using Arch = typename Method::Arch;
 
     static Offer assess(const Device& device, const Product& product) {
+        if (product.order.present() && Method::form != Form::rows) return Offer::refuse("it has no use for an order");
         WorkspaceLayout layout;
-        const Preparation preparation(product.a, product.transposed, Method::form, layout);
+        const Preparation preparation(product.a, product.transposed, Method::form, layout, product.order);
         const Offer offer = Method::assess(device, product, preparation.outline());
         if (offer.refusal != nullptr) return offer;
         if (product.a.entries == 0) return Offer::accept(launch_cost + memory_time(device, product.c.bytes()));
@@ -119,7 +120,7 @@ struct ProductRow {
         count_planned(queue, product.plan_count);
         if (product.a.entries == 0) return scale(queue, product.c, product.beta);
         WorkspaceLayout layout;
-        const Preparation preparation(product.a, product.transposed, Method::form, layout);
+        const Preparation preparation(product.a, product.transposed, Method::form, layout, product.order);
         const Matrix prepared = preparation.run(queue, workspace).matrix;
         Method::launch(queue, product, prepared, workspace_part(workspace, layout.bytes()));
     }

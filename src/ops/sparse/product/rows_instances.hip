@@ -30,8 +30,10 @@ struct RowsMethod {
 
     static void launch(const Queue& queue, const Product& product, const Matrix& a, void* /*workspace*/) {
         const int64_t row_blocks = divide_up(a.row_count << lane_shift(a), Kernel::threads);
-        cw::launch<Kernel>(queue, {product.c.batches * row_blocks * product.c.columns},
+        with_index_type(a, [&]<class Index>(Index) {
+            cw::launch<RowsKernel<WaveSize, T, Index>>(queue, {product.c.batches * row_blocks * product.c.columns},
                            {Operands<T>::of(product, a), lane_shift(a), row_blocks});
+        });
     }
 };
 

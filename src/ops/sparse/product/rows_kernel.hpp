@@ -6,7 +6,7 @@
 
 namespace cw::sparse {
 
-template <int WaveSize, class T>
+template <int WaveSize, class T, class Index = int32_t>
 struct RowsKernel : KernelDefaults {
     using Arch = Wave<WaveSize>;
     static constexpr int threads = 256;
@@ -27,15 +27,15 @@ struct RowsKernel : KernelDefaults {
         const unsigned member = thread_index() & (members - 1);
         const int64_t row = (row_block * threads + thread_index()) >> params.lane_shift;
 
-        const auto offsets = view_of<int32_t, true>(a.rows, batch);
+        const auto offsets = view_of<Index, true>(a.rows, batch);
         const auto entries = static_cast<int32_t>(a.entries);
-        const int32_t given_begin = offsets[smaller(row, a.row_count)];
-        const int32_t given_end = offsets[smaller(row + 1, a.row_count)];
+        const auto given_begin = narrowed<int32_t>(offsets[smaller(row, a.row_count)]);
+        const auto given_end = narrowed<int32_t>(offsets[smaller(row + 1, a.row_count)]);
         const auto begin = static_cast<unsigned>(clamped(given_begin, 0, entries));
         const auto end = static_cast<unsigned>(clamped(given_end, 0, entries));
         unsigned bad = member == 0 && row < a.row_count && are_bad_offsets(given_begin, given_end, entries) ? 1 : 0;
 
-        const auto all_columns = view_of<int32_t, true>(a.columns, batch).from(0);
+        const auto all_columns = view_of<Index, true>(a.columns, batch).from(0);
         const auto all_values = view_of<T, true>(a.values, batch).from(0);
         const Strided<T, true> x{pinned(element_of<T>(b, batch, 0, column)), 1};
         T sum{};
@@ -47,7 +47,7 @@ struct RowsKernel : KernelDefaults {
             CW_UNROLL
             for (int step = 0; step < together; ++step) {
                 const unsigned entry = first + step * members;
-                columns[step] = entry < end ? all_columns[entry] : -1;
+                columns[step] = entry < end ? narrowed<int32_t>(all_columns[entry]) : -1;
                 values[step] = entry < end ? all_values[entry] : T{};
             }
             CW_UNROLL

@@ -36,7 +36,9 @@ struct SegmentsMethod {
                                       workspace_part<int32_t>(workspace, plan.open_rows),
                                       workspace_part<T>(workspace, plan.open_sums)};
         scale(queue, product.c, product.beta);
-        cw::launch<Kernel>(queue, {divide_up(plan.stretches, Kernel::waves)}, params);
+        const Grid grid{divide_up(plan.stretches, Kernel::waves)};
+        using WideKernel = SegmentsKernel<WaveSize, T, Steps, Rounds, ResidentBlocks * 3 / 4, int64_t>;
+        a.columns.is_wide() ? cw::launch<WideKernel>(queue, grid, params) : cw::launch<Kernel>(queue, grid, params);
         cw::launch<Finish>(queue, {divide_up(plan.stretches, Finish::threads)}, params);
     }
 };

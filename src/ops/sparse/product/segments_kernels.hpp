@@ -16,7 +16,7 @@ struct StretchParams {
     T* open_sums;
 };
 
-template <int WaveSize, class T, int Steps, int Rounds, int ResidentBlocks>
+template <int WaveSize, class T, int Steps, int Rounds, int ResidentBlocks, class Index = int32_t>
 struct SegmentsKernel : KernelDefaults {
     using Arch = Wave<WaveSize>;
     using Params = StretchParams<T>;
@@ -73,11 +73,11 @@ struct SegmentsKernel : KernelDefaults {
         CW_NO_UNROLL
         for (int done = 0; done < length; done += Steps * WaveSize) {
             const int64_t first = index * stretch + done + lane;
-            const auto my_rows = view_of<int32_t, true>(a.rows).from(first);
-            const auto my_columns = view_of<int32_t, true>(a.columns).from(first);
+            const auto my_rows = view_of<Index, true>(a.rows).from(first);
+            const auto my_columns = view_of<Index, true>(a.columns).from(first);
             const auto my_values = view_of<T, true>(a.values).from(first);
-            int32_t rows[Steps];
-            int32_t columns[Steps];
+            Index rows[Steps];
+            Index columns[Steps];
             T products[Steps];
             CW_UNROLL
             for (int step = 0; step < Steps; ++step) {
@@ -89,14 +89,14 @@ struct SegmentsKernel : KernelDefaults {
             T factors[Steps];
             CW_UNROLL
             for (int step = 0; step < Steps; ++step) {
-                const bool good = in_range(columns[step], static_cast<int32_t>(a.column_count));
+                const bool good = in_range(columns[step], static_cast<Index>(a.column_count));
                 factors[step] = good ? x[columns[step]] : 0;
                 products[step] = good ? products[step] : 0;
                 if (good) first_unseen += WaveSize;
             }
             CW_UNROLL
             for (int step = 0; step < Steps; ++step)
-                open = add_step(open, rows[step], products[step] * factors[step], finish, descends);
+                open = add_step(open, narrowed<int32_t>(rows[step]), products[step] * factors[step], finish, descends);
         }
         if (descends || first_unseen < length)
             count_bad_in_order(a, 0, index * stretch + lane, index * stretch + length, WaveSize);

@@ -109,7 +109,7 @@ struct StagedTile {
     // Both count the faults of order within the tile.
     CW_DEVICE void begin_spans(const Matrix& a, int64_t batch, const Tile& tile) {
         if (a.compressed) {
-            with_indices<Types::fixed>(a.rows, batch, [&](auto offsets) CW_INLINE_LAMBDA {
+            with_indices<Types>(a.rows, batch, [&](auto offsets) CW_INLINE_LAMBDA {
                 const bool open_row_exists = tile.first_row + tile.open_row < a.row_count;
                 if (!spans_from_offsets(offsets.from(tile.first_row), open_row_exists, tile))
                     add_to_counter(a.bad_count, 1);
@@ -123,7 +123,7 @@ struct StagedTile {
     // Ends with a barrier.
     CW_DEVICE void finish_spans(const Matrix& a, int64_t batch, const Tile& tile) {
         if (!a.compressed) {
-            with_indices<Types::fixed>(a.rows, batch, [&](auto rows) CW_INLINE_LAMBDA {
+            with_indices<Types>(a.rows, batch, [&](auto rows) CW_INLINE_LAMBDA {
                 if (!spans_from_rows(rows.from(tile.first_slot + thread_index()), tile)) add_to_counter(a.bad_count, 1);
             });
         }
@@ -200,12 +200,13 @@ struct SlotEntries {
     CW_DEVICE SlotEntries(const Matrix& a, int64_t batch, const Tile& tile) {
         const int64_t first = tile.first_slot + thread_index();
         const int left = tile.end - thread_index();
-        with_indices<Types::fixed>(a.columns, batch, [&](auto all) CW_INLINE_LAMBDA {
+        with_indices<Types>(a.columns, batch, [&](auto all) CW_INLINE_LAMBDA {
             const auto mine = all.from(first);
+            decltype(mine[0]) stored[Count];
             CW_UNROLL
-            for (int step = 0; step < Count; ++step) {
-                columns[step] = step * Threads < left ? mine.read_once(step * Threads) : 0;
-            }
+            for (int step = 0; step < Count; ++step) stored[step] = step * Threads < left ? mine.read_once(step * Threads) : 0;
+            CW_UNROLL
+            for (int step = 0; step < Count; ++step) columns[step] = narrowed<typename Types::Index>(stored[step]);
         });
         Types::with_stored(a.values.dtype, [&]<class T>(T) CW_INLINE_LAMBDA {
             const auto mine = view_of<T, Types::fixed>(a.values, batch).from(first);

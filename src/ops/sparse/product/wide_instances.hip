@@ -26,7 +26,8 @@ void launch_wide(const Queue& queue, const Product& product, const Matrix& a, vo
 template <int WaveSize, class T, int Depth, int SlotsPerThread, int ResidentBlocks>
 struct FixedWideMethod {
     using Arch = Wave<WaveSize>;
-    using Kernel = WideKernel<WaveSize, FixedTypes<T>, chunk_bytes / sizeof(T), Depth, SlotsPerThread, ResidentBlocks>;
+    template <class Index>
+    using Kernel = WideKernel<WaveSize, FixedTypes<T, Index>, chunk_bytes / sizeof(T), Depth, SlotsPerThread, ResidentBlocks>;
     static constexpr Form form = Form::rows;
 
     static Offer assess(const Device& device, const Product& product, const Matrix& a) {
@@ -35,10 +36,10 @@ struct FixedWideMethod {
             return Offer::refuse("it needs the rows of b and c to be whole, aligned runs of 16 bytes");
         }
         if (product.b.row_stride * sizeof(T) > UINT32_MAX) return Offer::refuse("b's rows are 4 GiB or more apart");
-        return assess_wide<Kernel>(device, product, a, 1);
+        return assess_wide<Kernel<int32_t>>(device, product, a, 1);
     }
     static void launch(const Queue& queue, const Product& product, const Matrix& a, void* workspace) {
-        launch_wide<Kernel>(queue, product, a, workspace);
+        with_index_type(a, [&]<class Index>(Index) { launch_wide<Kernel<Index>>(queue, product, a, workspace); });
     }
 };
 

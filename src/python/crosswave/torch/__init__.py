@@ -68,6 +68,7 @@ from .sparse import dense_to_csr as dense_to_csr
 from .sparse import sparse_to_coo as sparse_to_coo
 from .sparse import sparse_to_csr as sparse_to_csr
 from .sparse import sparse_to_dense as sparse_to_dense
+from .sparse import sddmm as sddmm
 from .sparse import spmm as spmm
 from .sparse import spmv as spmv
 from .ssd import mamba_chunk_scan_combined as mamba_chunk_scan_combined

@@ -111,7 +111,7 @@ _profiling = torch._C._autograd._profiler_enabled
 _has_storage = torch._C._has_storage
 
 
-def _are_ordinary(tensors: Sequence[Any]) -> bool:
+def are_ordinary(tensors: Sequence[Any]) -> bool:
     """Whether the dispatcher would only pass these on, but for autograd. Going around it saves tens of microseconds."""
     if _dispatch_modes() or _function_modes() or _transforms() or _tracing() or _profiling():
         return False
@@ -182,7 +182,7 @@ class Operator(Generic[Parameters, Result]):
         if torch.compiler.is_compiling():
             return self.overload(*given)  # type: ignore[no-any-return]
         tensors = tuple(itertools.compress(given, self.is_tensor))
-        if not _are_ordinary(tensors):
+        if not are_ordinary(tensors):
             return self.overload(*given)  # type: ignore[no-any-return]
         if requires_gradient(tensors):
             return self.derivatives.record(given)  # type: ignore[no-any-return]

@@ -122,12 +122,3 @@ def rows_of_entries(offsets: Tensor, entries: int) -> Tensor:
     """Each entry's row. It is out of range before the first offset, and from the last one on."""
     positions = torch.arange(entries, device=offsets.device, dtype=offsets.dtype).expand(*offsets.shape[:-1], entries)
     return torch.searchsorted(offsets.contiguous(), positions.contiguous(), right=True) - 1
-
-
-def take_rows(matrices: Tensor, rows: Tensor) -> Tensor:
-    """Rows [..., entries] of matrices [..., m, n], where either may have a batch axis. The rows must be in range."""
-    if rows.dim() == 1 or rows.shape[0] == 1:
-        return matrices.index_select(-2, rows.flatten())
-    if matrices.dim() == 2 or matrices.shape[0] == 1:
-        return matrices.flatten(0, -2)[rows]
-    return matrices[torch.arange(rows.shape[0], device=rows.device)[:, None], rows]

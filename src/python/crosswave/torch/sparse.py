@@ -1,5 +1,6 @@
 """Products and conversions of CSR and COO matrices."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
@@ -10,11 +11,10 @@ from torch.types import Number
 from .._errors import InvalidArgumentError
 from ._batches import batch_shape, flatten, gradient_of, require_axes, unflatten
 from ._operator import autocast, call, counter_for, operator
-from ._sparse_matrices import CooMatrix, CsrMatrix, in_range, rows_of_entries, take_rows
+from ._sparse_matrices import CooMatrix, CsrMatrix, in_range, rows_of_entries
+from ._sparse_orders import order_of
 
 SparseMatrix = Tensor | CsrMatrix | CooMatrix
-
-_GATHERED_ELEMENTS = 2**22  # in a piece of the values' gradient, unless the operands are far larger
 
 
 class _Operand(NamedTuple):
@@ -84,6 +84,7 @@ def _product(
     dtype: torch.dtype,
     allow_atomics: bool,
     bad_index: str = "error",
+    order: Tensor | None = None,
 ) -> Tensor:
     a = _Operand(values, rows, columns, form, shape, longest_row).fields()
     m = shape[1] if transpose else shape[0]
@@ -95,34 +96,77 @@ def _product(
         result.copy_(c)
     options = {"alpha": alpha, "beta": 0 if c is None else beta, "transpose": transpose, "allow_atomics": allow_atomics}
     if b.dim() == 1:
-        call("spmv", a=a, x=b, y=result, bad_count=counter_for(bad_index), **options)
+        call("spmv", a=a, x=b, y=result, bad_count=counter_for(bad_index), order=order, **options)
     else:
-        call("spmm", a=a, b=b, c=result, bad_count=counter_for(bad_index), **options)
+        call("spmm", a=a, b=b, c=result, bad_count=counter_for(bad_index), order=order, **options)
     return result
 
 
+def _multiplied(
+    a: _Operand, b: Tensor, c: Tensor | None, alpha: Any, beta: Any, transpose: bool, dtype: torch.dtype, allow_atomics: bool, bad_index: str
+) -> Tensor:
+    """`_product`, with the order of an earlier call if it needs one. Atomics need none, but cannot add in 16 bits."""
+    order = None if allow_atomics and dtype.itemsize > 2 else order_of(a.fields(), transpose)
+    return _product(*a, b, c, alpha, beta, transpose, dtype, allow_atomics, bad_index, order)
+
+
 def _save_product(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    values, rows, columns, *ctx.layout, b, c, ctx.alpha, ctx.beta, ctx.transpose, _, ctx.allow_atomics, _ = inputs
+    values, rows, columns, *ctx.layout, b, c, ctx.alpha, ctx.beta, ctx.transpose = inputs[:-4]
+    ctx.allow_atomics = inputs[-3]
     ctx.save_for_backward(values, rows, columns, b, c)
 
 
-def _sample_product(a: _Operand, left: Tensor, right: Tensor) -> Tensor:
-    """The element of left right^T at each entry of a, summed in f32 or more, and over the batches that share it."""
-    if a.shape[0] == 0 or a.shape[1] == 0:
-        return torch.zeros_like(a.values)
-    rows, columns, counted = a.places()
+@operator("sddmm")
+def _sampled(
+    rows: Tensor,
+    columns: Tensor,
+    form: str,
+    shape: Sequence[int],
+    left: Tensor,
+    right: Tensor,
+    alpha: Number,
+    batch: Sequence[int],
+    dtype: torch.dtype,
+    bad_index: str,
+) -> Tensor:
+    """alpha left right^T at each entry. With no `batch`, it is summed over the factors' batches."""
+    values = left.new_empty(*batch, columns.shape[-1], dtype=dtype)
+    left, right = (side if side.stride(-1) == 1 else side.contiguous() for side in (left, right))
+    c = _Operand(values, rows, columns, form, shape).fields()
+    call("sddmm", a=left, b=right.mT, c=c, alpha=alpha, bad_count=counter_for(bad_index))
+    return values
+
+
+def _save_sampled(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    rows, columns, *ctx.layout, left, right, ctx.alpha = inputs[:7]
+    ctx.save_for_backward(rows, columns, left, right)
+
+
+def _sampled_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    rows, columns, left, right = ctx.saved_tensors
+    # A product would take a final zero at (0, 0) for padding, which is as good.
+    a, alpha = _Operand(gradient, rows, columns, *ctx.layout), _conjugate(ctx.alpha)
+
+    def of(side: Tensor, other: Tensor, transpose: bool) -> Tensor:
+        dtype = torch.promote_types(torch.promote_types(gradient.dtype, other.dtype), torch.float32)
+        product = _multiplied(a, other.conj(), None, alpha, 0, transpose, dtype, False, "skip")
+        return gradient_of(side, product.expand(torch.broadcast_shapes(product.shape, side.shape)))
+
+    dleft = of(left, right, False) if ctx.needs_input_grad[4] else None
+    dright = of(right, left, True) if ctx.needs_input_grad[5] else None
+    return None, None, None, None, dleft, dright, *[None] * 4
+
+
+_sampled.register_autograd(_sampled_backward, setup_context=_save_sampled)
+
+
+def _values_gradient(a: _Operand, left: Tensor, right: Tensor, alpha: Any) -> Tensor:
+    """The library sums over a batch that shares the whole matrix, and rounds once. Any other step comes before that."""
+    batch = batch_shape((a.values, a.rows, a.columns), (1, 1, 1))
     dtype = torch.promote_types(torch.promote_types(left.dtype, right.dtype), torch.float32)
-
-    def sample(rows: Tensor, columns: Tensor, counted: Tensor) -> Tensor:
-        sums = (take_rows(left, rows).to(dtype) * take_rows(right, columns)).sum(-1)
-        return torch.where(counted, sums, 0).sum_to_size(*a.values.shape[:-1], sums.shape[-1])
-
-    if type(rows) is not Tensor:  # traced, so the compiler fuses the gathers
-        return sample(rows, columns, counted)
-    for_an_entry = left.shape[-1] * max(left.shape[:-2].numel(), right.shape[:-2].numel())
-    entries = max(max(_GATHERED_ELEMENTS, left.numel() // 8) // max(for_an_entry, 1), 1)
-    pieces = zip(*(array.split(entries, -1) for array in (rows, columns, counted)), strict=True)
-    return torch.cat([sample(*piece) for piece in pieces], -1)
+    if dtype == torch.float32 and batch == a.values.shape[:-1] and a.values.dtype.itemsize == 2:
+        dtype = a.values.dtype
+    return gradient_of(a.values, _sampled(a.rows, a.columns, a.form, a.shape, left, right, alpha, batch, dtype, "skip"))
 
 
 def _side_by_side(a: _Operand, transpose: bool, batches: int) -> _Operand:
@@ -146,9 +190,7 @@ def _product_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     if wanted[0]:
         sides = [side[:, None] if side.dim() == 1 else side for side in (gradient, b.conj())]
         left, right = reversed(sides) if ctx.transpose else sides
-        dvalues = gradient_of(
-            values, alpha * _sample_product(_Operand(values, rows, columns, *ctx.layout), left, right)
-        )
+        dvalues = _values_gradient(_Operand(values, rows, columns, *ctx.layout), left, right, alpha)
     if wanted[6]:
         form, shape, longest_row = ctx.layout
         adjoint, factor, transpose = (
@@ -162,11 +204,11 @@ def _product_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         # A sum over batches, or taking the real part, comes before the rounding.
         is_final = b.shape[:-2] == factor.shape[:-2] and not gradient.is_complex()
         dtype = b.dtype if is_final else torch.promote_types(gradient.dtype, torch.float32)
-        product = _product(*adjoint, factor, None, alpha, 0, transpose, dtype, ctx.allow_atomics, "skip")
+        product = _multiplied(adjoint, factor, None, alpha, 0, transpose, dtype, ctx.allow_atomics, "skip")
         db = gradient_of(b, product.view(b.shape) if factor is not gradient else product)
     if wanted[7]:
         dc = gradient_of(c, _conjugate(ctx.beta) * gradient)
-    return dvalues, None, None, None, None, None, db, dc, *[None] * 6
+    return dvalues, None, None, None, None, None, db, dc, *[None] * 7
 
 
 _product.register_autograd(_product_backward, setup_context=_save_product)
@@ -286,10 +328,10 @@ def _multiply(
     matrix = _Operand(values, rows, columns, form, shape, longest_row)
     transpose = transpose != transposed
     if c is None or torch.promote_types(c.dtype, dtype) == dtype:
-        return unflatten(_product(*matrix, b, c, alpha, beta, transpose, dtype, allow_atomics, bad_index), batch)
+        return unflatten(_multiplied(matrix, b, c, alpha, beta, transpose, dtype, allow_atomics, bad_index), batch)
     # The library reads the addend from the result, whose type would round it.
     wide = torch.promote_types(torch.promote_types(dtype, torch.float32), torch.promote_types(values.dtype, b.dtype))
-    product = _product(*matrix, b, None, alpha, beta, transpose, wide, allow_atomics, bad_index)
+    product = _multiplied(matrix, b, None, alpha, beta, transpose, wide, allow_atomics, bad_index)
     return unflatten(torch.add(product, c.expand_as(product), alpha=beta).to(dtype), batch)
 
 
@@ -326,6 +368,27 @@ def spmm(
     """alpha a @ b + beta c, or the same with a's transpose, as a new tensor. Batch axes of a and b broadcast."""
     require_axes("b", b, 2)
     return _multiply(a, b, c, alpha, beta, transpose, out_dtype, allow_atomics, bad_index)
+
+
+def sddmm(
+    pattern: SparseMatrix,
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: complex = 1,
+    out_dtype: torch.dtype | None = None,
+    bad_index: str = "error",
+) -> Tensor:
+    """alpha a @ b at each of the pattern's entries, as [..., entries] in the order of its values, which are not read."""
+    require_axes("a", a, 2)
+    require_axes("b", b, 2)
+    (_, rows, columns, form, shape, _), transposed = _operand(pattern)
+    a, b = autocast(a), autocast(b)
+    batch = batch_shape((rows, columns, a, b), (1, 1, 2, 2))
+    left, right = (flatten(side, 2, batch) for side in ((b.mT, a) if transposed else (a, b.mT)))
+    rows, columns, flat = flatten(rows, 1, batch), flatten(columns, 1, batch), [math.prod(batch)] if batch else []
+    dtype = out_dtype or torch.promote_types(a.dtype, b.dtype)
+    return unflatten(_sampled(rows, columns, form, shape, left, right, cast(Number, alpha), flat, dtype, bad_index), batch)
 
 
 def sparse_to_dense(a: SparseMatrix, *, bad_index: str = "error") -> Tensor:
