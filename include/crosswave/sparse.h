@@ -136,8 +136,10 @@ static inline void cw_sparse_order_args_init(cw_sparse_order_args* args) {
 }
 
 CW_API cw_status cw_sparse_order_workspace_size(cw_handle handle, const cw_sparse_order_args* args, size_t* bytes);
-CW_API cw_status cw_sparse_order(cw_handle handle, const cw_sparse_order_args* args, void* workspace, size_t workspace_bytes, cw_stream stream);
-CW_API cw_status cw_sparse_order_explain(cw_handle handle, const cw_sparse_order_args* args, size_t workspace_bytes, cw_candidate* candidates, size_t capacity, size_t* count);
+CW_API cw_status cw_sparse_order(cw_handle handle, const cw_sparse_order_args* args, void* workspace,
+                                 size_t workspace_bytes, cw_stream stream);
+CW_API cw_status cw_sparse_order_explain(cw_handle handle, const cw_sparse_order_args* args, size_t workspace_bytes,
+                                         cw_candidate* candidates, size_t capacity, size_t* count);
 CW_BIND_OPERATION(sparse_order)
 
 /* C = alpha A B + beta C, at C's entries only: the gradient of a sparse product's values. The fields without a comment
@@ -167,8 +169,10 @@ static inline void cw_sddmm_args_init(cw_sddmm_args* args) {
 }
 
 CW_API cw_status cw_sddmm_workspace_size(cw_handle handle, const cw_sddmm_args* args, size_t* bytes);
-CW_API cw_status cw_sddmm(cw_handle handle, const cw_sddmm_args* args, void* workspace, size_t workspace_bytes, cw_stream stream);
-CW_API cw_status cw_sddmm_explain(cw_handle handle, const cw_sddmm_args* args, size_t workspace_bytes, cw_candidate* candidates, size_t capacity, size_t* count);
+CW_API cw_status cw_sddmm(cw_handle handle, const cw_sddmm_args* args, void* workspace, size_t workspace_bytes,
+                          cw_stream stream);
+CW_API cw_status cw_sddmm_explain(cw_handle handle, const cw_sddmm_args* args, size_t workspace_bytes,
+                                  cw_candidate* candidates, size_t capacity, size_t* count);
 CW_BIND_OPERATION(sddmm)
 
 /* Writes every element of the dense form of a. For the transpose, exchange the axes of `dense`. */

@@ -167,7 +167,9 @@ def test_indices_that_change_behind_pytorchs_back_are_an_error(device):
 def test_a_shared_operand_has_one_gradient_for_the_batch(device, monkeypatch, transpose, batch):
     sizes, call = [], cw.sparse.call
     monkeypatch.setattr(
-        cw.sparse, "call", lambda name, **fields: (name == "spmm" and sizes.append(fields["c"].shape)) or call(name, **fields)
+        cw.sparse,
+        "call",
+        lambda name, **fields: (name == "spmm" and sizes.append(fields["c"].shape)) or call(name, **fields),
     )
     a, k = shuffled(device, 20), M if transpose else K
 

@@ -9,24 +9,37 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch_timing import TYPES, median_microseconds, read_keys, uniform
 
-KNOWN_KEYS = {"batch", "heads", "length", "size", "dtype", "causal", "bias", "atomics"}
+KNOWN_KEYS = {"batch", "heads", "key_heads", "length", "queries", "keys", "size", "value_size"} | {
+    "dtype",
+    "causal",
+    "bias",
+    "atomics",
+}
 
 
 def time_back_end(arguments: list[str], back_end: str) -> float:
     keys = read_keys(arguments, {"attention", "attention_backward"}, KNOWN_KEYS)
     backward = arguments[0] == "attention_backward"
     dtype = TYPES[keys.get("dtype", "bf16")]
-    batch, heads, length, size = (int(keys[name]) for name in ("batch", "heads", "length", "size"))
+    batch, heads, size = (int(keys[name]) for name in ("batch", "heads", "size"))
+    key_heads, value_size = int(keys.get("key_heads", heads)), int(keys.get("value_size", size))
+    queries, length = (int(keys.get(name) or keys["length"]) for name in ("queries", "keys"))
 
-    inputs = [uniform((batch, heads, length, size), dtype, -limit, limit) for limit in (2, 2, 1)]
+    inputs = [
+        uniform((batch, heads, queries, size), dtype, -2, 2),
+        uniform((batch, key_heads, length, size), dtype, -2, 2),
+        uniform((batch, key_heads, length, value_size), dtype),
+    ]
     if "bias" in keys:
-        extents = zip(keys["bias"], (batch, heads, length, length), strict=True)
+        extents = zip(keys["bias"], (batch, heads, queries, length), strict=True)
         inputs.append(uniform(tuple(1 if letter == "1" else extent for letter, extent in extents), dtype, -2, 2))
     for tensor in inputs:
         tensor.requires_grad_(backward)
 
     def forward() -> torch.Tensor:
-        return torch.nn.functional.scaled_dot_product_attention(*inputs, is_causal=keys.get("causal") == "1")
+        return torch.nn.functional.scaled_dot_product_attention(
+            *inputs, is_causal=keys.get("causal") == "1", enable_gqa=key_heads != heads
+        )
 
     with sdpa_kernel(getattr(SDPBackend, back_end)):
         if not backward:

@@ -43,12 +43,15 @@ auto describe_vector(const cw_tensor& view) {
 
 auto describe_dense(const cw_tensor& view) {
     const bool by_rows = view.strides[1] == 1;
-    return make(CW_SPARSE(CreateDnMat), CW_SPARSE(DestroyDnMat), view.sizes[0], view.sizes[1], view.strides[by_rows ? 0 : 1],
-                view.data, type_of(view, 2), by_rows ? CW_SPARSE_CONSTANT(ORDER_ROW) : by_columns);
+    return make(CW_SPARSE(CreateDnMat), CW_SPARSE(DestroyDnMat), view.sizes[0], view.sizes[1],
+                view.strides[by_rows ? 0 : 1], view.data, type_of(view, 2),
+                by_rows ? CW_SPARSE_CONSTANT(ORDER_ROW) : by_columns);
 }
 
 // A real product reads the first part only.
-std::complex<float> scalar(const double (&parts)[2]) { return {static_cast<float>(parts[0]), static_cast<float>(parts[1])}; }
+std::complex<float> scalar(const double (&parts)[2]) {
+    return {static_cast<float>(parts[0]), static_cast<float>(parts[1])};
+}
 
 // `call(function, last argument)` passes a product's arguments to one of its three functions. An algorithm that
 // the library does not have for the problem is left out.
@@ -113,13 +116,15 @@ std::vector<Enqueue> spmm(problems::Problem& problem) {
 std::vector<Enqueue> sddmm(problems::Problem& problem) {
     const auto& args = problem.args<cw_sddmm_args>();
     const auto library = open_library();
-    const auto call = [=, a = describe_dense(args.a), b = describe_dense(args.b), c = describe(args.c), alpha = scalar(args.alpha),
-                       beta = scalar(args.beta), type = type_of(args.c.values, 1)](auto function, auto last) {
+    const auto call = [=, a = describe_dense(args.a), b = describe_dense(args.b), c = describe(args.c),
+                       alpha = scalar(args.alpha), beta = scalar(args.beta),
+                       type = type_of(args.c.values, 1)](auto function, auto last) {
         return function(library.get(), as_it_is, as_it_is, &alpha, a.get(), b.get(), &beta, c.get(), type,
                         CW_SPARSE_CONSTANT(SDDMM_ALG_DEFAULT), last);
     };
     std::vector<Enqueue> algorithms;
-    add_algorithm(algorithms, problem.handle(), library, call, CW_SPARSE(SDDMM_bufferSize), CW_SPARSE(SDDMM_preprocess), CW_SPARSE(SDDMM));
+    add_algorithm(algorithms, problem.handle(), library, call, CW_SPARSE(SDDMM_bufferSize), CW_SPARSE(SDDMM_preprocess),
+                  CW_SPARSE(SDDMM));
     return algorithms;
 }
 
@@ -165,7 +170,8 @@ std::vector<Enqueue> from_dense(problems::Problem& problem) {
 }
 
 const bool registered = add_peer(CW_SPARSE_PEER, "spmv", true, spmv) && add_peer(CW_SPARSE_PEER, "spmm", true, spmm) &&
-                        add_peer(CW_SPARSE_PEER, "sddmm", true, sddmm) && add_peer(CW_SPARSE_PEER, "sparse_to_dense", true, to_dense) &&
+                        add_peer(CW_SPARSE_PEER, "sddmm", true, sddmm) &&
+                        add_peer(CW_SPARSE_PEER, "sparse_to_dense", true, to_dense) &&
                         add_peer(CW_SPARSE_PEER, "sparse_from_dense", false, from_dense<true>) &&
                         add_peer(CW_SPARSE_PEER "-counted", "sparse_from_dense", false, from_dense<false>);
 

@@ -5,6 +5,7 @@
 #include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 #include "tile/floats.hpp"
+#include "tile/rows/row_team.hpp"
 #include "tile/wave.hpp"
 
 namespace cw::attention {
@@ -12,42 +13,72 @@ namespace cw::attention {
 // A thread an element of O.
 struct CombineSplits : KernelDefaults {
     using Arch = AnyChip;
-    static constexpr int threads = 128;
+    static constexpr int threads = 256;
+    static constexpr int together = 8; // splits that a thread has in flight
 
     struct Params {
         Forward problem;
         Splits splits;
-        int columns; // at least one, for the log-sum-exp
+        int columns;    // at least one, for the log-sum-exp
+        int team_shift; // log2 of the threads that share an element's splits
     };
 
-    static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
+    // Of some splits, relative to their top score.
+    struct Partial {
+        float top, total, sum;
+
+        [[nodiscard]] CW_DEVICE float origin() const { return top == -INFINITY ? 0 : top; }
+        CW_DEVICE void add(const Partial& other) {
+            const float before = top;
+            top = fmaxf(top, other.top);
+            const float ours = fast_exp2((before - origin()) * log2_e),
+                        theirs = fast_exp2((other.top - origin()) * log2_e);
+            total = total * ours + other.total * theirs;
+            sum = sum * ours + other.sum * theirs;
+        }
+    };
+
+    struct SharedStorage {
+        Partial partials[threads];
+    };
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         const auto& [in, o, lse] = params.problem;
-        const auto element = static_cast<uint32_t>(block * threads + thread_index());
+        const int elements = threads >> params.team_shift, member = thread_index() / elements;
+        const auto element = static_cast<uint32_t>(block * elements + thread_index() % elements);
         const auto column = static_cast<int>(element % params.columns);
         const auto row = static_cast<int>(element / params.columns % in.queries.longest);
         const auto pair = static_cast<int>(element / params.columns / in.queries.longest);
         const int batch = pair / in.heads;
         const int head = pair % in.heads;
-        if (batch >= in.batches) return;
-        const Span queries = in.queries.of(batch);
-        if (row >= queries.room) return;
-
-        const auto part = [&](const View& view, int split, int at) CW_INLINE_LAMBDA {
-            return load_constant<float>(view.of(split * in.batches + batch, head).at(row, at));
-        };
-        float top = -INFINITY;
-        for (int split = 0; split < params.splits.count; ++split) top = fmaxf(top, part(params.splits.lse, split, 0));
-        if (top == -INFINITY) top = 0;
-
+        const Span queries = batch < in.batches ? in.queries.of(batch) : Span{};
         const bool has_column = column < o.first.columns;
-        float total = 0;
-        float sum = 0;
-        for (int split = 0; split < params.splits.count; ++split) {
-            const float weight =
-                fast_exp2((part(params.splits.lse, split, 0) - top) * log2_e) * part(params.splits.lse, split, 1);
-            total += weight;
-            sum += weight * (has_column ? part(params.splits.o, split, column) : 0);
+
+        Partial all{-INFINITY, 0, 0};
+        CW_NO_UNROLL
+        for (int first = member * together; first < params.splits.count && row < queries.room;
+             first += together << params.team_shift) {
+            Partial parts[together];
+            CW_UNROLL
+            for (int next = 0; next < together; ++next) {
+                const int split = smaller(first + next, params.splits.count - 1) * in.batches + batch;
+                const auto statistics = load_constant<Vector<float, 2>>(params.splits.lse.of(split, head).at(row, 0));
+                parts[next] = {statistics[0], statistics[1],
+                               has_column ? load_constant<float>(params.splits.o.of(split, head).at(row, column)) : 0};
+            }
+            CW_UNROLL
+            for (int next = 0; next < together; ++next) {
+                if (first + next < params.splits.count)
+                    all.add({parts[next].top, parts[next].total, parts[next].total * parts[next].sum});
+            }
         }
+        shared.partials[thread_index()] = all;
+        shared_sync();
+        if (member != 0 || row >= queries.room) return;
+        CW_NO_UNROLL
+        for (int other = thread_index() + elements; other < threads; other += elements) all.add(shared.partials[other]);
+
+        const float top = all.origin(), total = all.total, sum = all.sum;
         if (has_column) {
             const AnyFloats result{o.of(batch, head).at(queries.first + row, column), o.first.dtype};
             result.write<1>({total == 0 ? 0 : sum * fast_reciprocal(total)});
@@ -148,7 +179,9 @@ void combine_splits(const Queue& queue, const Forward& problem, const Splits& sp
     if (splits.count == 1) return;
     const int columns = larger(problem.o.first.columns, 1);
     const int64_t elements = int64_t{problem.in.batches} * problem.in.heads * problem.in.queries.longest * columns;
-    launch<CombineSplits>(queue, {divide_up(elements, CombineSplits::threads)}, {problem, splits, columns});
+    const int team_shift = team_shift_for(divide_up(splits.count, CombineSplits::together), 16);
+    launch<CombineSplits>(queue, {divide_up(elements, CombineSplits::threads >> team_shift)},
+                          {problem, splits, columns, team_shift});
 }
 
 void gather_statistics(const Queue& queue, const Backward& problem, const Statistics& statistics) {

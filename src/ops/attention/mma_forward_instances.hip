@@ -28,6 +28,14 @@ struct MmaForward128 : Defaults {
     static constexpr double efficiency = 0.3;
 };
 
+// Short sequences of small heads: many blocks, each done in a step or two.
+struct MmaForward32 : Plain {
+    static constexpr int size = 32;
+    static constexpr int other_lines = 64;
+    static constexpr int resident = 5;
+    static constexpr double efficiency = 0.25;
+};
+
 struct MmaForwardGeneral : Defaults {
     static constexpr int size = 256;
     static constexpr int other_lines = 32;
@@ -38,6 +46,7 @@ struct MmaForwardGeneral : Defaults {
 
 void add_mma_instances(Table<Forward>& table) {
     table.add<ForwardRow<MmaFragment, MmaForwardPlain, false>>("mma_128_plain");
+    table.add<ForwardRow<MmaFragment, MmaForward32, false>>("mma_32_plain");
     add_forward_rows<MmaFragment, MmaForward64>(table, "mma_64");
     add_forward_rows<MmaFragment, MmaForward128>(table, "mma_128");
     add_forward_rows<MmaFragment, MmaForwardGeneral>(table, "general");

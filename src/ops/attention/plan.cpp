@@ -10,13 +10,15 @@
 namespace cw::attention {
 namespace {
 
-constexpr int most_splits = 64;
+constexpr int most_splits = 256;
 
 const char* refusal(const Profile& kernel, const Inputs& in, std::initializer_list<const View*> others) {
-    if (in.size() > kernel.size) return "the head size is larger than its own";
+    if (in.q.first.columns > kernel.size || in.v.first.columns > kernel.value_size)
+        return "the head size is larger than its own";
     const Options missing = in.options() & ~kernel.options;
     if (missing != 0 && kernel.options == 0) return "it takes no bias, ALiBi or dropout, and only a positive scale";
     if ((missing & option::dropout) != 0) return "it has no dropout";
+    if ((missing & option::tiled_bias) != 0) return "it takes a bias only of f32 or bool";
     if (missing != 0) return "it takes a bias only of q's type";
     if (kernel.any_strides) return nullptr;
     const auto has_chunks = [](const View* view) { return view->first.has_chunks; };
@@ -103,7 +105,8 @@ double estimate(const Device& device, const Profile& kernel, const Inputs& in, i
     const Rates rates = rates_of(device);
     const double blocks = static_cast<double>(query_tiles(in, kernel.own_lines)) * splits;
     const double steps = std::ceil(keys_seen(in, kernel.own_lines) / kernel.other_lines / splits);
-    const double step_flops = 2.0 * products * kernel.own_lines * kernel.other_lines * kernel.size;
+    const double step_flops =
+        1.0 * products * kernel.own_lines * kernel.other_lines * (kernel.size + kernel.value_size);
     const double step_time = step_flops / (rates.matrix_flops * kernel.efficiency);
     const double rounds = std::ceil(blocks / device.compute_units);
     const double latency = std::ceil(rounds / kernel.resident) * (steps + 2) * memory_latency;
@@ -112,7 +115,7 @@ double estimate(const Device& device, const Profile& kernel, const Inputs& in, i
 
 Splits plan_splits(const Device& device, const Profile& kernel, const Forward& problem, void* workspace) {
     const Inputs& in = problem.in;
-    const int64_t places = int64_t{2} * device.compute_units * kernel.resident;
+    const int64_t places = int64_t{device.compute_units} * kernel.resident;
     const auto steps = static_cast<int64_t>(std::ceil(keys_seen(in, kernel.own_lines) / kernel.other_lines));
     const int64_t count =
         std::min({places / query_tiles(in, kernel.own_lines), divide_up(steps, 2), int64_t{most_splits}});

@@ -17,6 +17,7 @@ struct Profile {
     Options options;
     bool any_strides;
     double efficiency; // its share of the chip's matrix rate
+    int value_size = size;
 };
 
 // Null if the kernel takes the problem.
@@ -78,6 +79,7 @@ void dispatch_input_type(const Inputs& in, const Visit& visit) {
 
 void add_wgmma_instances(Table<Forward>& table);
 void add_wgmma_instances(Table<Backward>& table);
+void add_paired_instances(Table<Backward>& table);
 void add_mma_instances(Table<Forward>& table);
 void add_mma_instances(Table<Backward>& table);
 void add_mfma_instances(Table<Forward>& table);

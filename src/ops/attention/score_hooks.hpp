@@ -29,24 +29,31 @@ struct ScoreHook {
 };
 
 // Forms the true score, in one FMA with any bias.
-template <bool ReadsDirectBias>
+template <Options Biases>
 struct ScaleAndBias : ScoreHook {
-    static constexpr Options options =
-        option::any_scale | option::tiled_bias | (ReadsDirectBias ? option::direct_bias : 0);
+    static constexpr Options options = option::any_scale | Biases;
 
     template <class Row, class Sums, int Count, class BiasTile>
-    static CW_DEVICE void adjust(const Row& at, Sums (&scores)[Count], BiasTile& bias, int bias_line) {
+    static CW_DEVICE void adjust(const Row& at, Sums (&scores)[Count], [[maybe_unused]] BiasTile& bias,
+                                 [[maybe_unused]] int bias_line) {
         using Fragment = typename Row::Fragment;
         const float scale = at.in.scale;
-        if (!at.in.bias_in_tiles) {
-            if (ReadsDirectBias && at.in.bias.present()) {
-                const Matrix direct = reread_in_loop<typename Fragment::Arch>(at.in).bias.of(at.batch, at.head);
-                return DirectBias<Fragment, Row::owns_keys>{direct, at.first_own, at.first_other, at.fresh_lane()}
-                    .scale_and_add(scores, scale);
-            }
-            return for_each_element<Fragment, Count>([&](int column, int element)
-                                                         CW_INLINE_LAMBDA { scores[column][element] *= scale; });
+        if constexpr ((Biases & option::tiled_bias) != 0) {
+            if (at.in.bias_in_tiles) return add_tile<Row>(scores, scale, bias, bias_line);
         }
+        if ((Biases & option::direct_bias) != 0 && at.in.bias.present()) {
+            const Matrix direct = reread_in_loop<typename Fragment::Arch>(at.in).bias.of(at.batch, at.head);
+            return DirectBias<Fragment, Row::owns_keys>{direct, at.first_own, at.first_other, at.fresh_lane()}
+                .scale_and_add(scores, scale);
+        }
+        for_each_element<Fragment, Count>([&](int column, int element)
+                                              CW_INLINE_LAMBDA { scores[column][element] *= scale; });
+    }
+
+  private:
+    template <class Row, class Sums, int Count, class BiasTile>
+    static CW_DEVICE void add_tile(Sums (&scores)[Count], float scale, BiasTile& bias, int bias_line) {
+        using Fragment = typename Row::Fragment;
         CW_UNROLL
         for (int column = 0; column < Count; ++column) {
             const auto values = read_sums<Fragment, Row::owns_keys>(bias, bias_line, column * fragment_size);
@@ -137,8 +144,10 @@ struct Scoring {
 };
 
 struct PlainScores : Scoring<> {};
-struct AnyScores : Scoring<ScaleAndBias<true>, Alibi, Dropping> {};
+struct AnyScores : Scoring<ScaleAndBias<option::tiled_bias | option::direct_bias>, Alibi, Dropping> {};
 // For a kernel with too few registers for dropout's generator, or for a direct bias on its way.
-struct BiasedScores : Scoring<ScaleAndBias<false>, Alibi> {};
+struct BiasedScores : Scoring<ScaleAndBias<option::tiled_bias>, Alibi> {};
+// For one with no shared memory left for tiles of a bias, and no registers for dropout's generator.
+struct UntiledScores : Scoring<ScaleAndBias<option::direct_bias>, Alibi> {};
 
 } // namespace cw::attention

@@ -20,6 +20,10 @@ struct ScoreRow {
     int first_own;
     int first_other;
 
+    [[nodiscard]] CW_DEVICE ScoreRow moved(int others) const {
+        return {in, band, batch, head, first_own, first_other + others};
+    }
+
     // Turns products into masked scores. See ScoreHook for the bias.
     template <class Sums, int Count, class BiasTile>
     CW_DEVICE void finish(Sums (&scores)[Count], BiasTile& bias, int bias_line) const {

@@ -103,6 +103,7 @@ void add_wgmma_instances(Table<Backward>& table) {
     table.add<WgmmaBackwardRow<128, PlainScores, true, 70>>("wgmma_128_atomic");
     table.add<WgmmaBackwardRow<64, AnyScores, false, 55>>("wgmma_64");
     table.add<WgmmaBackwardRow<128, AnyScores, false, 65>>("wgmma_128");
+    add_paired_instances(table);
 }
 
 } // namespace cw::attention

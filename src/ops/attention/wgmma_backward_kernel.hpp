@@ -75,22 +75,6 @@ struct WgmmaBackwardKernel : WgmmaShape {
     }
 
   private:
-    // Calls `visit(head, line, is_last)` for each tile of the walk. Keys meet the queries of every head of their group.
-    template <class Visit>
-    static CW_DEVICE void for_each_step(const Inputs& in, const Job& job, const Visit& visit) {
-        const Range walk = Band::of<owns_keys>(in, job.queries, job.keys)
-                               .tiles_seen_by(job.place.tile * own_lines, own_lines, other_lines);
-        const int heads = owns_keys ? in.group : 1;
-        const int end_head = (job.place.head + 1) * heads;
-        CW_NO_UNROLL
-        for (int head = job.place.head * heads; head < end_head; ++head) {
-            CW_NO_UNROLL
-            for (int tile = walk.begin; tile < walk.end; ++tile) {
-                visit(head, tile * other_lines, tile + 1 == walk.end && head + 1 == end_head);
-            }
-        }
-    }
-
     static CW_DEVICE int64_t statistic_of(const Params& params, const Job& job, int head, int query) {
         return params.statistics.index(params.problem.in.queries, job.queries, job.place.batch, head) + query;
     }
@@ -111,27 +95,28 @@ struct WgmmaBackwardKernel : WgmmaShape {
                 params.own[0].fetch(shared.own[0], batch, job.place.head, first_own + own, 0, posted);
                 params.own[1].fetch(shared.own[1], batch, job.place.head, first_own + own, 0, posted);
 
-                for_each_step(in, job, [&](int head, int line, bool /*is_last*/) CW_INLINE_LAMBDA {
-                    TransactionBarrier& filled = shared.ring.acquire(cursor, bytes);
-                    const int other_head = owns_keys ? head : head / in.group;
-                    params.other[0].fetch(shared.other[cursor.stage][0], batch, other_head, first_other + line, 0,
-                                          filled);
-                    params.other[1].fetch(shared.other[cursor.stage][1], batch, other_head, first_other + line, 0,
-                                          filled);
-                    if constexpr (Hooks::has_bias) {
-                        if (biased)
-                            params.bias.fetch(shared.bias[cursor.stage], batch, head, owns_keys ? line : own,
-                                              owns_keys ? own : line, filled);
-                    }
-                    if constexpr (owns_keys) {
-                        const int64_t index = statistic_of(params, job, head, line);
-                        tma_load_bytes(&shared.statistics[cursor.stage][0], params.statistics.lse + index,
-                                       sizeof(Statistic), filled);
-                        tma_load_bytes(&shared.statistics[cursor.stage][1], params.statistics.delta + index,
-                                       sizeof(Statistic), filled);
-                    }
-                    cursor.advance();
-                });
+                for_each_tile<owns_keys, own_lines, other_lines>(
+                    in, job, [&](int head, int line, bool /*is_last*/) CW_INLINE_LAMBDA {
+                        TransactionBarrier& filled = shared.ring.acquire(cursor, bytes);
+                        const int other_head = owns_keys ? head : head / in.group;
+                        params.other[0].fetch(shared.other[cursor.stage][0], batch, other_head, first_other + line, 0,
+                                              filled);
+                        params.other[1].fetch(shared.other[cursor.stage][1], batch, other_head, first_other + line, 0,
+                                              filled);
+                        if constexpr (Hooks::has_bias) {
+                            if (biased)
+                                params.bias.fetch(shared.bias[cursor.stage], batch, head, owns_keys ? line : own,
+                                                  owns_keys ? own : line, filled);
+                        }
+                        if constexpr (owns_keys) {
+                            const int64_t index = statistic_of(params, job, head, line);
+                            tma_load_bytes(&shared.statistics[cursor.stage][0], params.statistics.lse + index,
+                                           sizeof(Statistic), filled);
+                            tma_load_bytes(&shared.statistics[cursor.stage][1], params.statistics.delta + index,
+                                           sizeof(Statistic), filled);
+                        }
+                        cursor.advance();
+                    });
             });
     }
 
@@ -174,60 +159,53 @@ struct WgmmaBackwardKernel : WgmmaShape {
             delta.read(params.statistics.delta + index);
         }
 
-        for_each_step(in, job, [&](int head, int line, bool is_last) CW_INLINE_LAMBDA {
-            const int stage = cursor.stage;
-            OtherTile(&tiles)[2] = shared.other[stage];
-            shared.ring.await(cursor);
-            if (rows_follow && other.length - line < other_lines) {
-                tiles[0].clear_from(other.length - line, group);
-                if constexpr (owns_keys) tiles[1].clear_from(other.length - line, group);
-            }
+        for_each_tile<owns_keys, own_lines, other_lines>(
+            in, job, [&](int head, int line, bool is_last) CW_INLINE_LAMBDA {
+                const int stage = cursor.stage;
+                OtherTile(&tiles)[2] = shared.other[stage];
+                shared.ring.await(cursor);
+                if (rows_follow && other.length - line < other_lines) {
+                    tiles[0].clear_from(other.length - line, group);
+                    if constexpr (owns_keys) tiles[1].clear_from(other.length - line, group);
+                }
 
-            FragmentRow<other_lines> scores;
-            FragmentRow<other_lines> gradients;
-            start_scores(scores, shared.own[0], group, tiles[0]);
-            start_scores(gradients, shared.own[1], group, tiles[1]);
-            const ScoreRow<Fragment, owns_keys, Hooks> at{in,  band, job.place.batch, head, own + wave * fragment_size,
-                                                          line};
-            const bool has_origins = either(shared.statistics[stage][0], lse).any_has_origin();
-            await_product<1>(scores);
-            at.finish(scores, shared.bias[stage], wave * fragment_size);
-            if (has_origins) {
-                const int query = owns_keys ? line : at.first_own;
-                at.subtract_origins(scores, params.statistics.origin + statistic_of(params, job, head, query));
-            }
-            at.to_probabilities(scores, either(shared.statistics[stage][0], lse));
-            pin_registers(flat(scores));
-            shared.ring.await(cursor); // passes at once, but its branch keeps the next wait below the exponentials
-            await_product<0>(gradients);
-            if (!adds_to_dq && is_last) shared.jobs.release(); // the next job's lines can be on their way
-            at.to_gradients(gradients, scores, either(shared.statistics[stage][1], delta));
+                FragmentRow<other_lines> scores;
+                FragmentRow<other_lines> gradients;
+                start_scores(scores, shared.own[0], group, tiles[0]);
+                start_scores(gradients, shared.own[1], group, tiles[1]);
+                const ScoreRow<Fragment, owns_keys, Hooks> at{
+                    in, band, job.place.batch, head, own + wave * fragment_size, line};
+                const bool has_origins = either<owns_keys>(shared.statistics[stage][0], lse).any_has_origin();
+                await_product<1>(scores);
+                at.finish(scores, shared.bias[stage], wave * fragment_size);
+                if (has_origins) {
+                    const int query = owns_keys ? line : at.first_own;
+                    at.subtract_origins(scores, params.statistics.origin + statistic_of(params, job, head, query));
+                }
+                at.to_probabilities(scores, either<owns_keys>(shared.statistics[stage][0], lse));
+                pin_registers(flat(scores));
+                shared.ring.await(cursor); // passes at once, but its branch keeps the next wait below the exponentials
+                await_product<0>(gradients);
+                if (!adds_to_dq && is_last) shared.jobs.release(); // the next job's lines can be on their way
+                at.to_gradients(gradients, scores, either<owns_keys>(shared.statistics[stage][1], delta));
 
-            OperandRow<other_lines> weights[2];
-            to_operands<T>(weights[0], gradients);
-            if constexpr (owns_keys) to_operands<T>(weights[1], scores);
-            if constexpr (adds_to_dq) post_gradients(shared.gradients[steps % 2], weights[0], wave);
-            start_weighted(first_output, weights[0], tiles[0]);
-            if constexpr (owns_keys) start_weighted(second_output, weights[1], tiles[1]);
-            [[maybe_unused]] FragmentRow<panel_outer> dq;
-            if constexpr (adds_to_dq) start_dq(dq, shared.gradients[steps++ % 2], shared.own[0], group);
+                OperandRow<other_lines> weights[2];
+                to_operands<T>(weights[0], gradients);
+                if constexpr (owns_keys) to_operands<T>(weights[1], scores);
+                if constexpr (adds_to_dq) post_gradients(shared.gradients[steps % 2], weights[0], wave);
+                start_weighted(first_output, weights[0], tiles[0]);
+                if constexpr (owns_keys) start_weighted(second_output, weights[1], tiles[1]);
+                [[maybe_unused]] FragmentRow<panel_outer> dq;
+                if constexpr (adds_to_dq) start_dq(dq, shared.gradients[steps++ % 2], shared.own[0], group);
 
-            await_product<0>(first_output);
-            if constexpr (owns_keys) pin_registers(flat(second_output));
-            shared.ring.release(stage);
-            cursor.advance();
-            if constexpr (adds_to_dq)
-                add_to_dq(params.query_sums.first_chunk(statistic_of(params, job, head, line)), dq);
-        });
+                await_product<0>(first_output);
+                if constexpr (owns_keys) pin_registers(flat(second_output));
+                shared.ring.release(stage);
+                cursor.advance();
+                if constexpr (adds_to_dq)
+                    add_to_dq(params.query_sums.first_chunk(statistic_of(params, job, head, line)), dq);
+            });
         if (adds_to_dq) shared.jobs.release();
-    }
-
-    static CW_DEVICE const auto& either(const Statistic& walked, const OwnStatistic<Fragment>& owned) {
-        if constexpr (owns_keys) {
-            return walked;
-        } else {
-            return owned;
-        }
     }
 
     static CW_DEVICE void post_gradients(GradientTile& tile, const OperandRow<other_lines>& gradients, int wave) {

@@ -4,11 +4,17 @@
 
 namespace cw::attention {
 
-template <int Size, int Keys, int Stages, class Hooks, int Groups, int EfficiencyPercent>
+template <int Size, int Keys, int Stages, class Hooks, int Groups, int EfficiencyPercent, int ValueSize = Size>
 struct WgmmaForwardRow {
     using Arch = Hopper;
-    static constexpr Profile profile{
-        Size, WgmmaGroups<Groups>::own_lines, Keys, 1, Hooks::options, !Hooks::folds_scale, EfficiencyPercent / 100.0};
+    static constexpr Profile profile{Size,
+                                     WgmmaGroups<Groups>::own_lines,
+                                     Keys,
+                                     1,
+                                     Hooks::options,
+                                     !Hooks::folds_scale,
+                                     EfficiencyPercent / 100.0,
+                                     ValueSize};
 
     static Offer assess(const Device& device, const Forward& problem) {
         if (const char* reason = refusal(profile, problem)) return Offer::refuse(reason);
@@ -28,7 +34,8 @@ struct WgmmaForwardRow {
                                                         static_cast<uint32_t*>(workspace))};
         platform::fill(queue, workspace, 0, sizeof(uint32_t));
         dispatch_input_type(in, [&]<class T>(T) {
-            cw::launch<WgmmaForwardKernel<T, Size, Keys, Stages, Hooks, Groups>>(queue, {params.queue.blocks}, params);
+            cw::launch<WgmmaForwardKernel<T, Size, Keys, Stages, Hooks, Groups, ValueSize>>(
+                queue, {params.queue.blocks}, params);
         });
     }
 };
@@ -40,6 +47,9 @@ void add_wgmma_instances(Table<Forward>& table) {
     table.add<WgmmaForwardRow<128, 64, 3, AnyScores, 2, 60>>("wgmma_128");
     table.add<WgmmaForwardRow<64, 128, 4, PlainScores, 3, 71>>("wgmma_64_plain_192");
     table.add<WgmmaForwardRow<64, 128, 2, BiasedScores, 3, 56>>("wgmma_64_192");
+    table.add<WgmmaForwardRow<192, 128, 2, PlainScores, 2, 80, 128>>("wgmma_192x128_plain");
+    table.add<WgmmaForwardRow<256, 64, 2, PlainScores, 2, 78>>("wgmma_256_plain");
+    table.add<WgmmaForwardRow<256, 64, 2, UntiledScores, 2, 66>>("wgmma_256");
 }
 
 } // namespace cw::attention

@@ -16,7 +16,7 @@ struct WgmmaForwardParams {
     TileQueue queue;
 };
 
-template <class T, int Size, int Keys, int Stages, class Hooks, int Groups>
+template <class T, int Size, int Keys, int Stages, class Hooks, int Groups, int ValueSize>
 struct WgmmaForwardKernel : WgmmaGroups<Groups> {
     using Shape = WgmmaGroups<Groups>;
     using Shape::consumer_waves;
@@ -27,12 +27,13 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
     using Cursor = RingCursor<Stages>;
     using QueryTile = PanelTile<T, own_lines, Size>;
     using KeyTile = PanelTile<T, Keys, Size>;
+    using ValueTile = PanelTile<T, Keys, ValueSize>;
     using BiasTile = std::conditional_t<Hooks::has_bias, PanelTile<T, own_lines, Keys>, NoTile>;
 
     struct SharedStorage {
         QueryTile q;
         KeyTile k[Stages];
-        KeyTile v[Stages];
+        ValueTile v[Stages];
         BiasTile bias[Stages]; // arrives with K
         PieceTile staging[consumer_waves];
         JobRing<Job> jobs;
@@ -52,6 +53,9 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
     }
 
   private:
+    // Beside the largest output, the registers hold only half of a direct bias on its way.
+    static constexpr bool finishes_by_halves = ValueSize > 128 && !Hooks::folds_scale && !Hooks::has_bias;
+
     static CW_DEVICE void produce(const Params& params, SharedStorage& shared, int64_t block) {
         const Inputs& in = params.problem.in;
         const bool biased = Hooks::has_bias && in.bias_in_tiles;
@@ -75,7 +79,7 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
                             params.bias.fetch(shared.bias[cursor.stage], place.batch, place.head, query, key, filled);
                     }
                     params.v.fetch(shared.v[cursor.stage], place.batch, key_head, job.keys.first + key, 0,
-                                   shared.v_ring.acquire(cursor, sizeof(KeyTile)));
+                                   shared.v_ring.acquire(cursor, sizeof(ValueTile)));
                 }
             });
     }
@@ -90,7 +94,7 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
         Cursor cursor;
         if (wave / 4 == Groups - 1) pass_turn(Groups - 1);
         take_jobs(shared.jobs, [&](const Job& job) CW_INLINE_LAMBDA {
-            FragmentRow<Size> output = {};
+            FragmentRow<ValueSize> output = {};
             Softmax softmax;
             attend(problem.in, shared, job, wave, cursor, output, softmax);
 
@@ -105,7 +109,7 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
     }
 
     static CW_DEVICE void attend(const Inputs& in, SharedStorage& shared, const Job& job, int wave, Cursor& cursor,
-                                 FragmentRow<Size>& output, Softmax& softmax) {
+                                 FragmentRow<ValueSize>& output, Softmax& softmax) {
         const int group = wave / 4;
         const int query = job.place.tile * own_lines;
         const Band band = Band::of<false>(in, job.queries, job.keys);
@@ -122,7 +126,13 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
             const ScoreRow<Fragment, false, Hooks> at{
                 in, band, job.place.batch, job.place.head, query + wave * fragment_size, tile * Keys};
             if constexpr (!Hooks::has_bias) shared.k_ring.release(cursor.stage);
-            at.finish(scores, shared.bias[cursor.stage], wave * fragment_size);
+            if constexpr (finishes_by_halves) {
+                auto& halves = reinterpret_cast<FragmentRow<Keys / 2>(&)[2]>(scores);
+                CW_UNROLL
+                for (int half = 0; half < 2; ++half) at.moved(half * Keys / 2).finish(halves[half], shared.bias[0], 0);
+            } else {
+                at.finish(scores, shared.bias[cursor.stage], wave * fragment_size);
+            }
             if constexpr (Hooks::has_bias) shared.k_ring.release(cursor.stage);
             const auto shrink = softmax.advance(scores, Hooks::unit(in) * log2_e);
             at.weigh(scores);

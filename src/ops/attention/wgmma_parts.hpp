@@ -74,4 +74,30 @@ CW_DEVICE void take_jobs(JobRing<Job>& jobs, const Work& work) {
     }
 }
 
+// Calls `visit(head, line, is_last)` for each tile of the walk. Keys meet the queries of every head of their group.
+template <bool OwnsKeys, int OwnLines, int OtherLines, class Visit>
+CW_DEVICE void for_each_tile(const Inputs& in, const Job& job, const Visit& visit) {
+    const Range walk =
+        Band::of<OwnsKeys>(in, job.queries, job.keys).tiles_seen_by(job.place.tile * OwnLines, OwnLines, OtherLines);
+    const int heads = OwnsKeys ? in.group : 1;
+    const int end_head = (job.place.head + 1) * heads;
+    CW_NO_UNROLL
+    for (int head = job.place.head * heads; head < end_head; ++head) {
+        CW_NO_UNROLL
+        for (int tile = walk.begin; tile < walk.end; ++tile) {
+            visit(head, tile * OtherLines, tile + 1 == walk.end && head + 1 == end_head);
+        }
+    }
+}
+
+// A choice between two things of different types.
+template <bool TakesFirst, class First, class Second>
+CW_DEVICE auto& either(First& first, Second& second) {
+    if constexpr (TakesFirst) {
+        return first;
+    } else {
+        return second;
+    }
+}
+
 } // namespace cw::attention

@@ -97,10 +97,8 @@ void add_backward_instances(Table<Backward>& table) {
     add<Walk<WithF32Residual<BFloat16>, 512, 1, 4, 0>>(table, "bf16_f32_8192");
     add<Walk<Fused<TypedRuns<BFloat16>>, 512, 1, 1, 1>>(table, "bf16_fused_4096");
     add<Walk<Fused<AlignedRuns<4>>, 512, 1, 4, 0>>(table, "fused_8192");
-    add<Walk<Unaligned<BFloat16>, 512, 1, 8, 2>>(table, "bf16_odd_4096");
-    add<Walk<Unaligned<Half>, 512, 1, 8, 2>>(table, "f16_odd_4096");
-    add<Walk<Unaligned<BFloat16>, 256, 2, 8, 2>>(table, "xodd_256");
-    add<Walk<Unaligned<BFloat16>, 256, 3, 8, 1>>(table, "xodd_256_3");
+    add<Walk<Unaligned<BFloat16>, 512, 1, 8, 1>>(table, "bf16_odd_4096");
+    add<Walk<Unaligned<Half>, 512, 1, 8, 1>>(table, "f16_odd_4096");
     add<Walk<Fused<ElementRuns>, 512, 1, 8, 0>>(table, "general_4096");
     add<Walk<Plain<BFloat16>, 256, 2, 2, 0, false>>(table, "bf16_long");
     add<Walk<Fused<AlignedRuns<4>>, 256, 2, 2, 0, false>>(table, "long");

@@ -73,8 +73,7 @@ void add_plain(Table<Forward>& table) {
     add<Held<Plain<T>, 128, 6, 4>>(table, type + "_4096");
     add<Held<Plain<T>, 256, 3, 4>>(table, type + "_8192");
     add<Held<Plain<T>, 512, 1, 4>>(table, type + "_16384");
-    add<Held<Plain<T>, 1024, 1, 4>>(table, type + "_32768");
-    add<Held<Unaligned<T>, 256, 4, 16>>(table, type + "_odd_4096");
+    add<Held<Unaligned<T>, 256, 3, 16>>(table, type + "_odd_4096");
 }
 
 template <class Form, int Threads, int Count>
@@ -96,14 +95,7 @@ void add_forward_instances(Table<Forward>& table) {
     add<Held<Fused<AlignedRuns<4>>, 256, 3, 4>>(table, "fused_4096");
     add<Held<Fused<AlignedRuns<8>>, 512, 1, 4>>(table, "fused_16384");
     add<Held<Fused<ElementRuns>, 512, 1, 8>>(table, "general_4096");
-    add<Held<Plain<BFloat16>, 512, 2, 5>>(table, "x512_5");
-    add<Held<Plain<BFloat16>, 1024, 1, 3>>(table, "x1024_3");
-    add<Held<Plain<BFloat16>, 512, 1, 8>>(table, "x512_8");
-    add<Held<Unaligned<BFloat16>, 256, 3, 8, 4>>(table, "xodd_8x4");
-    add<Held<Unaligned<BFloat16>, 256, 3, 32>>(table, "xodd_32");
-    add<Streamed<Plain<BFloat16>, 256, 4, false>>(table, "xlong256");
-    add<Streamed<Plain<BFloat16>, 512, 2, false>>(table, "xlong512_2");
-    add_streamed<Plain<BFloat16>, 512, 4>(table, "bf16_long");
+    add_streamed<Plain<BFloat16>, 256, 2>(table, "bf16_long");
     add_streamed<Fused<AlignedRuns<4>>, 256, 4>(table, "long");
     add_streamed<Fused<ElementRuns>, 256, 4>(table, "general");
 }

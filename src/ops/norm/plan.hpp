@@ -12,7 +12,8 @@ template <class Runs>
 const char* refusal_of_matrices(std::span<const FloatMatrix> matrices) {
     for (const FloatMatrix& matrix : matrices) {
         if (Runs::dtype != CW_NONE && matrix.present() && matrix.dtype != Runs::dtype) return "it is for other types";
-        if (Runs::dtype != CW_NONE && matrix.present() && matrix.column_stride != 1 && Runs::length == 1) return "it needs contiguous rows";
+        if (Runs::dtype != CW_NONE && matrix.present() && matrix.column_stride != 1 && Runs::length == 1)
+            return "it needs contiguous rows";
         if (!matrix.has_runs_of(Runs::length)) return "it needs contiguous rows that are aligned to its vectors";
     }
     return nullptr;
@@ -54,8 +55,11 @@ double memory_cost(const Device& device, const Problem& problem) {
 // spare.
 template <class Form, class Problem>
 double held_cost(const Device& device, const Problem& problem, int capacity) {
-    const double rank =
-        (Form::fuses ? 0.1 : 0) + (Form::typed ? 0 : 0.2) + (Form::length > 1 ? 0 : Form::typed ? 0.6 : 2) + 0.004 * std::bit_width(static_cast<unsigned>(capacity));
+    const double rank = (Form::fuses ? 0.1 : 0) + (Form::typed ? 0 : 0.2) +
+                        (Form::length > 1 ? 0
+                         : Form::typed    ? 0.6
+                                          : 2) +
+                        0.004 * std::bit_width(static_cast<unsigned>(capacity));
     return launch_cost + memory_cost(device, problem) * (1 + rank);
 }
 

@@ -90,7 +90,8 @@ MatrixArgument sampled_matrix(const cw_sparse_matrix& c, const Checks& checks, i
     check_header("c", c);
     const Argument values = checks.output("c.values", c.values).types(value_types).rank(1, 2);
     const Argument columns = checks.input("c.columns", c.columns).rank(1, 2);
-    const Argument rows = (values.size(-1) == 0 ? Checks(Checks::Purpose::query) : checks).input("c.rows", c.rows).rank(1, 2);
+    const Argument rows =
+        (values.size(-1) == 0 ? Checks(Checks::Purpose::query) : checks).input("c.rows", c.rows).rank(1, 2);
     if (values.size(-2) != 1 && batches != 1) values.axis_size(-2, batches, "the factors' batches, or 1");
     for (const Argument& array : {rows, columns}) {
         if (array.size(-2) != 1) array.axis_size(-2, values.size(-2), "the values' batches, or 1");
@@ -140,7 +141,9 @@ cw_dtype choose_compute_type(cw_dtype wanted, std::initializer_list<NamedType> o
 }
 
 Indices order_of(const Argument& order, const Matrix& a, bool transposed) {
-    order.types(index_types).rank(1).axis_size(0, OrderParts::size(a, transposed), "twice the entries, plus op(a)'s rows, plus 3");
+    order.types(index_types)
+        .rank(1)
+        .axis_size(0, OrderParts::size(a, transposed), "twice the entries, plus op(a)'s rows, plus 3");
     check_index_width(order, std::max({a.entries, a.row_count, a.column_count}), "one of a's sizes");
     return array_of(order);
 }

@@ -1,7 +1,10 @@
 // The rows of a block's stretch of CSR's entries, found from the offsets.
 #pragma once
 
+#include <bit>
+
 #include "ops/sparse/bad_data.hpp"
+#include "platform/device/lane_votes.hpp"
 #include "tile/wave.hpp"
 
 namespace cw::sparse {
@@ -11,11 +14,16 @@ class EntryRows {
   public:
     static constexpr int span = Threads * PerThread;
 
-    // Of entry `begin + place`: -1 before the first offset, and the row count from the last one on.
-    [[nodiscard]] CW_DEVICE Index operator[](int place) const { return rows_[padded(place)]; }
+    // Of entry `begin + place`: negative before the first offset, and the row count from the last one on.
+    [[nodiscard]] CW_DEVICE Index operator[](int place) const { return rows_[place]; }
 
-    // By all the block. It ends with a barrier.
+    // By all the block. It ends with a barrier. A row marks its first entry, and the first of each thread's run that it
+    // covers. The threads then fill in their runs.
     CW_DEVICE void find(const Matrix& a, int64_t batch, int64_t begin) {
+        Run run;
+        CW_UNROLL
+        for (Index& row : run.values) row = -1;
+        store(rows_ + thread_index() * PerThread, run);
         with_indices(a.rows, batch, [&](auto offsets) CW_INLINE_LAMBDA {
             if (thread_index() < 2 * searchers) {
                 const int which = thread_index() / searchers;
@@ -23,20 +31,24 @@ class EntryRows {
                 if (thread_index() % searchers == 0) bounds_[which] = bound;
             }
             shared_sync();
-            // A thread's entries are neighbours, and most share the row of the one before.
-            const int64_t high = bounds_[1];
-            int64_t begun = bounds_[0], next_row_at = -1;
+            const auto place_of = [&](int64_t row) CW_INLINE_LAMBDA {
+                return row > a.row_count
+                           ? span
+                           : static_cast<int>(clamped<int64_t>(offsets[row], begin, begin + span) - begin);
+            };
             CW_NO_UNROLL
-            for (int place = thread_index() * PerThread; place < (thread_index() + 1) * PerThread; ++place) {
-                if (const int64_t entry = begin + place; entry >= next_row_at) {
-                    const auto has_begun = [&](int64_t row) CW_INLINE_LAMBDA { return offsets[row] <= entry; };
-                    begun += next_row_at >= 0 && begun < high ? 1 : 0;
-                    if (begun < high && has_begun(begun)) begun = first_failing<4>(begun + 1, high, has_begun);
-                    next_row_at = begun < high ? offsets[begun] : INT64_MAX;
-                }
-                rows_[padded(place)] = static_cast<Index>(begun - 1);
+            for (int64_t row = larger<int64_t>(bounds_[0] - 1, 0) + thread_index(); row < bounds_[1]; row += Threads) {
+                const int end = place_of(row + 1);
+                CW_NO_UNROLL
+                for (int place = place_of(row); place < end; place = (place | (PerThread - 1)) + 1)
+                    rows_[place] = static_cast<Index>(row);
             }
         });
+        shared_sync();
+        run = load<Run>(rows_ + thread_index() * PerThread);
+        CW_UNROLL
+        for (int place = 1; place < PerThread; ++place) run[place] = larger(run[place], run[place - 1]);
+        store(rows_ + thread_index() * PerThread, run);
         shared_sync();
     }
 
@@ -55,24 +67,26 @@ class EntryRows {
 
   private:
     static constexpr int searchers = 32;
-
-    static CW_DEVICE int padded(int place) { return place + static_cast<int>(static_cast<unsigned>(place) / 32); }
+    using Run = Vector<Index, PerThread>;
+    static_assert(std::has_single_bit(unsigned{PerThread}));
 
     // Each lane probes one place a round. The rounds depend on `count` alone, so a wave's lanes stay together.
     template <class Offsets>
     static CW_DEVICE int64_t rows_begun(const Offsets& offsets, int64_t count, int64_t entry) {
+        const int first_lane = ballot(true) >> searchers != 0 ? thread_index() & searchers : 0; // a wave may hold both
         int64_t step = 1, low = 0;
         while (step * searchers < count) step *= searchers;
         CW_NO_UNROLL
         for (; step > 0; step /= searchers) {
             const int64_t probe = low + (thread_index() % searchers + 1) * step - 1;
-            low += step * lane_sum<searchers>(probe < count && offsets[probe] <= entry ? 1 : 0);
+            low += step *
+                   count_votes(static_cast<uint32_t>(ballot(probe < count && offsets[probe] <= entry) >> first_lane));
         }
         return low;
     }
 
     int64_t bounds_[2]; // how many rows have begun at the first entry, and at the last
-    Index rows_[span + span / 32];
+    alignas(chunk_bytes) Index rows_[span];
 };
 
 } // namespace cw::sparse

@@ -68,7 +68,8 @@ double Preparation::cost(const Device& device) const {
     const auto count = static_cast<double>(a_.batches * a_.entries);
     const double one_sort = 8 * launch_cost + memory_time(device, count * (wide_ ? 200 : 100));
     return (a_.padded ? 2 * launch_cost : 0) + (expands_ ? launch_cost + memory_time(device, 8 * count) : 0) +
-           (sorts_ ? one_sort : 0) + (sorts_columns_ ? one_sort : 0) + (order_.present() ? 3 * launch_cost + memory_time(device, 2 * a_.bytes()) : 0);
+           (sorts_ ? one_sort : 0) + (sorts_columns_ ? one_sort : 0) +
+           (order_.present() ? 3 * launch_cost + memory_time(device, 2 * a_.bytes()) : 0);
 }
 
 Prepared Preparation::run(const Queue& queue, void* workspace) const {

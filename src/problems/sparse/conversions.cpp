@@ -271,8 +271,8 @@ class Order : public SparseInput {
     cw_sparse_order_args args_;
 };
 
-const bool registered = define<Order>("sparse_order") &&
-    define<ToDense>("sparse_to_dense") && define<FromDense>("sparse_from_dense") && define<Convert>("sparse_convert");
+const bool registered = define<Order>("sparse_order") && define<ToDense>("sparse_to_dense") &&
+                        define<FromDense>("sparse_from_dense") && define<Convert>("sparse_convert");
 
 } // namespace
 } // namespace problems::sparse

@@ -16,12 +16,14 @@ class Sampling : public SparseInput {
         args_.beta[1] = options.number("beta_imaginary", 0);
         args_.compute_type = options.dtype("compute", CW_NONE);
         const cw_dtype dtype = options.dtype("dtype", type_of_files(setup, {"a", "b", "c"}));
-        const bool batched = options.has("batch") || (setup.file("a") != nullptr && setup.file("a")->sizes().size() == 3);
+        const bool batched =
+            options.has("batch") || (setup.file("a") != nullptr && setup.file("a")->sizes().size() == 3);
         batches_ = batched ? setup.size("batch", 1, {{"a", -3}}) : 1;
         n_ = setup.size("n", 32, {{"a", -1}, {"b", -2}});
         const auto size_in_file = [&](const std::string& name, size_t from_the_end) {
             const Array* file = setup.file(name);
-            return file != nullptr && file->sizes().size() >= 2 ? file->sizes()[file->sizes().size() - from_the_end] : 1000;
+            return file != nullptr && file->sizes().size() >= 2 ? file->sizes()[file->sizes().size() - from_the_end]
+                                                                : 1000;
         };
         args_.c = add_matrix(setup, dtype, size_in_file("a", 2), size_in_file("b", 1), batches_, "c", Role::updated);
         const int64_t m = args_.c.row_count, k = args_.c.column_count;
@@ -31,7 +33,8 @@ class Sampling : public SparseInput {
         a_ = &input(setup, "a", dense_type, batched ? Sizes{batches_, m, n_} : Sizes{m, n_});
         const bool b_has_batches = batched && !options.flag("share_b");
         b_ = &add(setup, "b", Role::input,
-                  values(setup, "b", options.dtype("b_dtype", dense_type), b_has_batches ? Sizes{batches_, n_, k} : Sizes{n_, k}),
+                  values(setup, "b", options.dtype("b_dtype", dense_type),
+                         b_has_batches ? Sizes{batches_, n_, k} : Sizes{n_, k}),
                   b_has_batches ? Sizes{0, 2, 1} : Sizes{1, 0});
         args_.a = a_->tensor();
         args_.b = b_->tensor();
@@ -61,9 +64,12 @@ class Sampling : public SparseInput {
         // Padding with zeros is an ordinary entry here, so the indices are read as they are stored.
         const Array &rows = operand("c_rows").values(), &columns = operand("c_columns").values();
         for (const int64_t index : sample(c.values().count(), 100 * (terms + 2))) {
-            const int64_t batch = index / entries, entry = index % entries, stored = columns.count() > entries ? index : entry;
+            const int64_t batch = index / entries, entry = index % entries,
+                          stored = columns.count() > entries ? index : entry;
             const bool is_listed = entry < pattern(batch).entries();
-            const int64_t row = args_.c.format == CW_SPARSE_COO ? rows.integer_at(stored) : is_listed ? pattern(batch).rows[entry] : -1;
+            const int64_t row = args_.c.format == CW_SPARSE_COO ? rows.integer_at(stored)
+                                : is_listed                     ? pattern(batch).rows[entry]
+                                                                : -1;
             const int64_t column = columns.integer_at(stored);
             const bool counts = row >= 0 && row < m && column >= 0 && column < k && alpha != 0.0;
             Precise sum = 0;
@@ -76,8 +82,9 @@ class Sampling : public SparseInput {
             }
             const std::complex<double> before = beta != 0.0 ? c.values().complex_at(index) : 0;
             magnitude = size_of(alpha) * magnitude + size_of(beta) * size_of(before);
-            const double error = static_cast<double>((sums_in_doubles() ? 0x1p-53 : 0x1p-24) * (2 * std::sqrt(terms) + 6) * magnitude) +
-                                 2 * terms * (sums_in_doubles() ? 0x1p-1022 : 0x1p-126);
+            const double error =
+                static_cast<double>((sums_in_doubles() ? 0x1p-53 : 0x1p-24) * (2 * std::sqrt(terms) + 6) * magnitude) +
+                2 * terms * (sums_in_doubles() ? 0x1p-1022 : 0x1p-126);
             c.expect(index, std::complex<double>(times(alpha, sum, complex) + times(beta, before, complex)), error);
         }
     }

@@ -142,7 +142,8 @@ Array starting_count() {
     return count;
 }
 
-cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t rows, int64_t columns, int64_t batches, const std::string& name, Role values_role) {
+cw_sparse_matrix SparseInput::add_matrix(Setup& setup, cw_dtype dtype, int64_t rows, int64_t columns, int64_t batches,
+                                         const std::string& name, Role values_role) {
     Options& options = setup.options;
     cw_sparse_matrix a{};
     a.format = format_from(options, "format");
@@ -230,7 +231,8 @@ void SparseInput::expect_bad_count(bool is_read) {
         const Pattern& stored = pattern(batch);
         for (int64_t entry = 0; entry < stored.entries(); ++entry) {
             const bool is_padding = stored.rows[entry] == stored.row_count &&
-                                    stored.columns[entry] == stored.column_count && (values_->role() != Role::input || value(entry, batch) == 0.0);
+                                    stored.columns[entry] == stored.column_count &&
+                                    (values_->role() != Role::input || value(entry, batch) == 0.0);
             if (!in_range(entry, batch) && !is_padding) ++count;
         }
     }

@@ -2,6 +2,8 @@
 // MmaFragments.
 #pragma once
 
+#include <bit>
+
 #include "tile/chained/transfer.hpp"
 #include "tile/hopper/rounded_rows.hpp"
 #include "tile/hopper/warp_specialised.hpp"
@@ -132,8 +134,16 @@ CW_DEVICE void start_weighted(FragmentRow<Columns>& sums, const OperandRow<Rows>
     pin_registers(flat(sums));
     wgmma_fence();
     CW_UNROLL
-    for (int step = 0; step < Rows / fragment_size; ++step)
-        wgmma<T, Columns, true>(flat(sums), weights[step], first + other.down(step), true);
+    for (int step = 0; step < Rows / fragment_size; ++step) {
+        // The wrappers' widths are powers of two, so three panels take two.
+        constexpr int most = std::bit_floor(unsigned{Columns}), rest = Columns - most;
+        const uint64_t terms = first + other.down(step);
+        wgmma<T, most, true>(reinterpret_cast<float(&)[most / 2]>(sums), weights[step], terms, true);
+        if constexpr (rest > 0) {
+            wgmma<T, rest, true>(reinterpret_cast<float(&)[rest / 2]>(sums[most / fragment_size]), weights[step],
+                                 terms + other.along(most / fragment_size), true);
+        }
+    }
     wgmma_commit();
 }
 

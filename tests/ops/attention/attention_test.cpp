@@ -85,6 +85,14 @@ TEST_CASE("head sizes and types", "[medium]") {
     check("heads=1 queries=300 keys=40 size=72 bias=11ss alibi=heads dropout=0.2"); // and each square of a wave
 }
 
+TEST_CASE("heads over 128, through several tiles and with every option", "[medium]") {
+    for (const char* keys : {"size=256 length=200 causal=1", "size=192 value_size=128 queries=140 keys=270 dtype=f16",
+                             "size=200 length=130 bias=b1ss bias_dtype=bool alibi=heads",
+                             "size=160 value_size=96 query_starts=0,70,70,150 key_starts=0,10,90,220"}) {
+        check(std::string("heads=2 key_heads=1 ") + keys);
+    }
+}
+
 TEST_CASE("masks", "[medium]") {
     for (const char* keys :
          {"queries=150 keys=40 causal=1", "queries=40 keys=150 causal=1",

@@ -42,7 +42,8 @@ TEST_CASE("every instance runs", "[small]") {
 
     Sweep matrices("spmm");
     matrices.check("m=20 k=30 n=4 atomics=1 trusted=1");
-    for (const char* keys : {"n=8 dtype=f16", "n=8 dtype=bf16", "n=2 dtype=f64", "n=2 b.order=1,0", "n=1 dtype=f64", "n=1 dtype=c64"}) {
+    for (const char* keys :
+         {"n=8 dtype=f16", "n=8 dtype=bf16", "n=2 dtype=f64", "n=2 b.order=1,0", "n=1 dtype=f64", "n=1 dtype=c64"}) {
         matrices.check(std::string("m=20 k=30 ") + keys);
     }
     require_every_instance_ran(matrices, "spmm");
@@ -76,7 +77,8 @@ TEST_CASE("the sampled product, over long and empty rows, padding and batches", 
     for (const std::string& format : formats) {
         Sweep("sddmm").check_repeatable(skewed + format + "n=8 padding=5 pad_with=out_of_range bad=4 bad_count=1");
         for (const char* batched : {"all", "values", "none"})
-            Sweep("sddmm").check(modest + format + "n=5 batch=3 alpha=2 beta=0.5 dtype=c64 index=i64 batched=" + batched);
+            Sweep("sddmm").check(modest + format +
+                                 "n=5 batch=3 alpha=2 beta=0.5 dtype=c64 index=i64 batched=" + batched);
     }
     Sweep("spmv").check(skewed + "transpose=1 atomics=1 padding=5 bad=4 bad_count=1 beta=2");
 }
@@ -87,8 +89,9 @@ TEST_CASE("an order serves new values, and is not taken for other indices", "[me
         Sweep("spmm").check_repeatable(modest + format + "n=4 transpose=1 order=1 padding=3 bad=2 bad_count=1");
     }
     // The last entry is padding at first, so it does not meet the infinity.
-    const auto problem = testing::make("spmv", "format=coo sorted=0 order=1 bad_count=1",
-                                       with(coordinates({2, 2}, {1, 0, 0}, {1, 1, 0}, {3, 2, 0}), "x", reals(CW_F32, {HUGE_VAL, 1})));
+    const auto problem =
+        testing::make("spmv", "format=coo sorted=0 order=1 bad_count=1",
+                      with(coordinates({2, 2}, {1, 0, 0}, {1, 1, 0}, {3, 2, 0}), "x", reals(CW_F32, {HUGE_VAL, 1})));
     const auto& a = problem->args<cw_spmv_args>().a;
     const auto run = [&](const auto& change) {
         problem->reset();

@@ -51,7 +51,8 @@ struct Fingerprint : ItemKernel {
     }
 
   private:
-    static CW_DEVICE uint64_t add(const Indices& array, int64_t first, int64_t count, uint64_t seed, int64_t size, bool& suspect) {
+    static CW_DEVICE uint64_t add(const Indices& array, int64_t first, int64_t count, uint64_t seed, int64_t size,
+                                  bool& suspect) {
         int64_t indices[per_thread];
         with_indices(array, 0, [&](auto all) CW_INLINE_LAMBDA {
             CW_UNROLL
@@ -73,7 +74,8 @@ struct Fingerprint : ItemKernel {
         for (int64_t item = first; item < first + span; item += threads) {
             if (a.compressed && item < a.row_count) bad += int{has_bad_offsets(a, 0, item)};
             if (item >= a.entries) continue;
-            bad += int{a.compressed ? is_bad_in_order(a, 0, item) && item < a.rows.at(a.row_count) : has_bad_coordinates(a, 0, item)};
+            bad += int{a.compressed ? is_bad_in_order(a, 0, item) && item < a.rows.at(a.row_count)
+                                    : has_bad_coordinates(a, 0, item)};
         }
         add_to_counter(a.bad_count, bad);
     }
@@ -124,16 +126,20 @@ struct GatherValues : ItemKernel {
             Bits values[per_thread];
             CW_UNROLL
             for (int step = 0; step < per_thread; ++step)
-                values[step] = is_stale || !in_range(positions[step], a.entries) ? not_a_number : view_of<Bits>(a.values)[positions[step]];
+                values[step] = is_stale || !in_range(positions[step], a.entries)
+                                   ? not_a_number
+                                   : view_of<Bits>(a.values)[positions[step]];
             CW_UNROLL
             for (int step = 0; step < per_thread; ++step) {
-                if (first + step * threads < a.entries) store(view_of<Bits, true>(ordered.values).address(entry_at(step)), values[step]);
+                if (first + step * threads < a.entries)
+                    store(view_of<Bits, true>(ordered.values).address(entry_at(step)), values[step]);
             }
         });
         CW_UNROLL
         for (int step = 0; step < per_thread && a.padded; ++step) {
             if (first + step * threads < a.entries)
-                ordered.columns.set(entry_at(step), positions[step] < end_of(a) ? order.columns.at(entry_at(step)) : -1);
+                ordered.columns.set(entry_at(step),
+                                    positions[step] < end_of(a) ? order.columns.at(entry_at(step)) : -1);
         }
     }
 

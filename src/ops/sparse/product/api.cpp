@@ -100,8 +100,8 @@ void fill_spmm_table(Table<Product>& table) {
 std::string Product::summary() const {
     return a.summary() +
            formatted(" transpose=%d n=%" PRId64 " batch=%" PRId64, int{transposed}, c.columns, c.batches) +
-           (a.ordered ? "" : " unsorted") + (plan_device >= 0 ? " planned" : "") + (allows_atomics ? " atomics" : "") + (order.present() ? " ordered" : "") +
-           (vendor_use != VendorUse::excluded ? " trusted" : "");
+           (a.ordered ? "" : " unsorted") + (plan_device >= 0 ? " planned" : "") + (allows_atomics ? " atomics" : "") +
+           (order.present() ? " ordered" : "") + (vendor_use != VendorUse::excluded ? " trusted" : "");
 }
 
 } // namespace cw::sparse

@@ -6,13 +6,13 @@ namespace cw::sparse {
 
 template <class Scalar>
 CW_DEVICE void add_to(Scalar* address, Scalar term) {
-        if constexpr (is_complex<Scalar>) {
-            atomic_add(&address->real, term.real);
-            atomic_add(&address->imaginary, term.imaginary);
-        } else {
-            atomic_add(address, term);
-        }
+    if constexpr (is_complex<Scalar>) {
+        atomic_add(&address->real, term.real);
+        atomic_add(&address->imaginary, term.imaginary);
+    } else {
+        atomic_add(address, term);
     }
+}
 
 template <class Scalar>
 struct AtomicKernel : ItemKernel {
@@ -76,21 +76,25 @@ struct ScatterKernel : ItemKernel {
         Scalar terms[per_thread];
         with_indices(a.columns, 0, [&](auto all) CW_INLINE_LAMBDA {
             const auto mine = all.from(begin + thread_index());
-            each_step([&](int step, bool inside) CW_INLINE_LAMBDA { columns[step] = inside ? mine.read_once(step * threads) : 0; });
+            each_step([&](int step, bool inside)
+                          CW_INLINE_LAMBDA { columns[step] = inside ? mine.read_once(step * threads) : 0; });
         });
         const auto values = view_of<Scalar>(a.values).from(begin + thread_index());
-        each_step([&](int step, bool inside) CW_INLINE_LAMBDA { terms[step] = inside ? values.read_once(step * threads) : Scalar{}; });
+        each_step([&](int step, bool inside)
+                      CW_INLINE_LAMBDA { terms[step] = inside ? values.read_once(step * threads) : Scalar{}; });
         rows.find(a, 0, begin);
 
         const auto row_of = [&](int step) CW_INLINE_LAMBDA { return rows[thread_index() + step * threads]; };
-        const auto counts = [&](int step) CW_INLINE_LAMBDA { return in_range(row_of(step), static_cast<int32_t>(a.row_count)); };
+        const auto counts = [&](int step) CW_INLINE_LAMBDA {
+            return step * threads < left && in_range(row_of(step), static_cast<int32_t>(a.row_count));
+        };
         const Strided<Scalar> x{static_cast<Scalar*>(operands.b.data), operands.b.row_stride};
         each_step([&](int step, bool /*inside*/) CW_INLINE_LAMBDA {
             terms[step] = operands.alpha * terms[step] * x[counts(step) ? row_of(step) : 0];
         });
         int bad = 0;
-        each_step([&](int step, bool inside) CW_INLINE_LAMBDA {
-            if (!inside || !counts(step)) return;
+        each_step([&](int step, bool /*inside*/) CW_INLINE_LAMBDA {
+            if (!counts(step)) return;
             if (!in_range(columns[step], a.column_count)) return void(++bad);
             add_to(element_of<Scalar>(operands.c, 0, columns[step], 0), terms[step]);
         });
@@ -107,7 +111,8 @@ struct ScatterRow {
     static Offer assess(const Device& device, const Product& product) {
         const Matrix& a = product.a;
         if (!product.allows_atomics) return Offer::refuse("allow_atomics is 0");
-        if (!a.compressed || !product.transposed || a.entries == 0 || a.row_count >= INT32_MAX || product.order.present())
+        if (!a.compressed || !product.transposed || a.entries == 0 || a.row_count >= INT32_MAX ||
+            product.order.present())
             return Offer::refuse("it takes the transpose of CSR, with some entries, under 2^31 rows and no order");
         for (const cw_dtype dtype : {a.values.dtype, product.b.dtype, product.c.dtype}) {
             if (dtype != product.compute_type) return Offer::refuse("it needs all values to be of the compute type");
@@ -119,7 +124,8 @@ struct ScatterRow {
         scale(queue, product.c, product.beta);
         with_scalar_type(product.compute_type, [&]<class Scalar>(Scalar) {
             using Kernel = ScatterKernel<Scalar>;
-            cw::launch<Kernel>(queue, {divide_up(product.a.entries, Kernel::SharedStorage::span)}, Operands<Scalar>::of(product, product.a));
+            cw::launch<Kernel>(queue, {divide_up(product.a.entries, Kernel::SharedStorage::span)},
+                               Operands<Scalar>::of(product, product.a));
         });
     }
 };

@@ -22,7 +22,8 @@ struct FixedBalancedMethod {
     using Arch = Chip;
     // Wide indices wait in twice the registers.
     template <class Index>
-    using Kernel = BalancedKernel<Arch, FixedTypes<T, Index>, Threads, SlotsPerThread, sizeof(Index) == 4 ? ResidentBlocks : 5>;
+    using Kernel =
+        BalancedKernel<Arch, FixedTypes<T, Index>, Threads, SlotsPerThread, sizeof(Index) == 4 ? ResidentBlocks : 5>;
     static constexpr Form form = Form::rows;
 
     static Offer assess(const Device& device, const Product& product, const Matrix& a) {

@@ -87,8 +87,8 @@ const char* fixed_types_refusal(const Product& product, const Matrix& prepared) 
     const bool same = prepared.values.dtype == dtype_of<T>() && product.b.dtype == dtype_of<T>() &&
                       product.c.dtype == dtype_of<T>() && product.compute_type == dtype_of<SumOf<T>>();
     if (!same) return "it is built for another type of values";
-    const bool packed =
-        prepared.rows.stride == 1 && prepared.columns.stride == 1 && prepared.values.stride == 1 && prepared.rows.dtype == prepared.columns.dtype;
+    const bool packed = prepared.rows.stride == 1 && prepared.columns.stride == 1 && prepared.values.stride == 1 &&
+                        prepared.rows.dtype == prepared.columns.dtype;
     if (!packed || std::max({prepared.row_count, prepared.column_count, prepared.entries}) > INT32_MAX) {
         return "it needs contiguous sparse arrays with one type of index, and sizes below 2^31";
     }

@@ -32,7 +32,7 @@ struct RowsMethod {
         const int64_t row_blocks = divide_up(a.row_count << lane_shift(a), Kernel::threads);
         with_index_type(a, [&]<class Index>(Index) {
             cw::launch<RowsKernel<WaveSize, T, Index>>(queue, {product.c.batches * row_blocks * product.c.columns},
-                           {Operands<T>::of(product, a), lane_shift(a), row_blocks});
+                                                       {Operands<T>::of(product, a), lane_shift(a), row_blocks});
         });
     }
 };

@@ -204,7 +204,8 @@ struct SlotEntries {
             const auto mine = all.from(first);
             decltype(mine[0]) stored[Count];
             CW_UNROLL
-            for (int step = 0; step < Count; ++step) stored[step] = step * Threads < left ? mine.read_once(step * Threads) : 0;
+            for (int step = 0; step < Count; ++step)
+                stored[step] = step * Threads < left ? mine.read_once(step * Threads) : 0;
             CW_UNROLL
             for (int step = 0; step < Count; ++step) columns[step] = narrowed<typename Types::Index>(stored[step]);
         });

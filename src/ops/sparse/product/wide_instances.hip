@@ -27,7 +27,8 @@ template <int WaveSize, class T, int Depth, int SlotsPerThread, int ResidentBloc
 struct FixedWideMethod {
     using Arch = Wave<WaveSize>;
     template <class Index>
-    using Kernel = WideKernel<WaveSize, FixedTypes<T, Index>, chunk_bytes / sizeof(T), Depth, SlotsPerThread, ResidentBlocks>;
+    using Kernel =
+        WideKernel<WaveSize, FixedTypes<T, Index>, chunk_bytes / sizeof(T), Depth, SlotsPerThread, ResidentBlocks>;
     static constexpr Form form = Form::rows;
 
     static Offer assess(const Device& device, const Product& product, const Matrix& a) {

@@ -65,10 +65,10 @@ from .quant_weights import unpack_weights as unpack_weights
 from .quant_weights import weight_only_gemm as weight_only_gemm
 from .sparse import dense_to_coo as dense_to_coo
 from .sparse import dense_to_csr as dense_to_csr
+from .sparse import sddmm as sddmm
 from .sparse import sparse_to_coo as sparse_to_coo
 from .sparse import sparse_to_csr as sparse_to_csr
 from .sparse import sparse_to_dense as sparse_to_dense
-from .sparse import sddmm as sddmm
 from .sparse import spmm as spmm
 from .sparse import spmv as spmv
 from .ssd import mamba_chunk_scan_combined as mamba_chunk_scan_combined

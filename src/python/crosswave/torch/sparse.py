@@ -103,7 +103,15 @@ def _product(
 
 
 def _multiplied(
-    a: _Operand, b: Tensor, c: Tensor | None, alpha: Any, beta: Any, transpose: bool, dtype: torch.dtype, allow_atomics: bool, bad_index: str
+    a: _Operand,
+    b: Tensor,
+    c: Tensor | None,
+    alpha: Any,
+    beta: Any,
+    transpose: bool,
+    dtype: torch.dtype,
+    allow_atomics: bool,
+    bad_index: str,
 ) -> Tensor:
     """`_product`, with the order of an earlier call if it needs one. Atomics need none, but cannot add in 16 bits."""
     order = None if allow_atomics and dtype.itemsize > 2 else order_of(a.fields(), transpose)
@@ -388,7 +396,9 @@ def sddmm(
     left, right = (flatten(side, 2, batch) for side in ((b.mT, a) if transposed else (a, b.mT)))
     rows, columns, flat = flatten(rows, 1, batch), flatten(columns, 1, batch), [math.prod(batch)] if batch else []
     dtype = out_dtype or torch.promote_types(a.dtype, b.dtype)
-    return unflatten(_sampled(rows, columns, form, shape, left, right, cast(Number, alpha), flat, dtype, bad_index), batch)
+    return unflatten(
+        _sampled(rows, columns, form, shape, left, right, cast(Number, alpha), flat, dtype, bad_index), batch
+    )
 
 
 def sparse_to_dense(a: SparseMatrix, *, bad_index: str = "error") -> Tensor:
