@@ -141,8 +141,10 @@ struct StagedWalkKernel {
     }
 
   private:
-    static constexpr int preparer_registers = Shape::preparers == 1 ? 120 : is_narrow<Unit> ? 112 : 128;
-    static constexpr int walker_registers = Shape::preparers == 1 ? 192 : 256 - preparer_registers;
+    // A thread's share, of what the block has at its launch. In f16 the walkers also hold scales.
+    static constexpr int preparer_registers = Shape::preparers > 1 ? (is_narrow<Unit> ? 112 : 128) : 120;
+    static constexpr int walker_registers = Shape::preparers > 1 ? 256 - preparer_registers
+                                                                 : (504 - preparer_registers) / slabs;
 
     static CW_DEVICE void prepare(const Params& params, Ring& ring, const Job& job, int preparer) {
         const Walk& walk = params.walk;

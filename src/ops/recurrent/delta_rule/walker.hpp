@@ -122,13 +122,16 @@ class DeltaWalker : public ChunkWalker<Unit, Shape> {
             undoing_ = kept.down;
             if (reverse && Base::thread() < Shape::chunk) shared_.betas[Base::thread()] = system.betas[Base::thread()];
         }
-        scale_by(errors, system.key_leaving);
-        stage.start_adding_keys(state, errors);
-        if constexpr (Kind == Mode::outputs) {
-            Unit::template await<is_narrow<Unit> ? 0 : 1>(out);
+        const auto finish_outputs = [&]<int Pending>() CW_INLINE_LAMBDA {
+            Unit::template await<Pending>(out);
             rescale<Unit>(out, scale.down * weight_scale.down);
             put_results(out);
-        }
+        };
+        // In f16 the last product is waited for at once, so there is nothing to overlap, and few registers.
+        if constexpr (Kind == Mode::outputs && is_narrow<Unit>) finish_outputs.template operator()<0>();
+        scale_by(errors, system.key_leaving);
+        stage.start_adding_keys(state, errors);
+        if constexpr (Kind == Mode::outputs && !is_narrow<Unit>) finish_outputs.template operator()<1>();
         written_ = piece;
         keys_.fill_gates();
         Unit::template await<0>(state.sums);

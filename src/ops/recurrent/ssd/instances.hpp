@@ -24,13 +24,8 @@ struct SsdKernels {
     static WalkProfile profile() {
         return profile_of<WalkKernel<Walker<T, Size, true>>>(
             Size, Shapes::efficiency, [](const Queue& queue, const Walk& walk) {
-                if (!walk.out.present()) return WalkKernel<Walker<T, Size, false>>::launch(queue, walk);
-                // Blocks that are too few to crowd a unit take more registers, and overlap their own products.
-                using Shape = typename Shapes::template Of<T, Size, true>;
-                using Roomy = WalkShape<Shape::chunk, Size, smaller(Shape::resident, 2), Shape::key_stages>;
-                if (walk.teams() <= 2 * queue.device.compute_units)
-                    return WalkKernel<SsdWalker<Unit<T>, Roomy, true>>::launch(queue, walk);
-                WalkKernel<Walker<T, Size, true>>::launch(queue, walk);
+                walk.out.present() ? WalkKernel<Walker<T, Size, true>>::launch(queue, walk)
+                                   : WalkKernel<Walker<T, Size, false>>::launch(queue, walk);
             });
     }
 };
