@@ -45,7 +45,7 @@ def order_of(a: dict[str, Any], transpose: bool) -> Tensor | None:
     entries = columns.numel()
     dtype = torch.int32 if max(entries, *sizes) < 2**31 else torch.int64
     with torch.inference_mode(False):
-        order = rows.new_empty(2 * entries + sizes[transpose] + 3, dtype=dtype)
+        order: Tensor = rows.new_empty(2 * entries + sizes[transpose] + 3, dtype=dtype)
     pattern = {**a, "values": torch.zeros((), device=rows.device).expand(entries)}
     call("sparse_order", a=pattern, order=order, transpose=transpose, bad_count=False)
     storages = [weakref.ref(array.untyped_storage(), lambda _: _kept.pop(key, None)) for array in (rows, columns)]

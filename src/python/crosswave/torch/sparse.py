@@ -387,7 +387,7 @@ def sddmm(
     out_dtype: torch.dtype | None = None,
     bad_index: str = "error",
 ) -> Tensor:
-    """alpha a @ b at each of the pattern's entries, as [..., entries] in the order of its values, which are not read."""
+    """alpha a @ b at each of the pattern's entries, as [..., entries] in its values' order. Those are not read."""
     require_axes("a", a, 2)
     require_axes("b", b, 2)
     (_, rows, columns, form, shape, _), transposed = _operand(pattern)

@@ -1,0 +1,57 @@
+"""perf/survey.py, which compares each shape's results before it times them."""
+
+import importlib
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import crosswave.torch as cw
+
+
+@pytest.fixture
+def survey(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "perf")
+    return importlib.import_module("survey")
+
+
+@pytest.fixture
+def run(survey, monkeypatch, tmp_path):
+    def run_survey(*arguments):
+        out = tmp_path / "survey.jsonl"
+        monkeypatch.setattr(sys, "argv", ["survey.py", "--count", "40", "--out", str(out), *arguments])
+        return survey.main(), [json.loads(line) for line in out.read_text().splitlines()]
+
+    return run_survey
+
+
+@pytest.mark.family("gemm", "attention", "norm", "causal_conv", "conv2d", "moe_gemm", "scaled_gemm", "spmm")
+def test_every_family_agrees_with_pytorch(survey, run):
+    status, lines = run()
+    assert status == 0
+    assert {line["family"] for line in lines} == {family.__name__ for family in survey.FAMILIES}
+    assert {line["pass"] for line in lines} == {"forward", "backward"}
+    assert all(("us" in line) != survey.EMULATED for line in lines)
+
+
+@pytest.mark.family("norm")
+def test_a_wrong_result_is_not_timed(run, monkeypatch):
+    for name in ("rms_norm", "layer_norm"):
+        right = getattr(cw, name)
+        monkeypatch.setattr(cw, name, lambda *operands, right=right, **options: 1.1 * right(*operands, **options))
+    status, lines = run("--only", "norm")
+    assert status == 1
+    assert {line["error"] for line in lines} == {"the results differ"}
+    assert not any("us" in line for line in lines)
+
+
+def test_the_report(survey, capsys):
+    lines = [
+        {"family": "norm", "pass": "forward", "shape": shape, "us": us, "baseline_us": 8}
+        for shape, us in [("fast", 1), ("slow", 16), ("middling", 4)]
+    ]
+    survey.report(lines, worst=1)
+    printed = capsys.readouterr().out.splitlines()
+    assert printed[:2] == ["0.50  norm forward: slow (16.0 us)", ""]
+    assert printed[-1] == "| all | 3 | 0.50 | 2.00 | 2.00 | 1 |"
