@@ -33,7 +33,9 @@ def operations_reached(roots):
 
 
 def test_every_operation_has_a_wrapper():
-    assert set(crosswave.operations()) - operations_reached(vars(cw).values()) == set()
+    # This one fills a cache that no graph may hold, so it runs before an operator. test_sparse.py counts its calls.
+    outside = {"sparse_order"} & set(crosswave.operations())
+    assert set(crosswave.operations()) - operations_reached(vars(cw).values()) == outside
 
 
 def test_a_wrapper_answers_only_for_its_own_operations():

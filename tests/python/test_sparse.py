@@ -137,7 +137,7 @@ def test_training_sorts_a_pattern_once_until_it_changes(device, sorts):
 
     step()
     step()
-    assert len(sorts) == 1
+    assert sorts == ["sparse_order"]
     pattern.col_indices.copy_(K - 1 - pattern.col_indices)
     step()
     assert len(sorts) == 2

@@ -1,4 +1,7 @@
-"""The sorts that transposed and unsorted products need, kept for as long as a matrix's indices live unchanged."""
+"""The sorts that transposed and unsorted products need, kept for as long as a matrix's indices live unchanged.
+
+This stays outside the operators: compiled code reuses its buffers for other indices, and changes no version.
+"""
 
 import weakref
 from typing import Any, NamedTuple
