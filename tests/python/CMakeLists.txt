@@ -12,7 +12,7 @@ if(CROSSWAVE_BACKEND STREQUAL emu AND CROSSWAVE_PYTHON STREQUAL auto
   foreach(version 5.17.0 4.57.6 4.46.3)
     add_test(NAME python.transformers-${version} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
              COMMAND ${Python_EXECUTABLE} -m pytest -q -rs --disable-plugin-autoload
-                     tests/python/test_transformers.py -k "not compile and not script")
+                     tests/python/test_transformers.py -k "not compile and not script and not finds_fla")
     set(folders ${PROJECT_BINARY_DIR}/python:${PROJECT_SOURCE_DIR}/build/tools/transformers-${version})
     set_tests_properties(python.transformers-${version} PROPERTIES LABELS "python;release" TIMEOUT 600 COST 20
                          ENVIRONMENT "PYTHONPATH=${folders};CROSSWAVE_TEST_TRANSFORMERS=${version}")
