@@ -130,6 +130,10 @@ TEST_CASE("the delta rule's gradients in f16, where dv underflows or the errors 
     }
 }
 
+TEST_CASE("a gradient among f16's subnormals, which gfx90a's matrix instructions would flush", "[small]") {
+    Sweep("delta_rule_backward").check(gdn.small() + "dtype=f16 length=20 dout.exponent=-18 v.exponent=14");
+}
+
 TEST_CASE("documents, padded rows and pools", "[medium]") {
     for (const Kind& kind : kinds) {
         kind.check(kind.small() + "batch=2 length=270 sequence_ids=60 initial_state=1");
