@@ -75,10 +75,6 @@ struct WgmmaBackwardKernel : WgmmaShape {
     }
 
   private:
-    static CW_DEVICE int64_t statistic_of(const Params& params, const Job& job, int head, int query) {
-        return params.statistics.index(params.problem.in.queries, job.queries, job.place.batch, head) + query;
-    }
-
     static CW_DEVICE void produce(const Params& params, SharedStorage& shared, int64_t block) {
         const Inputs& in = params.problem.in;
         const bool biased = Hooks::has_bias && in.bias_in_tiles;

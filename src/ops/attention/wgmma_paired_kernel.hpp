@@ -58,10 +58,6 @@ struct WgmmaPairedKernel : WarpSpecialised<2> {
     using Scores = FragmentRow<lines>;
     using Row = ScoreRow<Fragment, OwnsKeys, Hooks>;
 
-    static CW_DEVICE int64_t statistic_of(const Params& params, const Job& job, int head, int query) {
-        return params.statistics.index(params.problem.in.queries, job.queries, job.place.batch, head) + query;
-    }
-
     static CW_DEVICE void produce(const Params& params, SharedStorage& shared, int64_t block) {
         const Inputs& in = params.problem.in;
         Cursor cursor;

@@ -90,6 +90,11 @@ CW_DEVICE void for_each_tile(const Inputs& in, const Job& job, const Visit& visi
     }
 }
 
+template <class Params>
+CW_DEVICE int64_t statistic_of(const Params& params, const Job& job, int head, int query) {
+    return params.statistics.index(params.problem.in.queries, job.queries, job.place.batch, head) + query;
+}
+
 // A choice between two things of different types.
 template <bool TakesFirst, class First, class Second>
 CW_DEVICE auto& either(First& first, Second& second) {
