@@ -62,9 +62,15 @@ TEST_CASE("every instance runs", "[small]") {
         sweep.check("heads=2 key_heads=1 queries=18 keys=24 size=16 dtype=f16 bias=11ss alibi=heads dropout=0.25");
         sweep.check("heads=1 queries=6 keys=72 size=8 bias=11ss bias_dtype=f32 masked=lowest");
         sweep.check("heads=1 queries=6 keys=72 size=8 bias=b11s bias_dtype=bool key_lengths=73 bad_count=1");
+        sweep.check("heads=1 queries=6 keys=72 size=8 dtype=f16");
         if (pass == "attention_backward") sweep.check("heads=1 length=24 size=128 atomics=1");
         sweep.require_every_instance_ran();
     }
+}
+
+TEST_CASE("values and gradients among f16's subnormals, which gfx90a's matrix instructions would flush", "[small]") {
+    Sweep("attention").check("heads=1 queries=6 keys=72 size=8 dtype=f16 v.exponent=-15");
+    Sweep("attention_backward").check("heads=1 length=20 size=8 dtype=f16 v.exponent=8 d_o.exponent=-16");
 }
 
 TEST_CASE("empty and unit sizes", "[small]") {
