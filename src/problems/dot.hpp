@@ -9,10 +9,9 @@
 
 namespace problems {
 
-// gfx90a's matrix instructions read f16 and bf16 subnormals as zero.
+// gfx90a's matrix instructions read bf16 subnormals, which lie under 1.2e-38, as zero.
 inline double smallest_kept(cw_handle handle, cw_dtype dtype) {
-    if (std::string_view("gfx90a") != cw_get_device_info(handle)->architecture) return 0;
-    return dtype == CW_F16 ? 0x1p-14 : (dtype == CW_BF16 ? 0x1p-126 : 0);
+    return dtype == CW_BF16 && std::string_view("gfx90a") == cw_get_device_info(handle)->architecture ? 0x1p-126 : 0;
 }
 
 struct Dot {

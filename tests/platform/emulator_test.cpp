@@ -212,6 +212,7 @@ TEST_CASE("matrix instructions have the layouts of AMD's calculator", "[data]") 
         check_layout<MfmaLayout<32, 8>>(name);
     }
     check_layout<MfmaLayout<16, 4>>("gfx90a_v_mfma_f32_16x16x4f32");
+    check_layout<MfmaLayout<32, 2>>("gfx90a_v_mfma_f32_32x32x2f32");
     check_layout<MfmaLayout<16, 4>>("gfx942_v_mfma_f32_16x16x4_f32");
     check_layout<emulator::WmmaLayout>("gfx1100_v_wmma_f32_16x16x16_f16");
     check_layout<emulator::WmmaLayout>("gfx1100_v_wmma_f32_16x16x16_bf16");

@@ -1,4 +1,4 @@
-// The FMA atom, for chips with no matrix instruction, and for f16 on those whose instructions flush its subnormals.
+// The FMA atom, for chips with no matrix instruction.
 #include "ops/attention/instances.hpp"
 
 namespace cw::attention {
@@ -29,21 +29,14 @@ using FmaFragment32 = FmaFragment<T, 32>;
 template <class T>
 using FmaFragment64 = FmaFragment<T, 64>;
 
-template <class T>
-struct SubnormalFragment : FmaFragment64<T> {
-    using Arch = Wave<64, feature::flushes_subnormal_products>;
-};
-
 void add_fma_instances(Table<Forward>& table) {
     add_forward_rows<FmaFragment32, FmaForward>(table, "general");
     add_forward_rows<FmaFragment64, FmaForward>(table, "general");
-    add_forward_rows<SubnormalFragment, FmaForward>(table, "general_f16");
 }
 
 void add_fma_instances(Table<Backward>& table) {
     table.add<BackwardRow<FmaFragment32, FmaBackward, FmaBias>>("general");
     table.add<BackwardRow<FmaFragment64, FmaBackward, FmaBias>>("general");
-    table.add<BackwardRow<SubnormalFragment, FmaBackward, FmaBias>>("general_f16");
 }
 
 } // namespace cw::attention

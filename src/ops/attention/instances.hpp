@@ -8,14 +8,6 @@
 
 namespace cw::attention {
 
-// Small gradients and probabilities are subnormal in f16, so where matrix instructions flush those, f16 goes without.
-template <class Fragment>
-const char* subnormal_refusal(const Device& device, const Inputs& in) {
-    if (!device.has(feature::flushes_subnormal_products)) return nullptr;
-    if (std::is_same_v<typename Fragment::Atom, FmaAtom<64>>) return in.dtype() == CW_F16 ? nullptr : "it is for f16";
-    return in.dtype() == CW_F16 ? "this chip's matrix instructions read f16 subnormals as zero" : nullptr;
-}
-
 template <class Kernel>
 constexpr Profile profile_of = {Kernel::size,           Kernel::own_lines,   Kernel::other_lines, Kernel::resident,
                                 Kernel::Hooks::options, Kernel::any_strides, Kernel::efficiency};
@@ -33,7 +25,6 @@ struct ForwardRow {
 
     static Offer assess(const Device& device, const Forward& problem) {
         if (const char* reason = refusal(profile, problem)) return Offer::refuse(reason);
-        if (const char* reason = subnormal_refusal<Fragment<Half>>(device, problem.in)) return Offer::refuse(reason);
         const Splits splits = splits_of(device, problem, nullptr);
         if (SplitsKeys && splits.count == 1)
             return Offer::refuse("the queries fill the chip, or the keys are too few to split");
@@ -75,7 +66,6 @@ struct BackwardRow {
 
     static Offer assess(const Device& device, const Backward& problem) {
         if (const char* reason = refusal(profile, problem)) return Offer::refuse(reason);
-        if (const char* reason = subnormal_refusal<Fragment<Half>>(device, problem.in)) return Offer::refuse(reason);
         return Offer::accept(estimate(device, profile, problem.in, 7),
                              plan_backward(device, Bias::own_lines, problem, nullptr).workspace_bytes);
     }

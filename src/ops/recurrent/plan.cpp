@@ -127,9 +127,6 @@ struct Decision {
 Decision decide(const Device& device, const Method& method, bool splits, const Recurrence& in,
                 std::initializer_list<const View*> sources, const Saves& saves) {
     if (const char* reason = method.refusal(in, sources)) return {reason};
-    // A small gradient is subnormal in f16, and so is a decayed product of keys. A state would sum what they lose.
-    if (method.on_matrix_cores && in.dtype() == CW_F16 && device.has(feature::flushes_subnormal_products))
-        return {"this chip's matrix instructions read f16 subnormals as zero, so it takes bf16 only"};
     if (method.walk(in).shared_bytes > device.shared_bytes) return {"its tiles do not fit in shared memory"};
     const bool has_drafts = saves.columns > 0 && !saves.tokens.present();
     const WalkCost cost(device, method, in, has_drafts ? saves.columns : in.length(), saves.columns);

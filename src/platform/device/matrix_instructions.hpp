@@ -13,13 +13,19 @@ using Floats4 = Registers<float, 4>;
 using Floats8 = Registers<float, 8>;
 using Floats16 = Registers<float, 16>;
 
-// CDNA. T is Half or BFloat16, and float for the last.
+// CDNA. T is Half or BFloat16, and float for the last two.
 template <class T>
 CW_DEVICE Floats4 mfma_16x16x16(Words2 a, Words2 b, Floats4 c);
 template <class T>
 CW_DEVICE Floats16 mfma_32x32x8(Words2 a, Words2 b, Floats16 c);
 template <class T>
 CW_DEVICE Floats4 mfma_16x16x4(T a, T b, Floats4 c);
+template <class T>
+CW_DEVICE Floats16 mfma_32x32x2(T a, T b, Floats16 c);
+
+// Whether the running chip has these features. On a GPU it is a constant, and the other branch is not compiled.
+template <Features Wanted>
+CW_DEVICE bool mfma_chip_has();
 
 // Of the waves on a SIMD that are ready, the one of highest priority issues first.
 template <int Priority>

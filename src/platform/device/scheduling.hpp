@@ -19,6 +19,14 @@ CW_DEVICE void memory_schedule_fence() {
 #endif
 }
 
+// At this point, a matrix instruction's sums are in accumulation registers.
+template <class Sums>
+CW_DEVICE void keep_in_accumulators([[maybe_unused]] Sums& sums) {
+#if defined(__HIP_DEVICE_COMPILE__)
+    asm volatile("" : "+a"(sums));
+#endif
+}
+
 // Waits here for the load into a register. Loads finish in order, so one that may still be pending on any path, even a
 // path that is never taken, makes the next use of its register wait for all that have started since.
 template <class T>

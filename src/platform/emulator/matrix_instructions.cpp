@@ -94,6 +94,7 @@ template void resolve_product<MfmaLayout<16, 16>, BFloat16>(Lanes);
 template void resolve_product<MfmaLayout<32, 8>, Half>(Lanes);
 template void resolve_product<MfmaLayout<32, 8>, BFloat16>(Lanes);
 template void resolve_product<MfmaLayout<16, 4>, float>(Lanes);
+template void resolve_product<MfmaLayout<32, 2>, float>(Lanes);
 template void resolve_product<WmmaLayout, Half>(Lanes);
 template void resolve_product<WmmaLayout, BFloat16>(Lanes);
 template void resolve_product<MmaLayout<16>, Half>(Lanes);

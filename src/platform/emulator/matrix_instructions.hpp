@@ -41,6 +41,16 @@ Floats4 mfma_16x16x4(T a, T b, Floats4 c) {
     return emulator::multiply<emulator::MfmaLayout<16, 4>, T>(a, b, c);
 }
 
+template <class T>
+Floats16 mfma_32x32x2(T a, T b, Floats16 c) {
+    return emulator::multiply<emulator::MfmaLayout<32, 2>, T>(a, b, c);
+}
+
+template <Features Wanted>
+bool mfma_chip_has() {
+    return (emulator::running_chip().features & Wanted) == Wanted;
+}
+
 template <int Priority>
 void set_wave_priority() {}
 

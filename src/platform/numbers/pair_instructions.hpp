@@ -16,6 +16,16 @@ CW_DEVICE uint32_t mask_and_set(uint32_t value, uint32_t mask, uint32_t bits) {
 #endif
 }
 
+// Each f16 of `pair` times `factor`, which f16 must hold. Subnormals are kept.
+CW_DEVICE uint32_t scale_halves(uint32_t pair, float factor) {
+#if defined(__HIP_DEVICE_COMPILE__)
+    return bit_cast<uint32_t>(bit_cast<Registers<_Float16, 2>>(pair) * static_cast<_Float16>(factor));
+#else
+    const auto values = unpack_pair<Half>(pair);
+    return pack_pair<Half>(values[0] * factor, values[1] * factor);
+#endif
+}
+
 // Each half of `pair`, plus the high half of `constants`, times their low half; both steps round to T.
 // AMD has it for Half only.
 template <class T>

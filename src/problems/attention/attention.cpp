@@ -92,7 +92,7 @@ Attention::Attention(Setup& setup) : Problem(setup), args_(crosswave::make_args<
     // There is no f32 attention, so f32 files are rounded to the nearer of the two types unless the key says otherwise.
     const cw_dtype of_files = setup.float_type(CW_BF16, {"q", "k", "v"});
     const cw_dtype dtype = options.dtype("dtype", of_files == CW_F32 ? CW_F16 : of_files);
-    smallest_kept_ = dtype == CW_F16 ? 0 : smallest_kept(handle(), dtype); // f16 avoids instructions that flush
+    smallest_kept_ = smallest_kept(handle(), dtype);
 
     args_.q = input(setup, "q", dtype, sizes_of(queries_, size_), -2, 2).tensor();
     args_.k = input(setup, "k", dtype, sizes_of(keys_, size_), -2, 2).tensor();

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "platform/device/matrix_instructions.hpp"
+#include "platform/numbers/pair_instructions.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw {
@@ -38,7 +39,27 @@ struct MfmaAtom {
         return {element / 4 * 8 + lane / Size * 4 + element % 4, lane % Size};
     }
 
+    // One chip's instruction reads subnormal inputs as zero. In f16 those are all values under 6.1e-5.
+    static constexpr bool may_flush = std::is_same_v<T, Half>;
+    static CW_DEVICE bool flushes() { return mfma_chip_has<feature::flushes_subnormal_products>(); }
+
     static CW_DEVICE D multiply(A a, B b, D c) {
+        if constexpr (may_flush) {
+            if (flushes()) return multiply_in_f32(a, b, c);
+        }
+        return instruction(a, b, c);
+    }
+
+    // At the full rate: no f16 is subnormal once it is multiplied by `boost`. The sums gain its square, and an input
+    // of 64 or more becomes infinite.
+    static constexpr float boost = 1024;
+    static CW_DEVICE D multiply_boosted(A a, B b, D c) {
+        return instruction({scale_halves(a[0], boost), scale_halves(a[1], boost)},
+                           {scale_halves(b[0], boost), scale_halves(b[1], boost)}, c);
+    }
+
+  private:
+    static CW_DEVICE D instruction(A a, B b, D c) {
         if constexpr (sizeof(T) == 4) {
             return mfma_16x16x4<T>(a, b, c);
         } else if constexpr (Size == 16) {
@@ -47,7 +68,27 @@ struct MfmaAtom {
             return mfma_32x32x8<T>(a, b, c);
         }
     }
+
+    // At a quarter of the rate, for any input. Operands are widened at every use, as keeping them would take registers.
+    static CW_DEVICE D multiply_in_f32(A a, B b, D c) {
+        CW_UNROLL
+        for (int word = 0; word < 2; ++word) {
+            const auto first = unpack_pair<T>(opaque(a[word])), second = unpack_pair<T>(opaque(b[word]));
+            CW_UNROLL
+            for (int half = 0; half < 2; ++half) {
+                if constexpr (Size == 16) {
+                    c = mfma_16x16x4<float>(first[half], second[half], c);
+                } else {
+                    c = mfma_32x32x2<float>(first[half], second[half], c);
+                }
+            }
+        }
+        return c;
+    }
 };
+
+template <class Atom>
+concept MayFlush = Atom::may_flush;
 
 // Both halves of the wave hold all of A and B.
 template <class T>

@@ -1,6 +1,7 @@
 // A wave's operands and sums in registers.
 #pragma once
 
+#include "platform/device/scheduling.hpp"
 #include "tile/arithmetic.hpp"
 #include "tile/atoms/shared_tile.hpp"
 #include "tile/wave.hpp"
@@ -100,14 +101,42 @@ struct Sums {
 
     // Adds instructions [first, last) of a group's product. Those that feed one sum come as far apart as they can.
     CW_DEVICE void add_product(const Fragments<Atom, Side::a, Rows>& a, const Fragments<Atom, Side::b, Columns>& b,
-                               int first = 0, int last = instructions) {
+                               int first = 0, int last = instructions, [[maybe_unused]] bool boosted = false) {
         CW_UNROLL
         for (int instruction = first; instruction < last; ++instruction) {
             const int column = instruction % atom_columns;
             const int row = instruction / atom_columns % atom_rows;
             const int part = instruction / atom_columns / atom_rows;
-            values[row][column] = Atom::multiply(a.values[row][part], b.values[column][part], values[row][column]);
+            auto& sum = values[row][column];
+            if constexpr (MayFlush<Atom>) {
+                if (boosted) {
+                    sum = Atom::multiply_boosted(a.values[row][part], b.values[column][part], sum);
+                    continue;
+                }
+            }
+            sum = Atom::multiply(a.values[row][part], b.values[column][part], sum);
         }
+    }
+
+    // Takes the boost out of the sums, and says whether all of the lane's are finite.
+    CW_DEVICE bool remove_boost() {
+        constexpr bool fills_accumulators = sizeof(values) > 512; // so they must come out an atom at a time
+        float total = 0;
+        CW_UNROLL
+        for (int atom = 0; atom < atom_rows * atom_columns; ++atom) {
+            auto& sum = values[atom / atom_columns][atom % atom_columns];
+            if constexpr (fills_accumulators) keep_in_accumulators(sum);
+            CW_UNROLL
+            for (int element = 0; element < per_atom; ++element) {
+                sum[element] *= 1 / (Atom::boost * Atom::boost);
+                total += sum[element];
+            }
+            if constexpr (fills_accumulators) {
+                total = opaque(total);
+                keep_in_accumulators(sum);
+            }
+        }
+        return total * 0 == 0;
     }
 };
 

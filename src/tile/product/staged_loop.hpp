@@ -77,10 +77,10 @@ struct StagedLoop {
         typename SourceB::Layout::Tile b;
     };
 
-    // Other waves may still be reading `tiles` when it returns.
+    // Other waves may still be reading `tiles` when it returns. For `boosted` see MfmaAtom.
     template <class SourceA, class SourceB>
     static CW_DEVICE void run(Storage<SourceA, SourceB>& tiles, const SourceA& a, const SourceB& b, Steps steps,
-                              typename Shape::WaveSums& sums) {
+                              typename Shape::WaveSums& sums, bool boosted = false) {
         using ChunksA = StagedChunks<typename SourceA::Layout>;
         using ChunksB = StagedChunks<typename SourceB::Layout>;
         constexpr int products = Shape::WaveSums::instructions;
@@ -124,14 +124,14 @@ struct StagedLoop {
             for (int ahead = 1; ahead <= Prefetch; ++ahead) {
                 CW_UNROLL
                 for (int group = 0; group + 1 < Shape::groups; ++group) {
-                    interleave<reads, 0, products>(reading(group + 1), sums, operands[group % 2]);
+                    interleave<reads, 0, products>(reading(group + 1), sums, operands[group % 2], boosted);
                     if constexpr (holds_groups_apart) wave_sync();
                 }
                 const auto refill = refilling(ahead % Prefetch, turn + ahead);
                 shared_sync(); // the last group is in registers, so the tiles are free
-                interleave<refills, 0, early_products>(refill, sums, operands[1]);
+                interleave<refills, 0, early_products>(refill, sums, operands[1], boosted);
                 shared_sync();
-                interleave<reads, early_products, products>(reading(0), sums, operands[1]);
+                interleave<reads, early_products, products>(reading(0), sums, operands[1], boosted);
             }
         }
     }
@@ -142,17 +142,17 @@ struct StagedLoop {
     // first, and the products then run unbroken while the other wave makes its own.
     template <int Pieces, int First, int Last, class Access>
     static CW_DEVICE void interleave(const Access& access, typename Shape::WaveSums& sums,
-                                     const typename Shape::Operands& operands) {
+                                     const typename Shape::Operands& operands, bool boosted) {
         constexpr int dealt = Cover == Overlap::intrawave ? (Last - First) * 3 / 4 : 0;
         CW_UNROLL
         for (int piece = 0; piece < Pieces; ++piece) {
             access(piece);
             sums.add_product(operands.a, operands.b, First + dealt * piece / Pieces,
-                             First + dealt * (piece + 1) / Pieces);
+                             First + dealt * (piece + 1) / Pieces, boosted);
             schedule_fence();
         }
         if constexpr (Cover == Overlap::interwave) set_wave_priority<1>();
-        sums.add_product(operands.a, operands.b, First + dealt, Last);
+        sums.add_product(operands.a, operands.b, First + dealt, Last, boosted);
         if constexpr (Cover == Overlap::interwave) set_wave_priority<0>();
         schedule_fence();
     }

@@ -57,6 +57,7 @@ struct TiledKernel {
         union {
             typename Loop::template Storage<SourceA, SourceB> tiles;
             BlockStaging<Shape> staging;
+            int overflowed[Shape::waves];
         };
         [[no_unique_address]] typename Task::Storage task;
     };
@@ -76,12 +77,37 @@ struct TiledKernel {
             if (!task.is_needed()) return;
             const SourceB b(params.b, task.start_of_b());
             typename Shape::WaveSums sums;
-            task.for_each_pass(params,
-                               [&](Steps steps) CW_INLINE_LAMBDA { Loop::run(shared.tiles, a, b, steps, sums); });
+            if (!multiply_boosted(params, shared, task, a, b, sums)) {
+                task.for_each_pass(params,
+                                   [&](Steps steps) CW_INLINE_LAMBDA { Loop::run(shared.tiles, a, b, steps, sums); });
+            }
             // RDNA's scalar registers cannot hold the larger epilogues through the main loop.
             constexpr bool rereads = all_have<Arch, feature::wmma> && sizeof(Final) > sizeof(Epilogue);
             task.store(sums, rereads ? reread(params.epilogue) : params.epilogue, shared.staging);
         });
+    }
+
+  private:
+    // Where the atom would flush subnormals, a tile is first tried at the full rate, boosted. If an input is too large
+    // for that, some sum is not finite: then this returns false, and the sums are zero again.
+    static CW_DEVICE bool multiply_boosted(const Params& params, SharedStorage& shared, const Task& task,
+                                           const SourceA& a, const SourceB& b, typename Shape::WaveSums& sums) {
+        if constexpr (MayFlush<Atom>) {
+            if (!Atom::flushes()) return false;
+            task.for_each_pass(params,
+                               [&](Steps steps) CW_INLINE_LAMBDA { Loop::run(shared.tiles, a, b, steps, sums, true); });
+            const bool wave_overflowed = ballot(!sums.remove_boost()) != 0;
+            shared_sync();
+            shared.overflowed[wave_index<Arch::wave_size>()] = wave_overflowed ? 1 : 0;
+            shared_sync();
+            int overflowed = 0;
+            CW_UNROLL
+            for (int wave = 0; wave < Shape::waves; ++wave) overflowed |= shared.overflowed[wave];
+            shared_sync();
+            if (wave_uniform(overflowed) == 0) return true;
+            sums = {};
+        }
+        return false;
     }
 };
 

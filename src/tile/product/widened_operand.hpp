@@ -1,5 +1,5 @@
 // fp8 for a chip that has no instruction for it, or not for that format. bf16 holds every code of all four formats
-// exactly, and none as a subnormal, which gfx90a would flush. f16 does neither.
+// exactly, which f16 does not.
 #pragma once
 
 #include "tile/product/operand.hpp"

@@ -36,6 +36,14 @@ TEST_CASE("every instance runs", "[small]") {
     }
 }
 
+TEST_CASE("f16's subnormals count, beside values of any size", "[small]") {
+    // gfx90a's matrix instructions would flush them. Values of 64 or more take another way there.
+    for (const char* other : {"0", "12"}) {
+        Sweep("bsr_mm").check(
+            std::string("block=16 m=16 k=32 n=8 density=1 dtype=f16 values.exponent=-16 b.exponent=") + other);
+    }
+}
+
 TEST_CASE("a product worked by hand", "[small]") {
     //  0 0 1 2
     //  0 0 0 0

@@ -14,6 +14,15 @@ TEST_CASE("every instance runs", "[small]") {
     sweep.require_every_instance_ran();
 }
 
+TEST_CASE("f16's subnormals count, beside values of any size", "[small]") {
+    // gfx90a's matrix instructions would flush them. Values of 64 or more take another way there.
+    for (const char* other : {"0", "12"}) {
+        Sweep("conv2d").check(
+            std::string("batch=1 height=3 width=3 channels=16 filters=8 dtype=f16 x.exponent=-16 filter.exponent=") +
+            other);
+    }
+}
+
 TEST_CASE("empty and unit sizes", "[small]") {
     Sweep sweep("conv2d");
     for (const char* keys : {"batch=0", "filters=0", "height=2", "channels=0 bias=1", "height=0 pad=2 bias=1",

@@ -17,6 +17,14 @@ TEST_CASE("every instance runs", "[small]") {
     sweep.require_every_instance_ran();
 }
 
+TEST_CASE("f16's subnormals count, beside values of any size", "[small]") {
+    // gfx90a's matrix instructions would flush them. Values of 64 or more take another way there.
+    for (const char* other : {"0", "12"}) {
+        Sweep("gemm").check(std::string("m=8 n=16 k=72 dtype=f16 out_dtype=f32 a.exponent=-16 b.exponent=") + other);
+        Sweep("gemm").check(std::string("m=8 n=16 k=72 dtype=f16 out_dtype=f32 b.exponent=-16 a.exponent=") + other);
+    }
+}
+
 TEST_CASE("empty and unit sizes", "[small]") {
     Sweep sweep("gemm");
     for (const char* keys : {"m=0 n=8 k=8", "m=8 n=0 k=8", "batch=0 m=8 n=8 k=8", "m=1 n=1 k=1",

@@ -33,6 +33,15 @@ TEST_CASE("every instance runs", "[small]") {
     product.require_every_instance_ran();
 }
 
+TEST_CASE("f16's subnormals count, beside values of any size", "[small]") {
+    // gfx90a's matrix instructions would flush them. Values of 64 or more take another way there.
+    for (const char* other : {"0", "12"}) {
+        Sweep("moe_gemm")
+            .check(std::string("tokens=3 top_k=1 experts=1 n=8 k=64 dtype=f16 a.exponent=-16 weight.exponent=") +
+                   other);
+    }
+}
+
 TEST_CASE("gating in every type and layout", "[medium]") {
     Sweep sweep("moe_gating");
     for (const char* keys : {

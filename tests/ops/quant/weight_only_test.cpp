@@ -17,6 +17,11 @@ TEST_CASE("every weight-only instance runs", "[small]") {
     }
 }
 
+TEST_CASE("f16's subnormals count, though gfx90a's matrix instructions would flush them", "[small]") {
+    Sweep("weight_only_gemm").check("m=3 n=8 k=128 dtype=f16 a.exponent=-16 scales.exponent=6");
+    Sweep("weight_only_gemm").check("m=3 n=8 k=128 dtype=f16 a.exponent=12 scales.exponent=-13");
+}
+
 TEST_CASE("few rows split k when their tiles would leave each block alone on its unit", "[host]") {
     const auto splits = [](cw_handle device, int bits, int64_t m, int64_t n, int64_t k) {
         auto packing = crosswave::make_args<cw_pack_weights_args>();
