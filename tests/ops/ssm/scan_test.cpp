@@ -86,6 +86,24 @@ TEST_CASE("any number of states", "[medium]") {
     check_both(mamba + "channels=140 groups=2 length=18 states=9");
 }
 
+TEST_CASE("more states than a bank holds", "[medium]") {
+    const std::string base = mamba + "channels=6 groups=2 initial_state=1 bad_count=1 ";
+    check_both(base + "length=100 states=32 dtype=f16", "checkpoints=1 y=1", "out=1 dlast_state=1");
+    check_both(base + "length=70 states=36 dtype=f32 sequence_starts=1,18,35,99 layout=channel_last", "",
+               "checkpoints=0");
+    check_both("batch=2 channels=3 length=20 states=40 lengths=20,7", "overwrite=u update_state=1 initial_state=1");
+    check_both(mamba + "channels=2 length=18 states=256 dtype=f32", "checkpoints=1");
+}
+
+TEST_CASE("few or odd states, over several rounds of runs", "[medium]") {
+    const std::string base = mamba + "initial_state=1 decay=0.05 ";
+    for (const char* keys : {"channels=8 groups=4 length=784 states=1 dtype=f32", "channels=70 length=49 states=1",
+                             "channels=3 length=600 states=2 sequence_starts=3,290,290,599 dtype=f16",
+                             "channels=2 length=300 states=7 layout=channel_last", "channels=9 length=20 states=255"}) {
+        check_both(base + keys, "checkpoints=1 y=1", "dlast_state=1 out=1");
+    }
+}
+
 TEST_CASE("constant and complex coefficients", "[medium]") {
     for (const char* constant : {"none", "B", "C", "both"}) {
         for (const char* numbers : {"complex=0", "complex=1 decay=3"}) {
@@ -187,7 +205,7 @@ TEST_CASE("seeded random problems", "[medium]") {
         keys += " channels=" + std::to_string(groups * random.integer(1, testing::on_emulator() ? 12 : 100));
         keys += " length=" + number(40, 130);
         keys += random.pick({" dtype=f16", " dtype=bf16", " dtype=f32"});
-        keys += random.pick({" states=16", " states=16", " states=8", " states=19"});
+        keys += random.pick({" states=16", " states=16", " states=8", " states=19", " states=1", " states=24"});
         keys += random.pick({"", " batch=2", " batch=2 lengths=40,9", " sequence_starts=0,7,39"});
         for (const char* option : {" D=1", " z=1", " delta_bias=1", " softplus=1", " normalize=1", " initial_state=1",
                                    " layout=channel_last", " u.pad=8", " delta.offset=2"}) {

@@ -103,6 +103,7 @@ struct Inputs {
                 .channels = channels(),
                 .groups = groups(),
                 .states = static_cast<int>(states()),
+                .checkpoint_states = static_cast<int>(states()),
                 .parts = parts(),
                 .sequences = given.describe(u.size(2), states_pool, args.padding_slot, writes_states),
                 .u = signal_field(u),
@@ -204,8 +205,12 @@ BackwardProblem describe_backward(const cw_selective_scan_backward_args& args, c
             counter_in(counter)};
 }
 
-void fill_backward_table(Table<BackwardProblem>& table) {
-    add_tiled_instances(table);
+template <class Problem>
+void fill_table(Table<Problem>& table) {
+    Table<Problem> tiled;
+    add_tiled_instances(tiled);
+    for (const Instance<Problem>& instance : tiled.instances()) table.add(in_banks(instance));
+    add_run_instances(table);
     add_general_instances(table);
 }
 
@@ -213,8 +218,7 @@ void fill_backward_table(Table<BackwardProblem>& table) {
 
 void fill_forward_table(Table<ForwardProblem>& table) {
     Table<ForwardProblem> plain;
-    add_tiled_instances(plain);
-    add_general_instances(plain);
+    fill_table(plain);
     for (const Instance<ForwardProblem>& instance : plain.instances()) table.add(with_saves(instance));
 }
 
@@ -227,4 +231,5 @@ std::string Scan::summary() const {
 } // namespace cw::ssm
 
 CW_DEFINE_OPERATION(selective_scan, epsilon, cw::ssm::describe_forward, cw::ssm::fill_forward_table)
-CW_DEFINE_OPERATION(selective_scan_backward, epsilon, cw::ssm::describe_backward, cw::ssm::fill_backward_table)
+CW_DEFINE_OPERATION(selective_scan_backward, epsilon, cw::ssm::describe_backward,
+                    cw::ssm::fill_table<cw::ssm::BackwardProblem>)

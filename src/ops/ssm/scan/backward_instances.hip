@@ -25,13 +25,14 @@ struct TiledBackward {
             problem.checkpoints);
         if (refusal != nullptr) return Offer::refuse(refusal);
         const auto [chunks, cost] = schedule(device, problem);
-        BackwardPlan plan(device, problem, chunks);
+        BackwardPlan plan(device, problem, problem.partition(gradient_slab_channels, chunks));
         const SummaryLayout summaries(plan.layout, problem, chunks);
         return Offer::accept(cost, plan.layout.bytes());
     }
 
     static void launch(const Queue& queue, const BackwardProblem& problem, void* workspace) {
-        BackwardPlan plan(queue.device, problem, schedule(queue.device, problem).chunks);
+        BackwardPlan plan(queue.device, problem,
+                          problem.partition(gradient_slab_channels, schedule(queue.device, problem).chunks));
         const Partition& partition = plan.partition();
         const auto signal = [&](const Field& field) { return Signal::of(field, partition.group_channels); };
         const GradientParams params{

@@ -15,16 +15,17 @@ const Table<ForwardProblem>& forward_table() {
 ForwardProblem states_alone(const Scan& scan, void* checkpoints) {
     ForwardProblem problem{scan, {}, {}, {}, checkpoints, nullptr};
     problem.z = {};
+    problem.sums = {};
     return problem;
 }
 
 } // namespace
 
-BackwardPlan::BackwardPlan(const Device& device, const BackwardProblem& problem, int chunks)
-    : problem_(problem), partition_(problem.partition(gradient_slab_channels, chunks)),
+BackwardPlan::BackwardPlan(const Device& device, const BackwardProblem& problem, const Partition& partition)
+    : problem_(problem), partition_(partition),
       by_token_(layout.add(sizeof(float) * problem.batch * partition_.slabs() * problem.length() *
                            Partials::token_floats(problem))),
-      by_channel_(layout.add(sizeof(float) * problem.sequences.count() * chunks * problem.channels *
+      by_channel_(layout.add(sizeof(float) * problem.sequences.count() * partition.chunks * problem.channels *
                              Partials::channel_floats(problem))) {
     const int64_t saved_states = problem.checkpoint_offset(problem.batch, 0, 0);
     if (problem.has_checkpoints || saved_states == 0) return;

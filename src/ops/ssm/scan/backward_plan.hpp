@@ -8,7 +8,7 @@ namespace cw::ssm {
 
 class BackwardPlan {
   public:
-    BackwardPlan(const Device& device, const BackwardProblem& problem, int chunks);
+    BackwardPlan(const Device& device, const BackwardProblem& problem, const Partition& partition);
 
     // An instance may add parts of its own.
     WorkspaceLayout layout;

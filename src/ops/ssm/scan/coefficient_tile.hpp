@@ -9,7 +9,7 @@
 
 namespace cw::ssm {
 
-// The tiled kernels hold this many states, in quads. Those that a problem lacks stay zero.
+// The tiled kernels hold a bank of this many states, in quads. Those that a problem lacks stay zero.
 constexpr int tile_states = 16;
 constexpr int tile_quads = tile_states / 4;
 

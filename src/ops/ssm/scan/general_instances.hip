@@ -34,11 +34,12 @@ struct GeneralBackward {
     using Arch = AnyChip;
 
     static Offer assess(const Device& device, const BackwardProblem& problem) {
-        return Offer::accept(last_resort, BackwardPlan(device, problem, 1).layout.bytes());
+        return Offer::accept(last_resort,
+                             BackwardPlan(device, problem, problem.partition(gradient_slab_channels)).layout.bytes());
     }
 
     static void launch(const Queue& queue, const BackwardProblem& problem, void* workspace) {
-        const BackwardPlan plan(queue.device, problem, 1);
+        const BackwardPlan plan(queue.device, problem, problem.partition(gradient_slab_channels));
         BackwardProblem with_checkpoints = problem;
         with_checkpoints.checkpoints = plan.checkpoints(queue, workspace);
         launch_general<GeneralBackwardKernel>(queue, problem, plan.blocks(), with_checkpoints, plan.partition(),

@@ -82,8 +82,10 @@ struct GradientKernel : KernelDefaults {
                     shared_sync();
                     write_partials(shared, params, slab.sequence.row, slab.place.slab, window, first);
                 }
-                with_access(Tile::access_of(params.access, window),
-                            [&](auto access) CW_INLINE_LAMBDA { write<access>(shared, window); });
+                if (slab.grad_u.present()) {
+                    with_access(Tile::access_of(params.access, window),
+                                [&](auto access) CW_INLINE_LAMBDA { write<access>(shared, window); });
+                }
                 if (slab.out.present()) shared.grad_out.template write<Access::absent>(slab.out, window);
                 shared_sync();
             }
@@ -162,7 +164,7 @@ struct GradientKernel : KernelDefaults {
         for (int index = 0; index < lane_channels; ++index) {
             const bool wanted = exists(lane, params.scan, place, index);
             if (token >= sequence.tokens.first) {
-                const int offset = lane.channel(index) * params.scan.states + 4 * lane.quad;
+                const int offset = lane.channel(index) * params.scan.checkpoint_states + 4 * lane.quad;
                 states[index] = wanted ? load_constant<Quad>(saved + offset) : Quad{};
             } else {
                 states[index] = read_initial_state(params.scan, sequence, place.first_channel + lane.channel(index),
@@ -189,7 +191,8 @@ struct GradientKernel : KernelDefaults {
                 from(params.grad_u),
                 from(params.grad_delta),
                 from(params.grad_z),
-                from(params.out)};
+                from(params.out),
+                params.scan.sums.origin(row, place.first_channel)};
     }
 
     template <Access How>
@@ -269,6 +272,7 @@ struct GradientKernel : KernelDefaults {
             };
             Cells states = entering;
             if constexpr (holds_next_tile) entering = next_entering();
+            Sweep::prefetch_bank_sums(lane, shared, params.scan, window, first + half);
             Sweep::prepare_pulls(lane, shared, params.scan, first + half);
             if (half != 0) {
                 CW_UNROLL

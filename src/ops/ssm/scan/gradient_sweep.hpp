@@ -19,6 +19,7 @@ struct GradientSlab {
     Sequence sequence;
     TokenRange range;
     Signal u, delta, z, grad_out, b, c, grad_u, grad_delta, grad_z, out; // from a block's first channel
+    float* bank_sums;
 };
 
 template <int WaveSize, class T>
@@ -222,12 +223,52 @@ struct GradientSweep {
         }
     }
 
+    // Null past the slab's channels.
+    static CW_DEVICE float* bank_sums(const Lane& lane, const Storage& shared, const Scan& scan, const Window& window,
+                                      int first_token) {
+        const int channel = opaque(lane.own_channel); // or the address would take registers from the sweep
+        if (channel >= window.channels) return nullptr;
+        return scan.sums.at(in_global_memory(shared.slab.bank_sums), channel,
+                            window.token + first_token + lane.own_token);
+    }
+
+    static CW_DEVICE void prefetch_bank_sums(const Lane& lane, const Storage& shared, const Scan& scan,
+                                             const Window& window, int first_token) {
+        if (!scan.sums.reads) return;
+        const float* place = bank_sums(lane, shared, scan, window, first_token);
+        CW_NO_UNROLL
+        for (int plane = 0; place != nullptr && plane < scan.sums.planes; ++plane)
+            prefetch(place + plane * scan.sums.plane_floats);
+    }
+
+    // Adds the earlier banks' sums, and leaves the totals for the next bank.
+    static CW_DEVICE void pass_bank_sums(float* place, const BankSums& banks, const Window& window, int token,
+                                         Own (&sums)[3]) {
+        if (place == nullptr) return;
+        Own earlier[3] = {};
+        CW_UNROLL
+        for (int plane = 0; plane < 3; ++plane) {
+            if (banks.reads && plane < banks.planes)
+                earlier[plane] = load_streaming<Own>(place + plane * banks.plane_floats);
+        }
+        CW_UNROLL
+        for (int plane = 0; plane < 3; ++plane) {
+            CW_UNROLL
+            for (int index = 0; index < own_tokens; ++index) sums[plane][index] += earlier[plane][index];
+            if (banks.writes && plane < banks.planes)
+                BankSums::leave(place + plane * banks.plane_floats, sums[plane], window, token);
+        }
+    }
+
     static CW_DEVICE void emit(Lane& lane, Storage& shared, const Scan& scan, const Window& window, int first, int half,
                                const Sums& sums) {
         const int token = first + half + lane.own_token;
-        Own y = Lanes::split_sums(sums.y);
-        const Own adjoint_b = Lanes::split_sums(sums.adjoint_b);
-        const Own decay_slope = Lanes::split_sums(sums.decay_slope);
+        Own totals[] = {Lanes::split_sums(sums.adjoint_b), Lanes::split_sums(sums.decay_slope),
+                        Lanes::split_sums(sums.y)};
+        if (scan.sums.planes != 0)
+            pass_bank_sums(bank_sums(lane, shared, scan, window, first + half), scan.sums, window, token, totals);
+        if (scan.sums.writes) return;
+        auto& [adjoint_b, decay_slope, y] = totals;
         const auto steps = load<Own>(own_entry(lane, shared.planes[step_plane], half));
         const auto pulls = load<Own>(own_entry(lane, shared.pulls, 0));
         const Own u = shared.u.template get<own_tokens>(lane.own_channel, token);

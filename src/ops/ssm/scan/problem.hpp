@@ -5,7 +5,7 @@
 
 #include "crosswave/ssm.h"
 #include "dispatch/table.hpp"
-#include "ops/ssm/partition.hpp"
+#include "ops/ssm/scan/bank_sums.hpp"
 #include "tile/sequences/saves.hpp"
 
 namespace cw::ssm {
@@ -18,7 +18,8 @@ struct Scan {
     int64_t channels;
     int64_t groups;
     int states;
-    int parts; // 2 if a is complex
+    int checkpoint_states; // more than `states` if this is one bank of a scan
+    int parts;             // 2 if a is complex
     Sequences sequences;
     Field u, delta, a, b, c, d, z, delta_bias, initial_state;
     bool b_per_token;
@@ -26,13 +27,14 @@ struct Scan {
     bool softplus;
     bool normalizes;
     float epsilon;
+    BankSums sums{};
 
     [[nodiscard]] CW_HOST_DEVICE int64_t length() const { return sequences.tokens.rows; }
     [[nodiscard]] CW_HOST_DEVICE int64_t row_checkpoints() const { return divide_up(length(), checkpoint_interval); }
     // In states. `token` is a multiple of the interval.
     [[nodiscard]] CW_HOST_DEVICE int64_t checkpoint_offset(int64_t row, int64_t token, int64_t channel) const {
         const auto entry = static_cast<int64_t>(static_cast<uint64_t>(token) / checkpoint_interval);
-        return ((row * row_checkpoints() + entry) * channels + channel) * states;
+        return ((row * row_checkpoints() + entry) * channels + channel) * checkpoint_states;
     }
     [[nodiscard]] Partition partition(int slab_channels, int chunks = 1) const {
         return {groups, channels / groups, slab_channels, chunks};
@@ -64,8 +66,13 @@ struct BackwardProblem : Scan {
 void fill_forward_table(Table<ForwardProblem>& table);
 void add_tiled_instances(Table<ForwardProblem>& table);
 void add_tiled_instances(Table<BackwardProblem>& table);
+void add_run_instances(Table<ForwardProblem>& table);
+void add_run_instances(Table<BackwardProblem>& table);
 void add_general_instances(Table<ForwardProblem>& table);
 void add_general_instances(Table<BackwardProblem>& table);
+// The same tiled instance, for more states than its kernels hold.
+template <class Problem>
+Instance<Problem> in_banks(const Instance<Problem>& plain);
 // The same instance, which also keeps the states that a problem asks for.
 Instance<ForwardProblem> with_saves(const Instance<ForwardProblem>& plain);
 

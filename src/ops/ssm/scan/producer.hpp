@@ -32,6 +32,7 @@ class Producer {
     // Where the tiles' channels start in their row. `first_channel` counts within the slab.
     struct Origins {
         char *u, *delta, *z, *out, *y, *b, *c;
+        float* sums;
 
         static CW_DEVICE Origins of(const WalkParams& params, const WalkJob& job, int first_channel) {
             const auto start = [&](const Signal& signal) CW_INLINE_LAMBDA {
@@ -43,7 +44,8 @@ class Producer {
                     start(params.out),
                     start(params.y),
                     CoefficientRows::source(params.scan.b, job.sequence.row, job.place.group).data,
-                    CoefficientRows::source(params.scan.c, job.sequence.row, job.place.group).data};
+                    CoefficientRows::source(params.scan.c, job.sequence.row, job.place.group).data,
+                    params.scan.sums.origin(job.sequence.row, job.place.first_channel + first_channel)};
         }
     };
 
@@ -150,17 +152,37 @@ class Producer {
     }
 
     // If y is wanted, it takes u's place.
-    CW_DEVICE void emit(Planes<Shape>& planes, Kept& kept, Tile& out, int first) const {
+    CW_DEVICE void emit(Planes<Shape>& planes, Kept& kept, Tile& out, const Window& window, int first) const {
         const int token = first + part_ * run_tokens;
-        auto y = kept.u.template get<run_tokens>(tile_channel(), token);
+        const bool is_real = tile_channel() < window.channels;
+        const auto bank_sums = [&](int quad) CW_INLINE_LAMBDA {
+            return scan_.sums.at(in_global_memory(origins_.sums), tile_channel(), window.token + token) +
+                   4 * quad * scan_.sums.channels;
+        };
+        Vector<Quad, run_quads> sums{};
+        if (!scan_.sums.reads) {
+            sums = bit_cast<Vector<Quad, run_quads>>(kept.u.template get<run_tokens>(tile_channel(), token));
+            CW_UNROLL
+            for (Quad& quad : sums.values) quad = all_four(skip_) * quad;
+        } else if (is_real) {
+            CW_UNROLL
+            for (int quad = 0; quad < run_quads; ++quad) sums[quad] = load_streaming<Quad>(bank_sums(quad));
+        }
         CW_UNROLL
         for (int quad = 0; quad < run_quads; ++quad) {
             const auto low = load<Quad>(own_quad(planes, 0, quad));
             const auto high = load<Quad>(own_quad(planes, 1, quad));
             CW_UNROLL
-            for (int index = 0; index < 4; ++index)
-                y[4 * quad + index] = skip_ * y[4 * quad + index] + low[index] + high[index];
+            for (int index = 0; index < 4; ++index) sums[quad][index] = sums[quad][index] + low[index] + high[index];
         }
+        if (scan_.sums.writes) {
+            CW_UNROLL
+            for (int quad = 0; quad < run_quads; ++quad) {
+                if (is_real) BankSums::leave(bank_sums(quad), sums[quad], window, token + 4 * quad);
+            }
+            return;
+        }
+        auto y = bit_cast<Vector<float, run_tokens>>(sums);
         if (writes_y()) kept.u.set(tile_channel(), token, y);
         gate(y, kept, token);
         out.set(tile_channel(), token, y);

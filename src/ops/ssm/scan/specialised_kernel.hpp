@@ -124,7 +124,7 @@ struct SpecialisedKernel : KernelDefaults {
     static CW_DEVICE void empty(const OwnProducer& producer, SharedStorage& shared, int wave, const Window& window) {
         if constexpr (Kind == Walk::scan) {
             Stage& stage = shared.stage_of(window);
-            producer.emit(stage.planes, stage.kept[wave], shared.passing[wave], 0);
+            producer.emit(stage.planes, stage.kept[wave], shared.passing[wave], window, 0);
             wave_sync();
             producer.write(stage.kept[wave], shared.passing[wave], window);
             wave_sync();

@@ -5,16 +5,11 @@
 namespace cw::ssm {
 namespace {
 
-constexpr double cycles_per_microsecond = 1800;
 // A block's first loads, as so many tokens.
 constexpr double starting_tokens = 24;
 constexpr int most_chunks = 256;
 
-// Packed sequences count as being of one length: theirs are on the device.
-int64_t sequence_tiles(const Scan& scan) {
-    const int64_t sharing = scan.sequences.tokens.packed() ? std::max<int64_t>(scan.sequences.count(), 1) : 1;
-    return divide_up(divide_up(scan.length(), sharing), tile_tokens);
-}
+int64_t sequence_tiles(const Scan& scan) { return divide_up(usual_length(scan), tile_tokens); }
 
 // The fullest compute unit sets the time.
 double time_of(const Device& device, int64_t blocks, int64_t tiles, Pace pace) {
@@ -27,10 +22,18 @@ double time_of(const Device& device, int64_t blocks, int64_t tiles, Pace pace) {
 
 } // namespace
 
-const char* tiled_refusal(const Scan& scan, std::initializer_list<const Field*> signals, const void* checkpoints) {
+int64_t usual_length(const Scan& scan) {
+    return divide_up(scan.length(), scan.sequences.tokens.packed() ? std::max<int64_t>(scan.sequences.count(), 1) : 1);
+}
+
+const char* coefficient_refusal(const Scan& scan) {
     if (scan.parts != 1) return "it takes a real a only";
-    if (!scan.b_per_token || !scan.c_per_token) return "it takes b and c per token only";
-    if (scan.states == 0 || scan.states > tile_states || scan.states % 4 != 0) return "it takes 4, 8, 12 or 16 states";
+    return scan.b_per_token && scan.c_per_token ? nullptr : "it takes b and c per token only";
+}
+
+const char* tiled_refusal(const Scan& scan, std::initializer_list<const Field*> signals, const void* checkpoints) {
+    if (const char* reason = coefficient_refusal(scan)) return reason;
+    if (scan.states == 0 || scan.states % 4 != 0 || scan.checkpoint_states % 4 != 0) return "it takes states in fours";
     if (!is_aligned(checkpoints, chunk_bytes)) return "the checkpoints are not aligned to 16 bytes";
     const auto fits = [](const Field* field) { return Signal::fits(*field); };
     const bool near = std::ranges::all_of(signals, fits) && fits(&scan.u) && fits(&scan.delta) && fits(&scan.z) &&

@@ -1,4 +1,4 @@
-// What the tiled instances of both directions accept, and how many chunks they cut time into.
+// What the tuned instances of both directions accept, and how many chunks they cut time into.
 #pragma once
 
 #include "dispatch/workspace.hpp"
@@ -6,6 +6,13 @@
 
 namespace cw::ssm {
 
+constexpr double cycles_per_microsecond = 1800;
+
+// Packed sequences count as being of one length: theirs are on the device.
+int64_t usual_length(const Scan& scan);
+
+// Null if a, b and c are as Mamba's.
+const char* coefficient_refusal(const Scan& scan);
 // Null if the tiled kernels can take the scan, with these further per-token tensors.
 const char* tiled_refusal(const Scan& scan, std::initializer_list<const Field*> signals, const void* checkpoints);
 

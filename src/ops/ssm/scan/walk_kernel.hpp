@@ -53,7 +53,7 @@ struct WalkKernel : KernelDefaults {
                 wave_sync();
                 consumer.walk(shared.planes, shared.coefficients, params.scan, window, first);
                 wave_sync();
-                if constexpr (Kind == Walk::scan) producer.emit(shared.planes, shared.kept, shared.out, first);
+                if constexpr (Kind == Walk::scan) producer.emit(shared.planes, shared.kept, shared.out, window, first);
             }
             shared_sync();
             if constexpr (Kind == Walk::scan) {
