@@ -29,6 +29,11 @@ CW_DEVICE void barrier_between_fences() {
 
 } // namespace platform
 
+template <Features Wanted>
+CW_DEVICE bool chip_has() {
+    return platform::compiling_for<having<Wanted>>;
+}
+
 CW_DEVICE int thread_index() { return static_cast<int>(__builtin_amdgcn_workitem_id_x()); }
 
 CW_DEVICE void block_sync() { platform::barrier_between_fences(); }

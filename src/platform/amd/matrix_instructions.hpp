@@ -34,11 +34,6 @@ CW_DEVICE Floats16 mfma_32x32x2(T a, T b, Floats16 c) {
     return __builtin_amdgcn_mfma_f32_32x32x2f32(a, b, c, 0, 0, 0);
 }
 
-template <Features Wanted>
-CW_DEVICE bool mfma_chip_has() {
-    return platform::compiling_for<having<Wanted>>;
-}
-
 template <int Priority>
 CW_DEVICE void set_wave_priority() {
     __builtin_amdgcn_s_setprio(Priority);

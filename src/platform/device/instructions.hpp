@@ -7,6 +7,10 @@
 
 namespace cw {
 
+// Whether the running chip has these features. On a GPU it is a constant, and the other branch is not compiled.
+template <Features Wanted>
+CW_DEVICE bool chip_has();
+
 // Blocks are one-dimensional.
 CW_DEVICE int thread_index();
 

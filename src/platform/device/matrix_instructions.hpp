@@ -23,10 +23,6 @@ CW_DEVICE Floats4 mfma_16x16x4(T a, T b, Floats4 c);
 template <class T>
 CW_DEVICE Floats16 mfma_32x32x2(T a, T b, Floats16 c);
 
-// Whether the running chip has these features. On a GPU it is a constant, and the other branch is not compiled.
-template <Features Wanted>
-CW_DEVICE bool mfma_chip_has();
-
 // Of the waves on a SIMD that are ready, the one of highest priority issues first.
 template <int Priority>
 CW_DEVICE void set_wave_priority();

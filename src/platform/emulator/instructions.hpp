@@ -8,6 +8,11 @@
 
 namespace cw {
 
+template <Features Wanted>
+bool chip_has() {
+    return (emulator::running_chip().features & Wanted) == Wanted;
+}
+
 inline int thread_index() { return emulator::running_thread; }
 
 inline void block_sync() { emulator::barrier(); }

@@ -46,11 +46,6 @@ Floats16 mfma_32x32x2(T a, T b, Floats16 c) {
     return emulator::multiply<emulator::MfmaLayout<32, 2>, T>(a, b, c);
 }
 
-template <Features Wanted>
-bool mfma_chip_has() {
-    return (emulator::running_chip().features & Wanted) == Wanted;
-}
-
 template <int Priority>
 void set_wave_priority() {}
 

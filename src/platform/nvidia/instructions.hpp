@@ -18,6 +18,11 @@ using Atomic = std::conditional_t<std::is_same_v<T, int64_t>, long long,
 
 } // namespace platform
 
+template <Features Wanted>
+CW_DEVICE bool chip_has() {
+    return platform::compiling_for<having<Wanted>>;
+}
+
 CW_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 
 CW_DEVICE void block_sync() { __syncthreads(); }

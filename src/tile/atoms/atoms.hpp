@@ -41,7 +41,7 @@ struct MfmaAtom {
 
     // One chip's instruction reads subnormal inputs as zero. In f16 those are all values under 6.1e-5.
     static constexpr bool may_flush = std::is_same_v<T, Half>;
-    static CW_DEVICE bool flushes() { return mfma_chip_has<feature::flushes_subnormal_products>(); }
+    static CW_DEVICE bool flushes() { return chip_has<feature::flushes_subnormal_products>(); }
 
     static CW_DEVICE D multiply(A a, B b, D c) {
         if constexpr (may_flush) {
