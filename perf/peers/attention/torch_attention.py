@@ -13,6 +13,8 @@ KNOWN_KEYS = {"batch", "heads", "key_heads", "length", "queries", "keys", "size"
     "dtype",
     "causal",
     "bias",
+    "bias_dtype",
+    "padding",
     "atomics",
 }
 
@@ -30,11 +32,17 @@ def time_back_end(arguments: list[str], back_end: str) -> float:
         uniform((batch, key_heads, length, size), dtype, -2, 2),
         uniform((batch, key_heads, length, value_size), dtype),
     ]
-    if "bias" in keys:
+    if "padding" in keys:
+        if (keys["bias"], keys.get("bias_dtype"), keys["padding"]) != ("b11s", "bool", "right"):
+            raise ValueError("the only padding that it times is bias=b11s bias_dtype=bool padding=right")
+        kept = torch.randint(length * 2 // 5, length + 1, (batch, 1, 1, 1), device="cuda")
+        inputs.append(torch.arange(length, device="cuda") < kept)
+    elif "bias_dtype" in keys:
+        raise ValueError("it takes bias_dtype only with padding")
+    elif "bias" in keys:
         extents = zip(keys["bias"], (batch, heads, queries, length), strict=True)
         inputs.append(uniform(tuple(1 if letter == "1" else extent for letter, extent in extents), dtype, -2, 2))
-    for tensor in inputs:
-        tensor.requires_grad_(backward)
+    leaves = [tensor.requires_grad_(backward) for tensor in inputs if tensor.is_floating_point()]
 
     def forward() -> torch.Tensor:
         return torch.nn.functional.scaled_dot_product_attention(
@@ -46,7 +54,7 @@ def time_back_end(arguments: list[str], back_end: str) -> float:
             return median_microseconds(forward)
         output = forward()
         gradient = torch.empty_like(output).uniform_(-1, 1)
-        return median_microseconds(lambda: torch.autograd.grad(output, inputs, gradient, retain_graph=True))
+        return median_microseconds(lambda: torch.autograd.grad(output, leaves, gradient, retain_graph=True))
 
 
 def least_microseconds(arguments: list[str], back_ends: list[str]) -> float:

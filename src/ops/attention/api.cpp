@@ -81,7 +81,7 @@ class SharedArguments {
         in.batches = static_cast<int>(batches);
         in.heads = static_cast<int>(q.size(1));
         in.key_heads = static_cast<int>(k.size(1));
-        in.group = in.heads / std::max(in.key_heads, 1);
+        in.group = in.part_heads = in.heads / std::max(in.key_heads, 1);
     }
 
     Spans sequences(const Argument& tensor, const Argument& starts, const Argument& lengths, const char* longest_name,
@@ -235,6 +235,7 @@ Backward describe_backward(const cw_attention_backward_args& args, const Checks&
 template <class Problem>
 void fill_table(Table<Problem>& table) {
     if constexpr (built_for<Hopper>) add_wgmma_instances(table);
+    if constexpr (std::is_same_v<Problem, Forward>) add_decode_instances(table);
     add_mma_instances(table);
     add_mfma_instances(table);
     add_wmma_instances(table);

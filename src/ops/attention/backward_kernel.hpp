@@ -106,7 +106,7 @@ struct BackwardKernel : Shape<Fragment, Configuration> {
         [[nodiscard]] CW_DEVICE Matrix operand(int which, Step step) const {
             const Inputs& in = params.problem.in;
             if constexpr (OfKeys) {
-                const int head = OwnsKeys ? place.head : place.head / in.group;
+                const int head = OwnsKeys ? in.key_head_of(place.head) : place.head / in.group;
                 return (which == 0 ? in.k : in.v).of(place.batch, head, keys.first, keys.length).from(step.line);
             } else {
                 return (which == 0 ? in.q : params.problem.d_o)
@@ -167,9 +167,10 @@ struct BackwardKernel : Shape<Fragment, Configuration> {
                                         Output& first_output, [[maybe_unused]] Output& second_output) {
         const Inputs& in = job.params.problem.in;
         const Band band = Band::of<OwnsKeys>(in, job.queries, job.keys);
-        const Range walk = band.tiles_seen_by(job.place.tile * S::own_lines, S::own_lines, S::other_lines);
-        const Range heads = OwnsKeys ? Range{job.place.head * in.group, (job.place.head + 1) * in.group}
-                                     : Range{job.place.head, job.place.head + 1};
+        const Range walk =
+            band.template seen_through<OwnsKeys>(in.mask, job.place.batch, job.place.tile * S::own_lines, S::own_lines)
+                .tiles(S::other_lines);
+        const Range heads = OwnsKeys ? in.heads_of(job.place.head) : Range{job.place.head, job.place.head + 1};
         if (walk.count() == 0 || heads.count() == 0) return;
 
         const int wave = S::wave();

@@ -35,8 +35,8 @@ void add_fma_instances(Table<Forward>& table) {
 }
 
 void add_fma_instances(Table<Backward>& table) {
-    table.add<BackwardRow<FmaFragment32, FmaBackward, FmaBias>>("general");
-    table.add<BackwardRow<FmaFragment64, FmaBackward, FmaBias>>("general");
+    add_rows<BackwardRow<FmaFragment32, FmaBackward, FmaBias>>(table, "general");
+    add_rows<BackwardRow<FmaFragment64, FmaBackward, FmaBias>>(table, "general");
 }
 
 } // namespace cw::attention

@@ -131,8 +131,10 @@ struct ForwardKernel : Shape<Fragment, Configuration> {
         const Span keys = in.keys.of(place.batch);
         const Band band = Band::of<false>(in, queries, keys);
         const int first_query = place.tile * S::own_lines;
-        const Range walk =
-            band.tiles_seen_by(first_query, S::own_lines, S::other_lines).share(job.split, params.splits);
+        const Range walk = band.seen_through<false>(Hooks::folds_scale ? MaskExtents{} : in.mask, place.batch,
+                                                    first_query, S::own_lines)
+                               .tiles(S::other_lines)
+                               .share(job.split, params.splits);
         if (walk.count() == 0) return;
 
         const int wave = S::wave();

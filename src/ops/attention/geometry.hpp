@@ -26,17 +26,6 @@ CW_DEVICE void count_clamped(const Inputs& in, int64_t first, int64_t step) {
     add_to_counter(in.bad_count, count);
 }
 
-struct Range {
-    int begin;
-    int end;
-
-    [[nodiscard]] CW_HOST_DEVICE int count() const { return end - begin; }
-    [[nodiscard]] CW_HOST_DEVICE Range share(int part, int parts) const {
-        const int each = divide_up(count(), parts);
-        return {smaller(begin + part * each, end), smaller(begin + (part + 1) * each, end)};
-    }
-};
-
 // Every mask is a band: `own` sees `other` if own + low <= other <= own + high, and neither is padding.
 struct Band {
     int low;
@@ -59,9 +48,10 @@ struct Band {
         const Range seen{larger(first + low, 0), smaller(smaller(first + lines, own_length) + high, other_length)};
         return first < own_length && seen.begin < seen.end ? seen : Range{0, 0};
     }
-    [[nodiscard]] CW_DEVICE Range tiles_seen_by(int first, int lines, int tile) const {
-        const Range seen = seen_by(first, lines);
-        return {seen.begin / tile, divide_up(seen.end, tile)};
+    // The same, less what the extents of a mask rule out.
+    template <bool OwnsKeys>
+    [[nodiscard]] CW_DEVICE Range seen_through(const MaskExtents& mask, int batch, int first, int lines) const {
+        return mask.narrow<OwnsKeys>(batch, {first, smaller(first + lines, own_length)}, seen_by(first, lines));
     }
     [[nodiscard]] CW_DEVICE bool shows_any(int first, int lines, int first_other, int others) const {
         const Range seen = seen_by(first, lines);

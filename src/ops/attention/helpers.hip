@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ops/attention/plan.hpp"
+#include "platform/device/next_launch.hpp"
 #include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 #include "tile/floats.hpp"
@@ -103,6 +104,7 @@ struct GatherStatistics : KernelDefaults {
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
+        admit_next_launch();
         const Backward& problem = params.problem;
         count_clamped(problem.in, block * threads + thread_index(), problem.in.batches);
         const auto pair = static_cast<int>(static_cast<uint32_t>(block) / params.tiles);
@@ -175,8 +177,58 @@ struct SumBiasParts : KernelDefaults {
     }
 };
 
+// A thread a run of four elements of dK or dV.
+struct SumGroupParts : KernelDefaults {
+    using Arch = AnyChip;
+    static constexpr int threads = 256;
+
+    struct Params {
+        View sums[2];
+        View parts[2];
+        Spans keys;
+        int key_heads;
+        int group_parts;
+        int key_runs;   // of a row of dK
+        int runs;       // of the rows of both
+        int64_t blocks; // of a head
+    };
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
+        const int64_t pair = block / params.blocks, item = (block - pair * params.blocks) * threads + thread_index();
+        const auto batch = static_cast<int>(pair / params.key_heads), head = static_cast<int>(pair % params.key_heads);
+        const auto row = static_cast<int>(item / params.runs), run = static_cast<int>(item % params.runs);
+        const Span keys = params.keys.of(batch);
+        if (row >= keys.room) return;
+        const auto sum_run = [&](const View& parts, const View& sums, int column) CW_INLINE_LAMBDA {
+            const Matrix first = parts.of(batch, head * params.group_parts).from(keys.first + row, column);
+            const Matrix result = sums.of(batch, head).from(keys.first + row, column);
+            Vector<float, 4> sum{};
+            for (int part = 0; part < params.group_parts; ++part) {
+                char* const place = first.data + part * parts.head_bytes;
+                const auto terms = first.has_chunks ? load_constant<Vector<float, 4>>(place)
+                                                    : AnyFloats{place, CW_F32}.gather<4>(1, first.columns);
+                CW_UNROLL
+                for (int next = 0; next < 4; ++next) sum[next] += terms[next];
+            }
+            if (result.has_chunks) return result.floats_at(0).write(sum);
+            result.floats_at(0).scatter(result.column_bytes / 2, result.columns, sum);
+        };
+        if (run < params.key_runs) return sum_run(params.parts[0], params.sums[0], 4 * run);
+        sum_run(params.parts[1], params.sums[1], 4 * (run - params.key_runs));
+    }
+};
+
+void sum_group_parts(const Queue& queue, const Backward& whole, const Backward& parts) {
+    const Inputs& in = parts.in;
+    const int key_runs = divide_up(whole.dk.first.columns, 4), runs = key_runs + divide_up(whole.dv.first.columns, 4);
+    const int64_t blocks = divide_up(int64_t{in.keys.longest} * runs, SumGroupParts::threads);
+    launch<SumGroupParts>(
+        queue, {blocks * in.batches * in.key_heads},
+        {{whole.dk, whole.dv}, {parts.dk, parts.dv}, in.keys, in.key_heads, in.group_parts, key_runs, runs, blocks});
+}
+
 void combine_splits(const Queue& queue, const Forward& problem, const Splits& splits) {
-    if (splits.count == 1) return;
+    if (!splits.exist()) return;
     const int columns = larger(problem.o.first.columns, 1);
     const int64_t elements = int64_t{problem.in.batches} * problem.in.heads * problem.in.queries.longest * columns;
     const int team_shift = team_shift_for(divide_up(splits.count, CombineSplits::together), 16);

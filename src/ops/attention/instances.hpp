@@ -5,6 +5,7 @@
 #include "ops/attention/bias_kernel.hpp"
 #include "ops/attention/forward_kernel.hpp"
 #include "ops/attention/origin_kernel.hpp"
+#include "ops/attention/variants.hpp"
 
 namespace cw::attention {
 
@@ -47,7 +48,7 @@ struct ForwardRow {
 // The same kernel, with the keys whole and with them split.
 template <template <class> class Fragment, class Configuration>
 void add_forward_rows(Table<Forward>& table, const std::string& name) {
-    table.add<ForwardRow<Fragment, Configuration, false>>(name);
+    add_rows<ForwardRow<Fragment, Configuration, false>>(table, name);
     table.add<ForwardRow<Fragment, Configuration, true>>(name + "_split");
 }
 
@@ -66,7 +67,7 @@ struct BackwardRow {
 
     static Offer assess(const Device& device, const Backward& problem) {
         if (const char* reason = refusal(profile, problem)) return Offer::refuse(reason);
-        return Offer::accept(estimate(device, profile, problem.in, 7),
+        return Offer::accept(estimate_backward(device, profile, problem.in, 7),
                              plan_backward(device, Bias::own_lines, problem, nullptr).workspace_bytes);
     }
 

@@ -27,11 +27,12 @@ struct MfmaForward128 : Defaults {
     static constexpr double efficiency = 0.4;
 };
 
+// One wave a SIMD, with all its 512 registers.
 struct MfmaForwardGeneral : Defaults {
     static constexpr int size = 256;
     static constexpr int other_lines = 32;
-    static constexpr bool tuned = false;
-    static constexpr double efficiency = 0.25;
+    static constexpr int fragments = 2;
+    static constexpr double efficiency = 0.3;
 };
 
 // Two fragments a wave share each operand from LDS. An operand for every MFMA would take all its bandwidth.
@@ -58,7 +59,6 @@ struct MfmaQueryBackward128 : MfmaBackward128 {
 struct MfmaBackwardGeneral : Defaults {
     static constexpr int size = 256;
     static constexpr int other_lines = 32;
-    static constexpr bool tuned = false;
     static constexpr double efficiency = 0.15;
 };
 
@@ -72,9 +72,9 @@ void add_mfma_instances(Table<Forward>& table) {
 }
 
 void add_mfma_instances(Table<Backward>& table) {
-    table.add<BackwardRow<MfmaFragment, MfmaBackward64, MfmaBias>>("mfma_64");
-    table.add<BackwardRow<MfmaFragment, MfmaBackward128, MfmaBias, MfmaQueryBackward128>>("mfma_128");
-    table.add<BackwardRow<MfmaFragment, MfmaBackwardGeneral, MfmaBias>>("general");
+    add_rows<BackwardRow<MfmaFragment, MfmaBackward64, MfmaBias>>(table, "mfma_64");
+    add_rows<BackwardRow<MfmaFragment, MfmaBackward128, MfmaBias, MfmaQueryBackward128>>(table, "mfma_128");
+    add_rows<BackwardRow<MfmaFragment, MfmaBackwardGeneral, MfmaBias>>(table, "general");
 }
 
 } // namespace cw::attention

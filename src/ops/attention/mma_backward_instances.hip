@@ -18,12 +18,19 @@ struct MmaBackward128 : Defaults {
     static constexpr double efficiency = 0.3;
 };
 
+// Twice the waves and the tile of the next, for chips with the shared memory.
+struct MmaBackward256 : Defaults {
+    static constexpr int size = 256;
+    static constexpr int other_lines = 32;
+    static constexpr bool own_in_registers = false;
+    static constexpr double efficiency = 0.18;
+};
+
 struct MmaBackwardGeneral : Defaults {
     static constexpr int size = 256;
     static constexpr int other_lines = 16;
     static constexpr int waves = 2;
     static constexpr bool own_in_registers = false;
-    static constexpr bool tuned = false;
     static constexpr double efficiency = 0.1;
 };
 
@@ -34,9 +41,10 @@ void find_origins_by_mma(const Queue& queue, const Backward& problem, const Stat
 }
 
 void add_mma_instances(Table<Backward>& table) {
-    table.add<BackwardRow<MmaFragment, MmaBackward64, MmaBias>>("mma_64");
-    table.add<BackwardRow<MmaFragment, MmaBackward128, MmaBias>>("mma_128");
-    table.add<BackwardRow<MmaFragment, MmaBackwardGeneral, MmaBias>>("general");
+    add_rows<BackwardRow<MmaFragment, MmaBackward64, MmaBias>>(table, "mma_64");
+    add_rows<BackwardRow<MmaFragment, MmaBackward128, MmaBias>>(table, "mma_128");
+    add_rows<BackwardRow<MmaFragment, MmaBackward256, MmaBias>>(table, "mma_256");
+    add_rows<BackwardRow<MmaFragment, MmaBackwardGeneral, MmaBias>>(table, "general");
 }
 
 } // namespace cw::attention

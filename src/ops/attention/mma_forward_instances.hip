@@ -39,8 +39,8 @@ struct MmaForward32 : Plain {
 struct MmaForwardGeneral : Defaults {
     static constexpr int size = 256;
     static constexpr int other_lines = 32;
+    static constexpr int resident = 2;
     static constexpr bool own_in_registers = false;
-    static constexpr bool tuned = false;
     static constexpr double efficiency = 0.25;
 };
 

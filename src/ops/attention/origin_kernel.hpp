@@ -9,6 +9,7 @@
 #include "ops/attention/plan.hpp"
 #include "ops/attention/scores.hpp"
 #include "ops/attention/softmax.hpp"
+#include "platform/device/next_launch.hpp"
 
 namespace cw::attention {
 
@@ -43,6 +44,7 @@ struct OriginKernel : Shape<Fragment, OriginTiling> {
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        admit_next_launch();
         const Place place = params.order.at(static_cast<uint32_t>(block));
         const Span queries = params.in.queries.of(place.batch);
         const int query = place.tile * S::own_lines;
@@ -86,7 +88,7 @@ struct OriginKernel : Shape<Fragment, OriginTiling> {
         const Band band = Band::of<false>(in, queries, keys);
         const int query = place.tile * S::own_lines;
         const int line = S::wave() * fragment_size;
-        const Range walk = band.tiles_seen_by(query, S::own_lines, S::other_lines);
+        const Range walk = band.seen_by(query, S::own_lines).tiles(S::other_lines);
         const Matrix q = in.q.of(place.batch, place.head, queries.first, queries.length);
         const Matrix k = in.k.of(place.batch, place.head / in.group, keys.first, keys.length);
         const auto own = [&](int /*row*/, int step)

@@ -35,8 +35,32 @@ double keys_seen(const Inputs& in, int lines) {
     return std::min(keys, std::max(seen, 0.0) + std::min(lines, in.queries.longest));
 }
 
-int64_t query_tiles(const Inputs& in, int lines) {
-    return int64_t{in.batches} * in.heads * divide_up(in.queries.longest, lines);
+int64_t query_tiles(const Inputs& in, const Profile& kernel) {
+    if (kernel.packs_groups)
+        return int64_t{in.batches} * in.key_heads * divide_up(in.group * in.queries.longest, kernel.own_lines);
+    return int64_t{in.batches} * in.heads * divide_up(in.queries.longest, kernel.own_lines);
+}
+
+double step_time(const Device& device, const Profile& kernel, int products) {
+    const double flops = 1.0 * products * kernel.own_lines * kernel.other_lines * (kernel.size + kernel.value_size);
+    return flops / (rates_of(device).matrix_flops * kernel.efficiency);
+}
+
+// How long compute units stand idle in the pass that owns keys, when each block takes `heads` of a group.
+double idle_time(const Device& device, const Profile& kernel, const Inputs& in, int heads) {
+    if (in.keys.longest == 0 || heads == 0) return 0;
+    const double key_tiles = 1.0 * in.batches * in.key_heads * divide_up(in.keys.longest, kernel.own_lines);
+    const double query_time = step_time(device, kernel, 4) / kernel.other_lines;
+    const double most_queries =
+        std::min(1.0 * in.queries.longest, 1.0 * in.window_left + in.window_right + kernel.own_lines);
+    const double usual = in.queries.longest * keys_seen(in, kernel.own_lines) / in.keys.longest * query_time;
+    const double longest = std::max(most_queries * query_time, usual);
+    const double even = key_tiles * in.group * usual / device.compute_units;
+    const double rounds = std::ceil(key_tiles * divide_up(in.group, heads) / device.compute_units);
+    // Blocks of unequal lengths fill each other's gaps, as the longest start first.
+    const double end =
+        usual > 0.8 * longest ? rounds * heads * usual : std::max(even + 0.2 * heads * usual, heads * longest);
+    return end - even;
 }
 
 // Packed f32 in the workspace.
@@ -87,9 +111,9 @@ const char* refusal(const Profile& kernel, const Backward& problem) {
 }
 
 Order make_order(const Device& device, const Inputs& in, int own_lines, bool owns_keys) {
-    const int heads = owns_keys ? in.key_heads : in.heads;
+    const int heads = owns_keys ? in.key_heads * in.group_parts : in.heads;
     const int64_t pairs = std::max<int64_t>(int64_t{heads} * in.batches, 1);
-    const int64_t walked_rows = owns_keys ? int64_t{in.queries.longest} * in.group : in.keys.longest;
+    const int64_t walked_rows = owns_keys ? int64_t{in.queries.longest} * in.part_heads : in.keys.longest;
     const int64_t walked_bytes = std::max<int64_t>(walked_rows * in.size() * 4, 1);
     const int64_t cache_share = std::clamp<int64_t>(device.cache_bytes / 3, 1 << 20, 16 << 20);
     const int64_t section = std::max<int64_t>(cache_share / walked_bytes, 1) * (owns_keys ? 1 : std::max(in.group, 1));
@@ -102,24 +126,59 @@ Order make_order(const Device& device, const Inputs& in, int own_lines, bool own
 }
 
 double estimate(const Device& device, const Profile& kernel, const Inputs& in, int products, int splits) {
-    const Rates rates = rates_of(device);
-    const double blocks = static_cast<double>(query_tiles(in, kernel.own_lines)) * splits;
+    const double blocks = static_cast<double>(query_tiles(in, kernel)) * splits;
     const double steps = std::ceil(keys_seen(in, kernel.own_lines) / kernel.other_lines / splits);
-    const double step_flops =
-        1.0 * products * kernel.own_lines * kernel.other_lines * (kernel.size + kernel.value_size);
-    const double step_time = step_flops / (rates.matrix_flops * kernel.efficiency);
     const double rounds = std::ceil(blocks / device.compute_units);
-    const double latency = std::ceil(rounds / kernel.resident) * (steps + 2) * memory_latency;
-    return launch_cost * (splits > 1 ? 2 : 1) + overlapped(rounds * (steps + 1) * step_time, latency);
+    const double latency = std::ceil(rounds / kernel.resident) * (steps / kernel.steps_in_flight + 2) * memory_latency;
+    return launch_cost * (splits > 1 ? 2 : 1) +
+           overlapped(rounds * (steps + 1) * step_time(device, kernel, products), latency);
+}
+
+double estimate_backward(const Device& device, const Profile& kernel, const Inputs& in, int products) {
+    return estimate(device, kernel, in, products) + (in.group > 1 ? idle_time(device, kernel, in, in.group) : 0);
+}
+
+double estimate_decoding(const Device& device, const Profile& kernel, const Inputs& in, const Splits& splits) {
+    // Waves without lines do no arithmetic, but one wave alone does not reach its share of the rate.
+    Profile busy = kernel;
+    busy.efficiency *=
+        kernel.own_lines / std::clamp(2.0 * in.group * in.queries.longest, 2.0 * fragment_size, 1.0 * kernel.own_lines);
+    return estimate(device, busy, in, 2, splits.count) - memory_latency; // its first keys come with the queries
+}
+
+GroupParts plan_group_parts(const Device& device, const Profile& kernel, const Backward& problem, void* workspace) {
+    constexpr int most_parts = 32;
+    const Inputs& in = problem.in;
+    const int batches = in.keys.packed() ? 1 : in.batches;
+    const double part_bytes = 4.0 * batches * in.key_heads * in.keys.rows * (in.k.first.columns + in.v.first.columns);
+    GroupParts best{problem, 0, HUGE_VAL};
+    for (int wanted = 2; wanted <= std::min(in.group, most_parts); ++wanted) {
+        const int heads = divide_up(in.group, wanted), parts = divide_up(in.group, heads);
+        const double cost = idle_time(device, kernel, in, heads) - idle_time(device, kernel, in, in.group) +
+                            launch_cost + 2 * parts * part_bytes / rates_of(device).memory_bytes;
+        if (cost >= best.added_cost) continue;
+        best.added_cost = cost;
+        best.problem.in.group_parts = parts;
+        best.problem.in.part_heads = heads;
+    }
+    WorkspaceLayout layout;
+    for (View* view : {&best.problem.dk, &best.problem.dv}) {
+        *view = add_floats(layout, workspace, batches, in.key_heads * best.problem.in.group_parts, in.keys.rows,
+                           view->first.columns);
+        if (in.keys.packed()) view->batch_bytes = 0;
+    }
+    best.workspace_bytes = layout.bytes();
+    return best;
 }
 
 Splits plan_splits(const Device& device, const Profile& kernel, const Forward& problem, void* workspace) {
     const Inputs& in = problem.in;
     const int64_t places = int64_t{device.compute_units} * kernel.resident;
     const auto steps = static_cast<int64_t>(std::ceil(keys_seen(in, kernel.own_lines) / kernel.other_lines));
-    const int64_t count =
-        std::min({places / query_tiles(in, kernel.own_lines), divide_up(steps, 2), int64_t{most_splits}});
-    if (count < 2) return {};
+    const int64_t most =
+        std::max<int64_t>(std::min({places / query_tiles(in, kernel), divide_up(steps, 2), int64_t{most_splits}}), 1);
+    const int64_t count = steps == 0 ? 1 : divide_up(steps, divide_up(steps, most)); // with none left empty
+    if (count == 1 && !(kernel.packs_groups && in.group > 1)) return {};
 
     WorkspaceLayout layout;
     const int64_t batches = count * in.batches;

@@ -18,6 +18,8 @@ struct Profile {
     bool any_strides;
     double efficiency; // its share of the chip's matrix rate
     int value_size = size;
+    bool packs_groups = false; // its lines are the queries of all the heads of a group
+    int steps_in_flight = 1;
 };
 
 // Null if the kernel takes the problem.
@@ -28,18 +30,37 @@ Order make_order(const Device& device, const Inputs& in, int own_lines, bool own
 
 // `products` is how many matrix products the instance spends on a tile of scores.
 double estimate(const Device& device, const Profile& kernel, const Inputs& in, int products, int splits = 1);
+double estimate_backward(const Device& device, const Profile& kernel, const Inputs& in, int products);
 
-// With more than one split, each writes a normalised f32 result as if it were another batch.
+// 0 unless all heads share a bias.
+size_t mask_extent_bytes(const Inputs& in);
+MaskExtents find_mask_extents(const Queue& queue, const Inputs& in, void* workspace);
+
+// Each split of the keys writes a normalised f32 result as if it were another batch.
 struct Splits {
     int count = 1;
     View o{};
     View lse{}; // two columns, the top score and the total, as a far top would swallow the total's logarithm
     size_t workspace_bytes = 0;
+
+    [[nodiscard]] bool exist() const { return o.present(); }
 };
 
-// `workspace` may be null when only the size matters. One split means that there is no use in more.
+// `workspace` may be null when only the size matters. One split means that there is no use in more. It
+// exists only for packed groups, whose lines `combine_splits` puts in their places.
 Splits plan_splits(const Device& device, const Profile& kernel, const Forward& problem, void* workspace);
 void combine_splits(const Queue& queue, const Forward& problem, const Splits& splits);
+double estimate_decoding(const Device& device, const Profile& kernel, const Inputs& in, const Splits& splits);
+
+struct GroupParts {
+    Backward problem; // whose dK and dV are in the workspace, with a head for each part
+    size_t workspace_bytes;
+    double added_cost;
+};
+
+// At least two.
+GroupParts plan_group_parts(const Device& device, const Profile& kernel, const Backward& problem, void* workspace);
+void sum_group_parts(const Queue& queue, const Backward& whole, const Backward& parts);
 
 // A dbias of too few tiles to fill the chip is summed in parts, each written as if it were more batches.
 // Where the queries share it, `sums` has some rows for each of its own, which are parts too.
@@ -80,6 +101,7 @@ void dispatch_input_type(const Inputs& in, const Visit& visit) {
 void add_wgmma_instances(Table<Forward>& table);
 void add_wgmma_instances(Table<Backward>& table);
 void add_paired_instances(Table<Backward>& table);
+void add_decode_instances(Table<Forward>& table);
 void add_mma_instances(Table<Forward>& table);
 void add_mma_instances(Table<Backward>& table);
 void add_mfma_instances(Table<Forward>& table);

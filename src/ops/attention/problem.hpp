@@ -4,6 +4,7 @@
 #include <numbers>
 #include <string>
 
+#include "ops/attention/mask_extents.hpp"
 #include "tile/chained/matrix.hpp"
 #include "tile/sequences/sequences.hpp"
 
@@ -63,6 +64,16 @@ struct Inputs {
     View slopes;
     Dropout dropout;
     int64_t* bad_count; // null if there is none, or nothing to count
+    MaskExtents mask;
+    // For dK and dV, a group may be cut into parts. Each then counts as a head of those two.
+    int group_parts = 1;
+    int part_heads;
+
+    [[nodiscard]] CW_DEVICE int key_head_of(int part) const { return part / group_parts; }
+    [[nodiscard]] CW_DEVICE Range heads_of(int part) const {
+        const int first = key_head_of(part) * group, within = part % group_parts * part_heads;
+        return {first + within, first + smaller(within + part_heads, group)};
+    }
 
     [[nodiscard]] cw_dtype dtype() const { return q.first.dtype; }
     [[nodiscard]] int size() const { return larger(q.first.columns, v.first.columns); }

@@ -41,16 +41,44 @@ struct ScaleAndBias : ScoreHook {
         if constexpr ((Biases & option::tiled_bias) != 0) {
             if (at.in.bias_in_tiles) return add_tile<Row>(scores, scale, bias, bias_line);
         }
-        if ((Biases & option::direct_bias) != 0 && at.in.bias.present()) {
-            const Matrix direct = reread_in_loop<typename Fragment::Arch>(at.in).bias.of(at.batch, at.head);
-            return DirectBias<Fragment, Row::owns_keys>{direct, at.first_own, at.first_other, at.fresh_lane()}
-                .scale_and_add(scores, scale);
+        if ((Biases & option::direct_bias) == 0 || !at.in.bias.present()) return scale_all<Fragment>(scores, scale);
+
+        const Inputs& in = reread_in_loop<typename Fragment::Arch>(at.in);
+        if (in.mask.present()) {
+            const int query = Row::owns_keys ? at.first_other : at.first_own;
+            const int key = Row::owns_keys ? at.first_own : at.first_other;
+            const int end_key = smaller(key + (Row::owns_keys ? 1 : Count) * fragment_size, in.keys.longest);
+            const MaskExtent extent = in.mask.at(at.batch, smaller(query, in.queries.longest - 1));
+            if (key >= extent.clear.begin && end_key <= extent.clear.end) return scale_all<Fragment>(scores, scale);
+            if (extent.is_exact()) return scale_within(at, scores, extent.seen.within({0, most_rows}), key);
         }
+        DirectBias<Fragment, Row::owns_keys>{in.bias.of(at.batch, at.head), at.first_own, at.first_other,
+                                             at.fresh_lane()}
+            .scale_and_add(scores, scale);
+    }
+
+  private:
+    template <class Fragment, class Sums, int Count>
+    static CW_DEVICE void scale_all(Sums (&scores)[Count], float scale) {
         for_each_element<Fragment, Count>([&](int column, int element)
                                               CW_INLINE_LAMBDA { scores[column][element] *= scale; });
     }
 
-  private:
+    // For a mask that shows these keys and no others.
+    template <class Row, class Sums, int Count>
+    static CW_DEVICE void scale_within(const Row& at, Sums (&scores)[Count], Range keys, int first_key) {
+        using Fragment = typename Row::Fragment;
+        const int lane = at.fresh_lane();
+        const int origin =
+            first_key - keys.begin + (Row::owns_keys ? Fragment::own(lane, 0) : Fragment::other(lane, 0));
+        for_each_element<Fragment, Count>([&](int column, int element) CW_INLINE_LAMBDA {
+            const int step =
+                Row::owns_keys ? Fragment::own(0, element) : column * fragment_size + Fragment::other(0, element);
+            const bool shown = static_cast<unsigned>(origin + step) < static_cast<unsigned>(keys.count());
+            scores[column][element] = fmaf(scores[column][element], at.in.scale, shown ? 0 : -INFINITY);
+        });
+    }
+
     template <class Row, class Sums, int Count, class BiasTile>
     static CW_DEVICE void add_tile(Sums (&scores)[Count], float scale, BiasTile& bias, int bias_line) {
         using Fragment = typename Row::Fragment;

@@ -1,5 +1,6 @@
 // The backward pass on Hopper.
 #include "dispatch/workspace.hpp"
+#include "ops/attention/variants.hpp"
 #include "ops/attention/wgmma_backward_kernel.hpp"
 #include "ops/attention/wgmma_bias_kernel.hpp"
 #include "platform/host/runtime.hpp"
@@ -22,15 +23,15 @@ struct WgmmaBackwardRow {
             return Offer::refuse("it takes no packed sequences and no key lengths");
         }
         const BackwardPlan plan = plan_backward(device, profile.own_lines, problem, nullptr);
-        return Offer::accept(estimate(device, profile, in, Atomic ? 5 : 7),
-                             plan.workspace_bytes + cleared_bytes(problem, plan));
+        return Offer::accept(estimate_backward(device, profile, in, Atomic ? 5 : 7),
+                             plan.workspace_bytes + CW_WORKSPACE_ALIGNMENT + bytes_of_sums(problem, plan));
     }
 
     static void launch(const Queue& queue, const Backward& problem, void* workspace) {
         const BackwardPlan plan = plan_backward(queue.device, profile.own_lines, problem, workspace);
         auto* const counters = workspace_part<uint32_t>(workspace, plan.workspace_bytes);
         const QuerySums sums{workspace_part<float>(counters, CW_WORKSPACE_ALIGNMENT)};
-        platform::fill(queue, counters, 0, cleared_bytes(problem, plan));
+        if (Atomic) platform::fill(queue, sums.values, 0, bytes_of_sums(problem, plan));
         gather_statistics(queue, problem, plan.statistics);
         find_origins_by_mma(queue, problem, plan.statistics, Hooks::folds_scale);
         if constexpr (Atomic) {
@@ -51,10 +52,10 @@ struct WgmmaBackwardRow {
     }
 
   private:
-    // The queues' counters, and then any QuerySums.
-    static size_t cleared_bytes(const Backward& problem, const BackwardPlan& plan) {
+    // They follow the queues' counters.
+    static size_t bytes_of_sums(const Backward& problem, const BackwardPlan& plan) {
         const size_t queries = Atomic ? plan.statistics.head_stride * problem.in.heads : 0;
-        return CW_WORKSPACE_ALIGNMENT + queries * QuerySums::size * sizeof(float);
+        return queries * QuerySums::size * sizeof(float);
     }
 
     static void launch_bias(const Queue& queue, const Backward& problem, const BackwardPlan& plan) {
@@ -89,7 +90,7 @@ struct WgmmaBackwardRow {
             problem,
             plan.statistics,
             sums,
-            TileQueue::make(queue.device, make_order(queue.device, in, profile.own_lines, owns_keys), counter)};
+            TileQueue::start(queue, make_order(queue.device, in, profile.own_lines, owns_keys), counter)};
         if (owns_keys) std::swap(params.own, params.other);
         dispatch_input_type(in, [&]<class T>(T) {
             cw::launch<WgmmaBackwardKernel<T, Size, Hooks, Which>>(queue, {params.queue.blocks}, params);
@@ -98,11 +99,11 @@ struct WgmmaBackwardRow {
 };
 
 void add_wgmma_instances(Table<Backward>& table) {
-    table.add<WgmmaBackwardRow<64, PlainScores, false, 70>>("wgmma_64_plain");
-    table.add<WgmmaBackwardRow<128, PlainScores, false, 80>>("wgmma_128_plain");
-    table.add<WgmmaBackwardRow<128, PlainScores, true, 70>>("wgmma_128_atomic");
-    table.add<WgmmaBackwardRow<64, AnyScores, false, 55>>("wgmma_64");
-    table.add<WgmmaBackwardRow<128, AnyScores, false, 65>>("wgmma_128");
+    add_rows<WgmmaBackwardRow<64, PlainScores, false, 70>>(table, "wgmma_64_plain");
+    add_rows<WgmmaBackwardRow<128, PlainScores, false, 80>>(table, "wgmma_128_plain");
+    add_rows<WgmmaBackwardRow<128, PlainScores, true, 70>>(table, "wgmma_128_atomic");
+    add_rows<WgmmaBackwardRow<64, AnyScores, false, 55>>(table, "wgmma_64");
+    add_rows<WgmmaBackwardRow<128, AnyScores, false, 65>>(table, "wgmma_128");
     add_paired_instances(table);
 }
 

@@ -88,10 +88,11 @@ struct WgmmaBackwardKernel : WgmmaShape {
                 const int own = job.place.tile * own_lines;
                 const int first_own = (owns_keys ? job.keys : job.queries).first;
                 const int first_other = (owns_keys ? job.queries : job.keys).first;
-                params.own[0].fetch(shared.own[0], batch, job.place.head, first_own + own, 0, posted);
-                params.own[1].fetch(shared.own[1], batch, job.place.head, first_own + own, 0, posted);
+                const int own_head = owns_keys ? in.key_head_of(job.place.head) : job.place.head;
+                params.own[0].fetch(shared.own[0], batch, own_head, first_own + own, 0, posted);
+                params.own[1].fetch(shared.own[1], batch, own_head, first_own + own, 0, posted);
 
-                for_each_tile<owns_keys, own_lines, other_lines>(
+                for_each_tile<owns_keys, other_lines>(
                     in, job, [&](int head, int line, bool /*is_last*/) CW_INLINE_LAMBDA {
                         TransactionBarrier& filled = shared.ring.acquire(cursor, bytes);
                         const int other_head = owns_keys ? head : head / in.group;
@@ -128,9 +129,10 @@ struct WgmmaBackwardKernel : WgmmaShape {
             const Span own = owns_keys ? job.keys : job.queries;
             const int writer = fresh_wave();
             const auto write = [&](FragmentRow<Size>& sums, float factor, const View& view) CW_INLINE_LAMBDA {
-                const Matrix rows = view.of(job.place.batch, job.place.head, own.first, own.room);
-                write_rows<T>(shared.staging[writer], sums, {factor, factor},
-                              rows.from(job.place.tile * own_lines + writer * fragment_size));
+                const Matrix rows = view.of(job.place.batch, job.place.head, own.first, own.room)
+                                        .from(job.place.tile * own_lines + writer * fragment_size);
+                if constexpr (owns_keys) return write_gradient<T>(shared.staging[writer], sums, factor, rows);
+                write_rows<T>(shared.staging[writer], sums, {factor, factor}, rows);
             };
             write(first_output, problem.in.scale, owns_keys ? problem.dk : problem.dq);
             if constexpr (owns_keys) write(second_output, problem.in.dropout.gain, problem.dv);
@@ -146,7 +148,7 @@ struct WgmmaBackwardKernel : WgmmaShape {
         const Band band = Band::of<owns_keys>(in, job.queries, job.keys);
         const Span other = owns_keys ? job.queries : job.keys;
         const bool rows_follow = other.first + other.length < (owns_keys ? in.queries : in.keys).rows;
-        if (band.seen_by(own, own_lines).count() == 0) return shared.jobs.release();
+        if (job.seen.count() == 0) return shared.jobs.release();
         OwnStatistic<Fragment> lse;
         OwnStatistic<Fragment> delta;
         if constexpr (!owns_keys) {
@@ -155,52 +157,51 @@ struct WgmmaBackwardKernel : WgmmaShape {
             delta.read(params.statistics.delta + index);
         }
 
-        for_each_tile<owns_keys, own_lines, other_lines>(
-            in, job, [&](int head, int line, bool is_last) CW_INLINE_LAMBDA {
-                const int stage = cursor.stage;
-                OtherTile(&tiles)[2] = shared.other[stage];
-                shared.ring.await(cursor);
-                if (rows_follow && other.length - line < other_lines) {
-                    tiles[0].clear_from(other.length - line, group);
-                    if constexpr (owns_keys) tiles[1].clear_from(other.length - line, group);
-                }
+        for_each_tile<owns_keys, other_lines>(in, job, [&](int head, int line, bool is_last) CW_INLINE_LAMBDA {
+            const int stage = cursor.stage;
+            OtherTile(&tiles)[2] = shared.other[stage];
+            shared.ring.await(cursor);
+            if (rows_follow && other.length - line < other_lines) {
+                tiles[0].clear_from(other.length - line, group);
+                if constexpr (owns_keys) tiles[1].clear_from(other.length - line, group);
+            }
 
-                FragmentRow<other_lines> scores;
-                FragmentRow<other_lines> gradients;
-                start_scores(scores, shared.own[0], group, tiles[0]);
-                start_scores(gradients, shared.own[1], group, tiles[1]);
-                const ScoreRow<Fragment, owns_keys, Hooks> at{
-                    in, band, job.place.batch, head, own + wave * fragment_size, line};
-                const bool has_origins = either<owns_keys>(shared.statistics[stage][0], lse).any_has_origin();
-                await_product<1>(scores);
-                at.finish(scores, shared.bias[stage], wave * fragment_size);
-                if (has_origins) {
-                    const int query = owns_keys ? line : at.first_own;
-                    at.subtract_origins(scores, params.statistics.origin + statistic_of(params, job, head, query));
-                }
-                at.to_probabilities(scores, either<owns_keys>(shared.statistics[stage][0], lse));
-                pin_registers(flat(scores));
-                shared.ring.await(cursor); // passes at once, but its branch keeps the next wait below the exponentials
-                await_product<0>(gradients);
-                if (!adds_to_dq && is_last) shared.jobs.release(); // the next job's lines can be on their way
-                at.to_gradients(gradients, scores, either<owns_keys>(shared.statistics[stage][1], delta));
+            FragmentRow<other_lines> scores;
+            FragmentRow<other_lines> gradients;
+            start_scores(scores, shared.own[0], group, tiles[0]);
+            start_scores(gradients, shared.own[1], group, tiles[1]);
+            const ScoreRow<Fragment, owns_keys, Hooks> at{in,  band, job.place.batch, head, own + wave * fragment_size,
+                                                          line};
+            const bool has_origins = either<owns_keys>(shared.statistics[stage][0], lse).any_has_origin();
+            await_product<1>(scores);
+            at.finish(scores, shared.bias[stage], wave * fragment_size);
+            if (has_origins) {
+                const int query = owns_keys ? line : at.first_own;
+                at.subtract_origins(scores, params.statistics.origin + statistic_of(params, job, head, query));
+            }
+            at.to_probabilities(scores, either<owns_keys>(shared.statistics[stage][0], lse));
+            pin_registers(flat(scores));
+            shared.ring.await(cursor); // passes at once, but its branch keeps the next wait below the exponentials
+            await_product<0>(gradients);
+            if (!adds_to_dq && is_last) shared.jobs.release(); // the next job's lines can be on their way
+            at.to_gradients(gradients, scores, either<owns_keys>(shared.statistics[stage][1], delta));
 
-                OperandRow<other_lines> weights[2];
-                to_operands<T>(weights[0], gradients);
-                if constexpr (owns_keys) to_operands<T>(weights[1], scores);
-                if constexpr (adds_to_dq) post_gradients(shared.gradients[steps % 2], weights[0], wave);
-                start_weighted(first_output, weights[0], tiles[0]);
-                if constexpr (owns_keys) start_weighted(second_output, weights[1], tiles[1]);
-                [[maybe_unused]] FragmentRow<panel_outer> dq;
-                if constexpr (adds_to_dq) start_dq(dq, shared.gradients[steps++ % 2], shared.own[0], group);
+            OperandRow<other_lines> weights[2];
+            to_operands<T>(weights[0], gradients);
+            if constexpr (owns_keys) to_operands<T>(weights[1], scores);
+            if constexpr (adds_to_dq) post_gradients(shared.gradients[steps % 2], weights[0], wave);
+            start_weighted(first_output, weights[0], tiles[0]);
+            if constexpr (owns_keys) start_weighted(second_output, weights[1], tiles[1]);
+            [[maybe_unused]] FragmentRow<panel_outer> dq;
+            if constexpr (adds_to_dq) start_dq(dq, shared.gradients[steps++ % 2], shared.own[0], group);
 
-                await_product<0>(first_output);
-                if constexpr (owns_keys) pin_registers(flat(second_output));
-                shared.ring.release(stage);
-                cursor.advance();
-                if constexpr (adds_to_dq)
-                    add_to_dq(params.query_sums.first_chunk(statistic_of(params, job, head, line)), dq);
-            });
+            await_product<0>(first_output);
+            if constexpr (owns_keys) pin_registers(flat(second_output));
+            shared.ring.release(stage);
+            cursor.advance();
+            if constexpr (adds_to_dq)
+                add_to_dq(params.query_sums.first_chunk(statistic_of(params, job, head, line)), dq);
+        });
         if (adds_to_dq) shared.jobs.release();
     }
 

@@ -1,6 +1,6 @@
 // The forward pass on Hopper.
+#include "ops/attention/variants.hpp"
 #include "ops/attention/wgmma_forward_kernel.hpp"
-#include "platform/host/runtime.hpp"
 
 namespace cw::attention {
 
@@ -24,15 +24,13 @@ struct WgmmaForwardRow {
 
     static void launch(const Queue& queue, const Forward& problem, void* workspace) {
         const Inputs& in = problem.in;
-        const WgmmaForwardParams params{TmaView::make(in.q, in.batches, in.heads, profile.own_lines),
-                                        TmaView::make(in.k, in.batches, in.key_heads, Keys),
-                                        TmaView::make(in.v, in.batches, in.key_heads, Keys),
-                                        bias_for_tma(in, profile.own_lines),
-                                        problem,
-                                        TileQueue::make(queue.device,
-                                                        make_order(queue.device, in, profile.own_lines, false),
-                                                        static_cast<uint32_t*>(workspace))};
-        platform::fill(queue, workspace, 0, sizeof(uint32_t));
+        const WgmmaForwardParams params{
+            TmaView::make(in.q, in.batches, in.heads, profile.own_lines),
+            TmaView::make(in.k, in.batches, in.key_heads, Keys),
+            TmaView::make(in.v, in.batches, in.key_heads, Keys),
+            bias_for_tma(in, profile.own_lines),
+            problem,
+            TileQueue::start(queue, make_order(queue.device, in, profile.own_lines, false), workspace)};
         dispatch_input_type(in, [&]<class T>(T) {
             cw::launch<WgmmaForwardKernel<T, Size, Keys, Stages, Hooks, Groups, ValueSize>>(
                 queue, {params.queue.blocks}, params);
@@ -41,15 +39,15 @@ struct WgmmaForwardRow {
 };
 
 void add_wgmma_instances(Table<Forward>& table) {
-    table.add<WgmmaForwardRow<64, 128, 4, PlainScores, 2, 60>>("wgmma_64_plain");
-    table.add<WgmmaForwardRow<128, 128, 2, PlainScores, 2, 80>>("wgmma_128_plain");
-    table.add<WgmmaForwardRow<64, 128, 3, AnyScores, 2, 48>>("wgmma_64");
-    table.add<WgmmaForwardRow<128, 64, 3, AnyScores, 2, 60>>("wgmma_128");
-    table.add<WgmmaForwardRow<64, 128, 4, PlainScores, 3, 71>>("wgmma_64_plain_192");
-    table.add<WgmmaForwardRow<64, 128, 2, BiasedScores, 3, 56>>("wgmma_64_192");
-    table.add<WgmmaForwardRow<192, 128, 2, PlainScores, 2, 80, 128>>("wgmma_192x128_plain");
-    table.add<WgmmaForwardRow<256, 64, 2, PlainScores, 2, 78>>("wgmma_256_plain");
-    table.add<WgmmaForwardRow<256, 64, 2, UntiledScores, 2, 66>>("wgmma_256");
+    add_rows<WgmmaForwardRow<64, 128, 4, PlainScores, 2, 60>>(table, "wgmma_64_plain");
+    add_rows<WgmmaForwardRow<128, 128, 2, PlainScores, 2, 80>>(table, "wgmma_128_plain");
+    add_rows<WgmmaForwardRow<64, 128, 3, AnyScores, 2, 48>>(table, "wgmma_64");
+    add_rows<WgmmaForwardRow<128, 64, 3, AnyScores, 2, 60>>(table, "wgmma_128");
+    add_rows<WgmmaForwardRow<64, 128, 4, PlainScores, 3, 71>>(table, "wgmma_64_plain_192");
+    add_rows<WgmmaForwardRow<64, 128, 2, BiasedScores, 3, 56>>(table, "wgmma_64_192");
+    add_rows<WgmmaForwardRow<192, 128, 2, PlainScores, 2, 80, 128>>(table, "wgmma_192x128_plain");
+    add_rows<WgmmaForwardRow<256, 64, 2, PlainScores, 2, 78>>(table, "wgmma_256_plain");
+    add_rows<WgmmaForwardRow<256, 64, 2, UntiledScores, 2, 66>>(table, "wgmma_256");
 }
 
 } // namespace cw::attention

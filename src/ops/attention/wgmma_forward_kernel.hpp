@@ -68,7 +68,7 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
                 const int key_head = place.head / in.group;
                 params.q.fetch(shared.q, place.batch, place.head, job.queries.first + query, 0, posted);
 
-                const Range walk = Band::of<false>(in, job.queries, job.keys).tiles_seen_by(query, own_lines, Keys);
+                const Range walk = job.seen.tiles(Keys);
                 CW_NO_UNROLL
                 for (int key = walk.begin * Keys; key < walk.end * Keys; key += Keys, cursor.advance()) {
                     TransactionBarrier& filled =
@@ -113,7 +113,7 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
         const int group = wave / 4;
         const int query = job.place.tile * own_lines;
         const Band band = Band::of<false>(in, job.queries, job.keys);
-        const Range walk = band.tiles_seen_by(query, own_lines, Keys);
+        const Range walk = job.seen.tiles(Keys);
         if (walk.count() == 0) return shared.jobs.release();
 
         FragmentRow<Keys> scores;

@@ -69,22 +69,21 @@ struct WgmmaPairedKernel : WarpSpecialised<2> {
                     views[0].fetch(tiles.first, job.place.batch, head, row, 0, done);
                     views[1].fetch(tiles.second, job.place.batch, head, row, 0, done);
                 };
-                fetch(params.own, shared.own, job.place.head,
+                fetch(params.own, shared.own, OwnsKeys ? in.key_head_of(job.place.head) : job.place.head,
                       (OwnsKeys ? job.keys : job.queries).first + job.place.tile * lines, posted);
-                for_each_tile<OwnsKeys, lines, lines>(
-                    in, job, [&](int head, int line, bool /*is_last*/) CW_INLINE_LAMBDA {
-                        TransactionBarrier& filled =
-                            shared.ring.acquire(cursor, sizeof(Tiles) + (OwnsKeys ? 2 * sizeof(Statistic) : 0));
-                        fetch(params.other, shared.other[cursor.stage], OwnsKeys ? head : head / in.group,
-                              (OwnsKeys ? job.queries : job.keys).first + line, filled);
-                        if constexpr (OwnsKeys) {
-                            const int64_t index = statistic_of(params, job, head, line);
-                            Statistic(&statistics)[2] = shared.statistics[cursor.stage];
-                            tma_load_bytes(&statistics[0], params.statistics.lse + index, sizeof(Statistic), filled);
-                            tma_load_bytes(&statistics[1], params.statistics.delta + index, sizeof(Statistic), filled);
-                        }
-                        cursor.advance();
-                    });
+                for_each_tile<OwnsKeys, lines>(in, job, [&](int head, int line, bool /*is_last*/) CW_INLINE_LAMBDA {
+                    TransactionBarrier& filled =
+                        shared.ring.acquire(cursor, sizeof(Tiles) + (OwnsKeys ? 2 * sizeof(Statistic) : 0));
+                    fetch(params.other, shared.other[cursor.stage], OwnsKeys ? head : head / in.group,
+                          (OwnsKeys ? job.queries : job.keys).first + line, filled);
+                    if constexpr (OwnsKeys) {
+                        const int64_t index = statistic_of(params, job, head, line);
+                        Statistic(&statistics)[2] = shared.statistics[cursor.stage];
+                        tma_load_bytes(&statistics[0], params.statistics.lse + index, sizeof(Statistic), filled);
+                        tma_load_bytes(&statistics[1], params.statistics.delta + index, sizeof(Statistic), filled);
+                    }
+                    cursor.advance();
+                });
             });
     }
 
@@ -101,9 +100,9 @@ struct WgmmaPairedKernel : WarpSpecialised<2> {
                 const Span own = OwnsKeys ? job.keys : job.queries;
                 const View& view = IsFirst ? problem.dv : OwnsKeys ? problem.dk : problem.dq;
                 const float factor = IsFirst ? 1 : problem.in.scale;
-                write_rows<T>(shared.staging[wave + (IsFirst ? 0 : 4)], output, {factor, factor},
-                              view.of(job.place.batch, job.place.head, own.first, own.room)
-                                  .from(job.place.tile * lines + wave * fragment_size));
+                write_gradient<T>(shared.staging[wave + (IsFirst ? 0 : 4)], output, factor,
+                                  view.of(job.place.batch, job.place.head, own.first, own.room)
+                                      .from(job.place.tile * lines + wave * fragment_size));
             }
         });
         if (IsFirst) group_sync<consumer_threads>(taken_barrier); // the last arrival
@@ -117,13 +116,13 @@ struct WgmmaPairedKernel : WarpSpecialised<2> {
         const Band band = Band::of<OwnsKeys>(in, job.queries, job.keys);
         const Span other = OwnsKeys ? job.queries : job.keys;
         const bool rows_follow = other.first + other.length < (OwnsKeys ? in.queries : in.keys).rows;
-        if (band.seen_by(job.place.tile * lines, lines).count() == 0) return shared.jobs.release();
+        if (job.seen.count() == 0) return shared.jobs.release();
         OwnStatistic<Fragment> owned; // the first needs lse, and the second delta
         if constexpr (!OwnsKeys)
             owned.read((IsFirst ? params.statistics.lse : params.statistics.delta) +
                        statistic_of(params, job, job.place.head, own));
 
-        for_each_tile<OwnsKeys, lines, lines>(in, job, [&](int head, int line, bool is_last) CW_INLINE_LAMBDA {
+        for_each_tile<OwnsKeys, lines>(in, job, [&](int head, int line, bool is_last) CW_INLINE_LAMBDA {
             Tiles& tiles = shared.other[cursor.stage];
             shared.ring.await(cursor);
             if (rows_follow && other.length - line < lines) {

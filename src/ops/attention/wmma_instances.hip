@@ -23,7 +23,6 @@ struct WmmaForwardGeneral : Defaults {
     static constexpr int size = 256;
     static constexpr int other_lines = 16;
     static constexpr bool own_in_registers = false;
-    static constexpr bool tuned = false;
     static constexpr double efficiency = 0.25;
 };
 
@@ -48,7 +47,7 @@ struct WmmaBackwardGeneral : Defaults {
     static constexpr int other_lines = 16;
     static constexpr int waves = 2;
     static constexpr bool own_in_registers = false;
-    static constexpr bool tuned = false;
+    static constexpr bool tuned = false; // dK and dV spill a few registers
     static constexpr double efficiency = 0.1;
 };
 
@@ -61,9 +60,9 @@ void add_wmma_instances(Table<Forward>& table) {
 }
 
 void add_wmma_instances(Table<Backward>& table) {
-    table.add<BackwardRow<WmmaFragment, WmmaBackward64, WmmaBias>>("wmma_64");
-    table.add<BackwardRow<WmmaFragment, WmmaBackward128, WmmaBias>>("wmma_128");
-    table.add<BackwardRow<WmmaFragment, WmmaBackwardGeneral, WmmaBias>>("general");
+    add_rows<BackwardRow<WmmaFragment, WmmaBackward64, WmmaBias>>(table, "wmma_64");
+    add_rows<BackwardRow<WmmaFragment, WmmaBackward128, WmmaBias>>(table, "wmma_128");
+    add_rows<BackwardRow<WmmaFragment, WmmaBackwardGeneral, WmmaBias>>(table, "general");
 }
 
 } // namespace cw::attention

@@ -38,10 +38,12 @@ CW_DEVICE void pin_registers(Sum (&sums)[Count]) {
     CW_NAMES_32 ", "                                                                                                   \
                 "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "                     \
                 "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define CW_NAMES_128                                                                                                   \
+#define CW_NAMES_96                                                                                                    \
     CW_NAMES_64 ", "                                                                                                   \
                 "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "                     \
-                "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "                     \
+                "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define CW_NAMES_128                                                                                                   \
+    CW_NAMES_96 ", "                                                                                                   \
                 "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "         \
                 "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define CW_SUMS_4(as, at) as(sums[at]), as(sums[(at) + 1]), as(sums[(at) + 2]), as(sums[(at) + 3])
@@ -49,17 +51,19 @@ CW_DEVICE void pin_registers(Sum (&sums)[Count]) {
 #define CW_SUMS_16(as, at) CW_SUMS_8(as, at), CW_SUMS_8(as, (at) + 8)
 #define CW_SUMS_32(as, at) CW_SUMS_16(as, at), CW_SUMS_16(as, (at) + 16)
 #define CW_SUMS_64(as, at) CW_SUMS_32(as, at), CW_SUMS_32(as, (at) + 32)
+#define CW_SUMS_96(as, at) CW_SUMS_64(as, at), CW_SUMS_32(as, (at) + 64)
 #define CW_SUMS_128(as, at) CW_SUMS_64(as, at), CW_SUMS_64(as, (at) + 64)
 
 // Expands `emit(n, count, ..., x0, ..., x6)` for the template parameter N: there are `count` sums, and x0 to x6
 // name the operands that follow them.
 #define CW_FOR_WGMMA_WIDTH(emit, ...)                                                                                  \
-    static_assert(N >= 8 && N <= 256 && (N & (N - 1)) == 0);                                                           \
+    static_assert(N == 192 || (N >= 8 && N <= 256 && (N & (N - 1)) == 0));                                             \
     if constexpr (N == 8) emit(8, 4, __VA_ARGS__, "%4", "%5", "%6", "%7", "%8", "%9", "%10");                          \
     if constexpr (N == 16) emit(16, 8, __VA_ARGS__, "%8", "%9", "%10", "%11", "%12", "%13", "%14");                    \
     if constexpr (N == 32) emit(32, 16, __VA_ARGS__, "%16", "%17", "%18", "%19", "%20", "%21", "%22");                 \
     if constexpr (N == 64) emit(64, 32, __VA_ARGS__, "%32", "%33", "%34", "%35", "%36", "%37", "%38");                 \
     if constexpr (N == 128) emit(128, 64, __VA_ARGS__, "%64", "%65", "%66", "%67", "%68", "%69", "%70");               \
+    if constexpr (N == 192) emit(192, 96, __VA_ARGS__, "%96", "%97", "%98", "%99", "%100", "%101", "%102");            \
     if constexpr (N == 256) emit(256, 128, __VA_ARGS__, "%128", "%129", "%130", "%131", "%132", "%133", "%134");
 
 #define CW_WGMMA_SHARED_A(n, count, type, x0, x1, x2, x3, x4, x5, x6)                                                  \

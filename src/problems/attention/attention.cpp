@@ -145,8 +145,27 @@ void Attention::add_sequences(Setup& setup) {
     args_.bad_count = tensor_of(bad_count_);
 }
 
+// Each sequence keeps 40 to 100% of its keys, as a model would mask them.
+Array Attention::padding_mask(const Setup& setup, cw_dtype dtype, const Sizes& sizes, const std::string& padding) {
+    Array mask(dtype, sizes);
+    const int64_t queries = sizes[2], keys = sizes[3];
+    int64_t kept = 0;
+    for (int64_t row = 0; row * keys < mask.count() && !setup.shapes_only; ++row) {
+        if (row % queries == 0) kept = random().integer(keys * 2 / 5, keys);
+        const int64_t first = padding == "right" ? 0 : keys - kept;
+        const int64_t end = padding == "left_causal" ? keys - queries + row % queries + 1 : first + kept;
+        for (int64_t key = 0; key < keys; ++key) {
+            const bool shown = key >= first && key < end;
+            mask.set(row * keys + key, dtype == CW_BOOL ? shown : (shown ? 0 : -HUGE_VAL));
+        }
+    }
+    return mask;
+}
+
 // A mask hides a third of the keys at random, and in some rows the first half or all of them.
 Array Attention::random_bias(Setup& setup, cw_dtype dtype, const Sizes& sizes) {
+    const std::string padding = setup.options.choice("padding", {"none", "right", "left", "left_causal"});
+    if (padding != "none") return padding_mask(setup, dtype, sizes, padding);
     const bool is_bool = dtype == CW_BOOL;
     Array bias = is_bool ? Array(dtype, sizes) : values(setup, "bias", dtype, sizes, -2, 2);
     if (!is_bool && !setup.options.has("masked")) return bias;

@@ -103,6 +103,7 @@ class Attention : public Problem {
   private:
     void add_sequences(Setup& setup);
     void add_bias(Setup& setup);
+    Array padding_mask(const Setup& setup, cw_dtype dtype, const Sizes& sizes, const std::string& padding);
     Array random_bias(Setup& setup, cw_dtype dtype, const Sizes& sizes);
     void add_dropout(Setup& setup);
     cw_tensor add_integers(Setup& setup, const std::string& name, cw_dtype dtype, const Sizes& values);

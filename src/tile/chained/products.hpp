@@ -48,7 +48,9 @@ class OwnLines {
     using Home = std::conditional_t<in_registers, NoTile, WaveTiles>;
     using Passage = std::conditional_t<in_registers, WaveTiles, NoTile>;
 
-    CW_DEVICE OwnLines([[maybe_unused]] Home& home, [[maybe_unused]] Passage& passage, int wave, const Matrix& matrix) {
+    // `matrix` may also be anything that has `from(row)` and `gather(tile)`.
+    template <class Source>
+    CW_DEVICE OwnLines([[maybe_unused]] Home& home, [[maybe_unused]] Passage& passage, int wave, const Source& matrix) {
         if constexpr (in_registers) {
             CW_UNROLL
             for (int row = 0; row < Shape::fragments; ++row) {
@@ -73,6 +75,12 @@ class OwnLines {
     }
 
   private:
+    template <class Source>
+    static CW_DEVICE void bring(typename WaveTransfer::Plain& tile, const Source& source) {
+        source.gather(tile);
+        wave_sync();
+    }
+
     static CW_DEVICE void bring(typename WaveTransfer::Plain& tile, const Matrix& matrix) {
         WaveTransfer transfer;
         transfer.send(tile, matrix);

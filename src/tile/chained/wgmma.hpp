@@ -2,8 +2,6 @@
 // MmaFragments.
 #pragma once
 
-#include <bit>
-
 #include "tile/chained/transfer.hpp"
 #include "tile/hopper/rounded_rows.hpp"
 #include "tile/hopper/warp_specialised.hpp"
@@ -135,14 +133,7 @@ CW_DEVICE void start_weighted(FragmentRow<Columns>& sums, const OperandRow<Rows>
     wgmma_fence();
     CW_UNROLL
     for (int step = 0; step < Rows / fragment_size; ++step) {
-        // The wrappers' widths are powers of two, so three panels take two.
-        constexpr int most = std::bit_floor(unsigned{Columns}), rest = Columns - most;
-        const uint64_t terms = first + other.down(step);
-        wgmma<T, most, true>(reinterpret_cast<float(&)[most / 2]>(sums), weights[step], terms, true);
-        if constexpr (rest > 0) {
-            wgmma<T, rest, true>(reinterpret_cast<float(&)[rest / 2]>(sums[most / fragment_size]), weights[step],
-                                 terms + other.along(most / fragment_size), true);
-        }
+        wgmma<T, Columns, true>(flat(sums), weights[step], first + other.down(step), true);
     }
     wgmma_commit();
 }

@@ -62,8 +62,9 @@ TEST_CASE("every instance runs", "[small]") {
         sweep.check("heads=2 key_heads=1 queries=18 keys=24 size=16 dtype=f16 bias=11ss alibi=heads dropout=0.25");
         sweep.check("heads=1 queries=6 keys=72 size=8 bias=11ss bias_dtype=f32 masked=lowest");
         sweep.check("heads=1 queries=6 keys=72 size=8 bias=b11s bias_dtype=bool key_lengths=73 bad_count=1");
-        sweep.check("heads=1 queries=6 keys=72 size=8 dtype=f16");
-        if (pass == "attention_backward") sweep.check("heads=1 length=24 size=128 atomics=1");
+        sweep.check("heads=1 queries=6 keys=72 size=8 bias=11ss masked=-inf");
+        sweep.check("heads=2 key_heads=1 queries=6 keys=72 size=8 dtype=f16");
+        if (pass == "attention_backward") sweep.check("heads=2 key_heads=1 length=24 size=128 atomics=1");
         sweep.require_every_instance_ran();
     }
 }
@@ -79,6 +80,33 @@ TEST_CASE("empty and unit sizes", "[small]") {
                              "query_starts=0 key_starts=0", "queries=0 bias=1h1s", "keys=0 bias=bhs1"}) {
         check(std::string("heads=1 length=3 size=8 ") + keys);
     }
+}
+
+TEST_CASE("masks that hide whole tiles", "[medium]") {
+    for (const char* keys : {"batch=3 queries=20 keys=300 bias=b11s bias_dtype=bool padding=right",
+                             "batch=2 queries=9 keys=333 bias=b11s bias_dtype=f32 padding=left key_lengths=333,290",
+                             "batch=2 queries=20 keys=264 bias=b11s padding=left",
+                             "length=280 bias=b1ss bias_dtype=bool padding=left_causal",
+                             "length=270 bias=11ss bias_dtype=bool padding=right left=40 right=150"}) {
+        check(std::string("heads=1 size=8 ") + keys);
+    }
+}
+
+TEST_CASE("draft tokens share a pass over their group's keys", "[medium]") {
+    for (const char* keys :
+         {"heads=8 key_heads=2 queries=5 size=16 causal=1 diagonal=bottom_right alibi=heads",
+          "heads=18 key_heads=1 queries=4 size=8 bias=1hss dtype=f16",
+          "heads=3 key_heads=1 queries=3 size=136 bias=11ss bias_dtype=bool left=70 diagonal=bottom_right",
+          "heads=4 key_heads=2 query_starts=0,3,3,5 key_lengths=150,9,70 size=72 bias=bhss bias_dtype=f32"}) {
+        Sweep("attention").check(std::string("keys=150 ") + keys);
+    }
+}
+
+TEST_CASE("a group's heads in parts", "[medium]") {
+    Sweep sweep("attention_backward");
+    sweep.check_repeatable("heads=14 key_heads=2 length=20 size=8 causal=1");
+    sweep.check("heads=3 key_heads=1 query_starts=0,9,20 key_starts=2,30,41 key_lengths=20,11 size=16 value_size=8");
+    sweep.check("heads=5 key_heads=1 length=18 size=7 value_size=10 dtype=f16 dropout=0.2 dk.step=2");
 }
 
 TEST_CASE("head sizes and types", "[medium]") {
