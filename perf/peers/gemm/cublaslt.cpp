@@ -1,4 +1,4 @@
-// cuBLASLt on a plain product: each of the algorithms that its heuristic proposes, with ample workspace.
+// cuBLASLt on a product: each of the algorithms that its heuristic proposes, with ample workspace.
 #include "peers/cublaslt.hpp"
 
 namespace bench {
@@ -18,6 +18,7 @@ struct Matrix {
 
     Matrix(const cw_tensor& view, int32_t batches) {
         const int row = view.rank - 2;
+        if (row < 0) throw BadInput("cuBLASLt needs a c of d's sizes");
         const bool row_major = view.strides[row + 1] == 1;
         const int slow = row_major ? row : row + 1;
         const int fast = row_major ? row + 1 : row;
@@ -33,6 +34,20 @@ struct Matrix {
     }
 };
 
+void set_epilogue(cublasLtMatmulDesc_t product, const cw_gemm_args& args) {
+    const bool has_bias = args.bias.dtype != CW_NONE, has_gelu = args.activation == CW_ACTIVATION_GELU_TANH;
+    if (has_bias && (args.bias.rank != 1 || args.bias.strides[0] != 1 || args.bias.dtype != args.d.dtype))
+        throw BadInput("cuBLASLt is timed with a bias only by columns, and of d's type");
+    if (!has_gelu && args.activation != CW_ACTIVATION_NONE)
+        throw BadInput("cuBLASLt is timed with no activation but gelu_tanh");
+    const cublasLtEpilogue_t epilogues[2][2] = {{CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS},
+                                                {CUBLASLT_EPILOGUE_GELU, CUBLASLT_EPILOGUE_GELU_BIAS}};
+    const cublasLtEpilogue_t epilogue = epilogues[has_gelu ? 1 : 0][has_bias ? 1 : 0];
+    check(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue));
+    check(cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &args.bias.data,
+                                         sizeof args.bias.data));
+}
+
 std::vector<Enqueue> prepare(problems::Problem& problem) {
     constexpr size_t workspace_bytes = size_t{128} << 20;
     constexpr int most_algorithms = 8;
@@ -41,15 +56,15 @@ std::vector<Enqueue> prepare(problems::Problem& problem) {
     const Matrix a(args.a, batches);
     const Matrix b(args.b, batches);
     const Matrix d(args.d, batches);
-    if (args.beta != 0 || args.bias.dtype != CW_NONE || args.activation != CW_ACTIVATION_NONE ||
-        d.operation != CUBLAS_OP_N) {
-        throw BadInput("cuBLASLt is timed on row-major products with no c, bias or activation");
-    }
+    const Matrix c(args.beta != 0 ? args.c : args.d, batches);
+    if (d.operation != CUBLAS_OP_N || c.operation != CUBLAS_OP_N)
+        throw BadInput("cuBLASLt is timed on a row-major d and c");
 
     const auto library = make(cublasLtCreate, cublasLtDestroy);
     const auto product = make(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy, CUBLAS_COMPUTE_32F, CUDA_R_32F);
     check(cublasLtMatmulDescSetAttribute(product.get(), CUBLASLT_MATMUL_DESC_TRANSA, &b.operation, sizeof b.operation));
     check(cublasLtMatmulDescSetAttribute(product.get(), CUBLASLT_MATMUL_DESC_TRANSB, &a.operation, sizeof a.operation));
+    set_epilogue(product.get(), args);
     const auto preference = make(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy);
     check(cublasLtMatmulPreferenceSetAttribute(preference.get(), CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                                                &workspace_bytes, sizeof workspace_bytes));
@@ -60,7 +75,7 @@ std::vector<Enqueue> prepare(problems::Problem& problem) {
 
     std::vector<cublasLtMatmulHeuristicResult_t> proposals(most_algorithms);
     int count = 0;
-    check(cublasLtMatmulAlgoGetHeuristic(library.get(), product.get(), b.layout.get(), a.layout.get(), d.layout.get(),
+    check(cublasLtMatmulAlgoGetHeuristic(library.get(), product.get(), b.layout.get(), a.layout.get(), c.layout.get(),
                                          d.layout.get(), preference.get(), most_algorithms, proposals.data(), &count));
     proposals.resize(count);
 
@@ -69,8 +84,8 @@ std::vector<Enqueue> prepare(problems::Problem& problem) {
     for (const auto& proposal : proposals) {
         algorithms.emplace_back([=](cw_stream stream) {
             check(cublasLtMatmul(library.get(), product.get(), &args.alpha, args.b.data, b.layout.get(), args.a.data,
-                                 a.layout.get(), &args.beta, args.d.data, d.layout.get(), args.d.data, d.layout.get(),
-                                 &proposal.algo, workspace->data(), workspace_bytes,
+                                 a.layout.get(), &args.beta, args.beta != 0 ? args.c.data : args.d.data, c.layout.get(),
+                                 args.d.data, d.layout.get(), &proposal.algo, workspace->data(), workspace_bytes,
                                  static_cast<cudaStream_t>(stream)));
         });
     }

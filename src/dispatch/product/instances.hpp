@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dispatch/product/planner.hpp"
+#include "tile/product/stream_kernel.hpp"
 #include "tile/product/tiled_kernel.hpp"
 
 namespace cw {
@@ -34,7 +35,10 @@ KernelProfile profile_of(Access access, int cluster, int steps_a_stage, int step
             .resident = Tile::resident,
             .steps_in_flight = steps_in_flight,
             .efficiency = Tile::efficiency,
-            .pause = steps_a_stage * B::unpacking_time};
+            .pause = steps_a_stage * B::unpacking_time,
+            .overlaps_epilogue = requires {requires Tile::overlaps_epilogue;
+}
+}; // namespace cw
 }
 
 // A kernel is compiled only if the build has one of its targets.
@@ -43,8 +47,11 @@ void add_tiled_kernels([[maybe_unused]] std::vector<ProductKernel>& kernels, One
     using Tile = typename Product::Tile;
     const auto add = [&]<class Atom>(Atom) {
         if constexpr (built_for<typename Atom::Arch>) {
-            using Kernel = TiledKernel<Tile, Atom, typename Pair::A, typename Pair::B, typename Product::Schedule,
-                                       typename Product::Final>;
+            using A = typename Pair::A;
+            using B = typename Pair::B;
+            using Final = typename Product::Final;
+            using Kernel = std::conditional_t<Streams<Tile>, StreamKernel<Tile, Atom, B, Final>,
+                                              TiledKernel<Tile, Atom, A, B, typename Product::Schedule, Final>>;
             kernels.push_back(
                 {profile_of<Kernel, Tile, Pair>(Pair::A::access, 1, 1, Tile::steps_in_flight, Atom::on_matrix_cores),
                  launch_erased<Kernel, Arguments>, 0});

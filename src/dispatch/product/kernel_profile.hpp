@@ -45,6 +45,7 @@ struct KernelProfile {
     int steps_in_flight; // of a block
     double efficiency;   // of the main loop, against the peak
     double pause;        // in each step, which only another block on the same unit can fill
+    bool overlaps_epilogue = false;
 
     [[nodiscard]] bool is_persistent() const { return access == Access::tma; }
 };
@@ -56,6 +57,7 @@ struct ProductSize {
     int64_t k;
     double memory_bytes;       // that must move at the least
     bool splits_lines = false; // a step's 128 bytes of a row lie in two cache lines, which the L2 serves in turn
+    double finishing = 0;      // what the epilogue takes for each sum, beyond storing it
 };
 
 } // namespace cw

@@ -30,6 +30,14 @@ bool splits_cache_lines(const MatrixView& view) {
     return std::max(view.outer_stride, view.k_stride) * view.element_bytes() % step_bytes != 0;
 }
 
+// On a compute unit of an H100.
+double finishing_time(const Epilogue& epilogue) {
+    const cw_activation activation = epilogue.activation;
+    const bool is_curved = activation != CW_ACTIVATION_NONE && activation != CW_ACTIVATION_RELU &&
+                           activation != CW_ACTIVATION_SQUARED_RELU;
+    return (is_curved ? 8e-5 : 0) + (epilogue.c.present() ? 6e-5 : 0) + (epilogue.bias.present() ? 1e-5 : 0);
+}
+
 } // namespace
 
 const char* ProductPlanner::choose_types(OperandFormat a, OperandFormat b) {
@@ -116,16 +124,22 @@ void* ProductPlanner::pack(PackJob job, int element_bytes) {
     return job.destination;
 }
 
-const char* ProductPlanner::plan_matrices(MatrixView& a, MatrixView& b, int64_t batches, cw_dtype output,
+const char* ProductPlanner::plan_matrices(MatrixView& a, MatrixView& b, int64_t batches, const Epilogue& epilogue,
                                           TileSchedule& schedule) {
     if (kernel_.access != Access::elements) {
         if (a.depth == 0) return "there is nothing to sum";
         if (std::max({a.outer, b.outer, a.depth}) >= schedule_limit) return "a size is 2^30 or more";
     }
     a.batches = b.batches = batches;
-    const double bytes =
-        bytes_of(a, batches) + bytes_of(b, batches) + bytes_of({nullptr, output, a.outer, b.outer, 1}, batches);
-    const ProductSize size{batches, a.outer, b.outer, a.depth, bytes, splits_cache_lines(a) || splits_cache_lines(b)};
+    const double bytes = bytes_of(a, batches) + bytes_of(b, batches) +
+                         bytes_of({nullptr, epilogue.d.first.dtype, a.outer, b.outer, 1}, batches);
+    const ProductSize size{batches,
+                           a.outer,
+                           b.outer,
+                           a.depth,
+                           bytes,
+                           splits_cache_lines(a) || splits_cache_lines(b),
+                           finishing_time(epilogue)};
     if (const char* refusal = deal_tiles(size, split_, schedule)) return refusal;
     if (const char* refusal = make_readable(a, Side::a)) return refusal;
     return make_readable(b, Side::b);

@@ -62,7 +62,8 @@ class ProductPlanner {
     int64_t size_grid(int64_t tasks);
 
     // All of the above for two matrices.
-    const char* plan_matrices(MatrixView& a, MatrixView& b, int64_t batches, cw_dtype output, TileSchedule& schedule);
+    const char* plan_matrices(MatrixView& a, MatrixView& b, int64_t batches, const Epilogue& epilogue,
+                              TileSchedule& schedule);
 
   protected:
     void launch_product(const void* arguments, Major a, Major b);

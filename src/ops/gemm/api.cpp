@@ -83,6 +83,7 @@ void fill_table(Table<Problem>& table) {
     add_mma_instances(table);
     add_mfma_instances(table);
     add_wmma_instances(table);
+    add_stream_instances(table);
     add_fma_instances(table);
 }
 

@@ -12,7 +12,7 @@ const char* plan_batches(Planner<Problem::Arguments>& planner, const Problem& pr
         }
         for (OutputMatrix* matrix : {&epilogue.d, &epilogue.c, &epilogue.bias}) matrix->first = matrix->at(first, 0, 0);
     }
-    if (const char* refusal = planner.plan_matrices(a, b, count, epilogue.d.first.dtype, schedule)) return refusal;
+    if (const char* refusal = planner.plan_matrices(a, b, count, epilogue, schedule)) return refusal;
     planner.multiply(arguments);
     return nullptr;
 }

@@ -24,6 +24,7 @@ void add_wgmma_instances(Table<Problem>& table);
 void add_mma_instances(Table<Problem>& table);
 void add_mfma_instances(Table<Problem>& table);
 void add_wmma_instances(Table<Problem>& table);
+void add_stream_instances(Table<Problem>& table);
 void add_fma_instances(Table<Problem>& table);
 
 } // namespace cw::gemm

@@ -13,6 +13,13 @@ CW_DEVICE void prefetch([[maybe_unused]] const void* address) {
 #endif
 }
 
+// The same, all the way to the compute unit's own cache.
+CW_DEVICE void prefetch_near([[maybe_unused]] const void* address) {
+#if defined(__CUDA_ARCH__)
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+#endif
+}
+
 // As load_chunk_or_zero, and the rest of the chunk's 128-byte line comes to the L2 with it. NVIDIA's memory gives a
 // quarter less when it is asked for half lines; AMD's chips always fetch whole ones.
 CW_DEVICE Chunk load_chunk_with_line(const void* base, uint32_t offset, bool wanted) {

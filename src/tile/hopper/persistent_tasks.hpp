@@ -1,6 +1,8 @@
 // How a schedule deals its work to the producer and the consumers of wgmma_kernel.hpp.
 #pragma once
 
+#include <concepts>
+
 #include "tile/hopper/tma_source.hpp"
 #include "tile/product/schedule.hpp"
 
@@ -45,8 +47,8 @@ struct NoStoreParams {
 template <class Schedule, class Form>
 struct PersistentTasks;
 
-template <class Form>
-struct PersistentTasks<TileSchedule, Form> {
+template <std::derived_from<TileSchedule> Schedule, class Form>
+struct PersistentTasks<Schedule, Form> {
     template <int Stages>
     struct Storage {};
 
@@ -73,7 +75,7 @@ struct PersistentTasks<TileSchedule, Form> {
     static int64_t batches(const TileSchedule& schedule) { return schedule.batches; }
 
     template <class Shared, class Cursor, class Visit>
-    static CW_DEVICE void produce(const TileSchedule& schedule, Shared& shared, Cursor& cursor, const Worker& worker,
+    static CW_DEVICE void produce(const Schedule& schedule, Shared& shared, Cursor& cursor, const Worker& worker,
                                   const Visit& visit) {
         consume(schedule, shared, cursor, worker, [&](const Task& task) CW_INLINE_LAMBDA {
             using Tile = typename Form::Tile;
@@ -83,11 +85,15 @@ struct PersistentTasks<TileSchedule, Form> {
     }
 
     template <class Shared, class Cursor, class Visit>
-    static CW_DEVICE void consume(const TileSchedule& schedule, Shared& /*shared*/, Cursor& /*cursor*/,
+    static CW_DEVICE void consume(const Schedule& schedule, Shared& /*shared*/, Cursor& /*cursor*/,
                                   const Worker& worker, const Visit& visit) {
         const int items = schedule.items();
         CW_NO_UNROLL
         for (int item = worker.cluster; item < items; item += worker.clusters) {
+            if constexpr (Form::Tile::overlaps_epilogue) { // which has no registers for split tiles
+                visit(Task{schedule, {schedule.locate(item), {0, schedule.steps}, -1}});
+                continue;
+            }
             const int segments = schedule.segments(item);
             CW_NO_UNROLL
             for (int index = 0; index < segments; ++index) visit(Task{schedule, schedule.segment(item, index)});

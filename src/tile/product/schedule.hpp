@@ -1,6 +1,7 @@
 // Which block computes which tile, and over which part of k.
 #pragma once
 
+#include "platform/device/global_address.hpp"
 #include "platform/host/device.hpp"
 #include "tile/product/epilogue.hpp"
 
@@ -127,6 +128,17 @@ struct TileSchedule : TileOrder {
             slot = span + split_tile;
         }
         return {locate(tile), range, slot};
+    }
+};
+
+// Whole tiles, where each batch sums its own steps of the same two operands. They are known only on the device.
+struct RaggedSchedule : TileSchedule {
+    const int* first_steps = nullptr; // one more than the batches; each has a step
+
+    [[nodiscard]] CW_DEVICE Segment segment(int item, int /*index*/) const {
+        const TileIndex tile = locate(gathered_on_chiplets(item, whole_tiles));
+        const auto first = load_uniform<int>(first_steps + tile.batch);
+        return {tile, {first, load_uniform<int>(first_steps + tile.batch + 1) - first, 0}, -1};
     }
 };
 

@@ -1,6 +1,8 @@
 // The product kernel of every chip but Hopper: a block takes its schedule's tasks through a main loop.
 #pragma once
 
+#include <concepts>
+
 #include "platform/host/launch.hpp"
 #include "tile/product/async_loop.hpp"
 #include "tile/product/product.hpp"
@@ -111,8 +113,8 @@ struct TiledKernel {
     }
 };
 
-template <class Form>
-class TiledTask<TileSchedule, Form> {
+template <std::derived_from<TileSchedule> Schedule, class Form>
+class TiledTask<Schedule, Form> {
   public:
     struct Storage {};
 
@@ -148,12 +150,12 @@ class TiledTask<TileSchedule, Form> {
     }
 
   private:
-    CW_DEVICE TiledTask(const TileSchedule& schedule, int item, int index)
+    CW_DEVICE TiledTask(const Schedule& schedule, int item, int index)
         : schedule_(schedule), item_(item), index_(index), segment_(schedule.segment(item, index)) {}
 
     [[nodiscard]] CW_DEVICE Origin origin() const { return schedule_.origin_of(segment_.tile); }
 
-    const TileSchedule& schedule_;
+    const Schedule& schedule_;
     int item_;
     int index_;
     Segment segment_;

@@ -93,6 +93,10 @@ TEST_CASE("offsets beyond 32 bits", "[medium]") {
     sweep.check("batch=2 m=8 n=8 k=16 b.strides=4294967296,16,1");
 }
 
+TEST_CASE("few rows on a k that each wave goes through several times", "[medium]") {
+    Sweep("gemm").check("m=3 n=40 k=4360 bias=columns");
+}
+
 TEST_CASE("a long k that no vector divides", "[medium]") { Sweep("gemm").check("m=256 n=256 k=4097 dtype=f16"); }
 
 TEST_CASE("whole and split tiles in one launch", "[medium]") {

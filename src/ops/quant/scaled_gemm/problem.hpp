@@ -20,7 +20,7 @@ inline const char* plan(Planner<ScaledProblem::Arguments>& planner, const Scaled
     ScaledProblem::Arguments arguments{problem.a, problem.b, {}, problem.epilogue};
     auto& [a, b, schedule, epilogue] = arguments;
     if (const char* refusal = planner.choose_types(a.format(), b.format())) return refusal;
-    if (const char* refusal = planner.plan_matrices(a, b, 1, epilogue.dense.d.first.dtype, schedule)) return refusal;
+    if (const char* refusal = planner.plan_matrices(a, b, 1, epilogue.dense, schedule)) return refusal;
     planner.multiply(arguments);
     return nullptr;
 }

@@ -32,6 +32,7 @@ WeightOnlyProblem describe_weight_only(const cw_weight_only_gemm_args& args, con
 
 void fill_weight_only_table(Table<WeightOnlyProblem>& table) {
     if constexpr (built_for<Hopper>) add_wgmma_instances(table);
+    add_stream_instances(table);
     add_tiled_instances(table);
 }
 

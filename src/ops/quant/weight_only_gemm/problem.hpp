@@ -34,6 +34,7 @@ struct WeightOnlyProblem {
 const char* plan(Planner<WeightOnlyProblem::Arguments>& planner, const WeightOnlyProblem& problem);
 
 void add_wgmma_instances(Table<WeightOnlyProblem>& table);
+void add_stream_instances(Table<WeightOnlyProblem>& table);
 void add_tiled_instances(Table<WeightOnlyProblem>& table);
 
 } // namespace cw::quant

@@ -22,7 +22,7 @@ void add_wgmma_instances(Table<WeightOnlyProblem>& table) {
     add<WgmmaPanel<128, 2, 1, 85>>(table, "wgmma_128x128");
     add<WgmmaPanel<64, 2, 2, 70>, WgmmaPanel<64, 1, 2, 70>>(table, "wgmma_64x128");
     // Three blocks a unit leave too few registers for two steps of bytes.
-    add<WgmmaPanel<16, 2, 3, 30>, WgmmaPanel<16, 1, 3, 30>>(table, "wgmma_16x128");
+    add<WgmmaPanel<16, 2, 3, 24>, WgmmaPanel<16, 1, 3, 24>>(table, "wgmma_16x128");
 }
 
 } // namespace cw::quant

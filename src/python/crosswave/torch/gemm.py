@@ -7,9 +7,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._errors import InvalidArgumentError
+from ._derivatives import requires_gradient
 from ._operator import autocast, call, operator
 
 Activation = Literal["relu", "gelu", "silu", "gelu_tanh", "squared_relu"]
+
+_NEEDS_ITS_INPUT = ("gelu", "silu", "gelu_tanh", "squared_relu")  # for its gradient
 
 _FUSED_BACKWARD: dict[str | None, tuple[str, dict[str, Any]]] = {
     "relu": ("threshold_backward", {"threshold": 0}),
@@ -72,7 +75,7 @@ def _addend_gradient(gradient: Tensor, addend: Tensor) -> Tensor:
 
 
 def activate(activation: str | None, x: Tensor) -> Tensor:
-    """An activation by itself, for a backward pass that needs its output again."""
+    """An activation by itself."""
     if activation == "gelu_tanh":
         return functional.gelu(x, approximate="tanh")
     if activation == "squared_relu":
@@ -155,7 +158,10 @@ def gemm(
 ) -> Tensor:
     """activation(alpha a @ b + beta c + bias), summed in f32. a and b may have a batch axis; c and bias broadcast."""
     a, b = autocast(a), autocast(b)
-    return _gemm(a, b, c, bias, alpha, 0.0 if c is None else beta, activation, out_dtype or a.dtype)
+    operands = a, b, c, bias, alpha, 0.0 if c is None else beta
+    if activation in _NEEDS_ITS_INPUT and requires_gradient((a, b, c, bias)):  # or the backward pass multiplies again
+        return activate(activation, _gemm(*operands, None, out_dtype or a.dtype))
+    return _gemm(*operands, activation, out_dtype or a.dtype)
 
 
 def linear(
