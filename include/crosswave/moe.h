@@ -133,6 +133,46 @@ CW_API cw_status cw_moe_gemm_explain(cw_handle handle, const cw_moe_gemm_args* a
                                      cw_candidate* candidates, size_t capacity, size_t* count);
 CW_BIND_OPERATION(moe_gemm)
 
+/* The gradient of cw_moe_gemm's weight, where it has no gate or activation. With x a pair's row of a, g its row of dd
+ * and s its sorted weight, dweight[e] is the sum of (s g) x^T over expert e's pairs. s g is rounded to a's type. */
+typedef struct cw_moe_weight_gradient_args {
+    size_t struct_size;
+    const char* instance;
+
+    cw_tensor a;  /* [tokens, k] or [tokens, top_k, k]; f16, bf16 or f32 */
+    cw_tensor dd; /* [tokens, n] or [tokens, top_k, n]; the type of a */
+
+    /* As cw_moe_gemm takes them. */
+    cw_tensor sorted_token_ids;
+    cw_tensor sorted_weights; /* optional; without them s is 1 */
+    cw_tensor sorted_expert_ids;
+    cw_tensor sorted_count;
+
+    cw_tensor dweight; /* output, [experts, n, k]; f16, bf16 or f32. An expert with no pair gets zeros */
+    /* Optional, one i64: gains what cw_moe_gemm's does, and 1 for each tile whose expert is below the one before it,
+     * which leaves dweight unspecified. */
+    cw_tensor bad_count;
+
+    int32_t top_k;     /* default 1 */
+    int32_t tile_size; /* default 32; the one that the list was sorted with */
+} cw_moe_weight_gradient_args;
+
+static inline void cw_moe_weight_gradient_args_init(cw_moe_weight_gradient_args* args) {
+    memset(args, 0, sizeof *args);
+    args->struct_size = sizeof *args;
+    args->top_k = 1;
+    args->tile_size = 32;
+}
+
+CW_API cw_status cw_moe_weight_gradient_workspace_size(cw_handle handle, const cw_moe_weight_gradient_args* args,
+                                                       size_t* bytes);
+CW_API cw_status cw_moe_weight_gradient(cw_handle handle, const cw_moe_weight_gradient_args* args, void* workspace,
+                                        size_t workspace_bytes, cw_stream stream);
+CW_API cw_status cw_moe_weight_gradient_explain(cw_handle handle, const cw_moe_weight_gradient_args* args,
+                                                size_t workspace_bytes, cw_candidate* candidates, size_t capacity,
+                                                size_t* count);
+CW_BIND_OPERATION(moe_weight_gradient)
+
 #ifdef __cplusplus
 }
 #endif

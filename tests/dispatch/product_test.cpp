@@ -46,6 +46,8 @@ TEST_CASE("a persistent block takes several tiles", "[medium]") {
     const bool has_clusters = std::string("sm_90") == cw_get_device_info(device)->architecture;
     for (const auto& [operation, keys] :
          {std::pair{"gemm", "m=264 n=520 k=328 bias=columns"},
+          {"gemm", "m=264 n=264 k=200 beta=0.5 dtype=f16 activation=silu"},
+          {"moe_weight_gradient", "tokens=100 experts=3 n=136 k=264"},
           {"scaled_gemm", "m=264 n=264 k=400"},
           {"scaled_gemm", "m=136 n=520 k=144 dtype=e4m3"},
           {"weight_only_gemm", "m=20 n=904 k=256"},

@@ -31,6 +31,7 @@ HUGE = {
     "gemm": ["m=131072 n=131072 k=131072 beta=1 bias=rows a.pad=8"],
     "moe_gating": ["tokens=8388608 experts=1024"],
     "moe_gemm": ["tokens=16000000 top_k=64 experts=256 n=64 k=4096 combine=1"],
+    "moe_weight_gradient": ["tokens=4000000 top_k=64 experts=256 n=64 k=4096"],
     "moe_sorting": ["tokens=16000000 top_k=64 experts=256 dropped=0.5"],
     "norm": ["rows=1073741824 n=64 residual=1"],
     "norm_backward": ["rows=1073741824 n=64"],
@@ -76,6 +77,10 @@ FROM_FILES = {
     "moe_gemm": (
         "a weight sorted_token_ids sorted_expert_ids sorted_count",
         ["tokens=3 n=8 k=8 combine=1", "tokens=3 n=8 k=8 bias=1 scaled=1"],
+    ),
+    "moe_weight_gradient": (
+        "a dd sorted_token_ids sorted_expert_ids sorted_count",
+        ["tokens=3 n=8 k=8", "tokens=3 n=8 k=8 scaled=1"],
     ),
     "norm": ("x", ["rows=2 n=8", "rows=2 n=8 weight=1 bias=1 residual=1 row_scale=1"]),
     "norm_backward": ("x dy", ["rows=2 n=8", "rows=2 n=8 weight=1 bias=1 residual=1 row_scale=1"]),

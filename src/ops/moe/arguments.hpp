@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dispatch/arguments.hpp"
-#include "ops/moe/routing.hpp"
+#include "ops/moe/sorted_list.hpp"
 
 namespace cw::moe {
 
@@ -34,5 +34,44 @@ inline void check_sorted_list(const Argument& ids, const Argument& weights, cons
     }
     check_range("sorted_count.sizes[0]", count.type(CW_I32).rank(0, 1).size(0), 1, 3);
 }
+
+// Of [tokens, columns], or of [tokens, top_k, columns].
+inline int64_t slot_stride_of(const Argument& rows, int top_k) {
+    if (rows.axes() == 2) return 0;
+    return rows.axis_size(1, top_k, "top_k").stride(1);
+}
+
+// The list as the input of a product.
+struct ListArguments {
+    Argument ids, weights, expert_ids, count;
+    int top_k, tile_size;
+
+    template <class Args>
+    ListArguments(const Args& args, const Checks& checks)
+        : ids(checks.input("sorted_token_ids", args.sorted_token_ids)),
+          weights(checks.optional_input("sorted_weights", args.sorted_weights)),
+          expert_ids(checks.input("sorted_expert_ids", args.sorted_expert_ids)),
+          count(checks.input("sorted_count", args.sorted_count)), top_k(args.top_k), tile_size(args.tile_size) {
+        check_sorted_list(ids, weights, expert_ids, count, tile_size);
+    }
+
+    [[nodiscard]] SortedList describe(int64_t tokens, int64_t experts) const {
+        check_limit("the number of tokens", tokens, most_tokens);
+        check_limit("top_k", top_k, most_slots);
+        check_limit("sorted_token_ids.sizes[0]", ids.size(0), most_entries);
+        const int64_t tiles = std::min(expert_ids.size(0), divide_up(ids.size(0), tile_size));
+        return {.ids = line_of<uint32_t>(ids),
+                .weights = line_of<float>(weights),
+                .expert_ids = line_of<int32_t>(expert_ids),
+                .count = line_of<int32_t>(count),
+                .capacity = static_cast<int>(std::min(ids.size(0), tiles * tile_size)),
+                .tile_size = Divisor::of(tile_size),
+                .tokens = static_cast<int>(tokens),
+                .top_k = top_k,
+                .experts = static_cast<int>(experts),
+                .has_weights = weights.present(),
+                .counts = static_cast<int>(count.size(0))};
+    }
+};
 
 } // namespace cw::moe

@@ -4,25 +4,24 @@
 
 #include "problems/activation.hpp"
 #include "problems/bounded.hpp"
-#include "problems/bulk_values.hpp"
 #include "problems/dot.hpp"
-#include "problems/moe/routing.hpp"
+#include "problems/moe/listed.hpp"
 
 namespace problems::moe {
 namespace {
 
-class Product : public BulkProblem {
+class Product : public ListedProblem {
   public:
-    explicit Product(Setup& setup) : BulkProblem(setup), args_(crosswave::make_args<cw_moe_gemm_args>()) {
+    explicit Product(Setup& setup) : ListedProblem(setup), args_(crosswave::make_args<cw_moe_gemm_args>()) {
         Options& options = setup.options;
         const bool pair_rows =
             options.flag("pair_rows", setup.file("a") != nullptr && setup.file("a")->sizes().size() == 3);
         tokens_ = setup.size("tokens", 32, {{"a", 0}});
-        args_.top_k = pair_rows ? small_size(setup, "top_k", 2, {{"a", 1}}) : small_size(setup, "top_k", 2);
+        top_k_ = pair_rows ? small_size(setup, "top_k", 2, {{"a", 1}}) : small_size(setup, "top_k", 2);
         experts_ = small_size(setup, "experts", 4, {{"weight", 0}});
         n_ = setup.size("n", 128, {{"weight", 1}});
         k_ = setup.size("k", 128, {{"a", -1}, {"weight", 2}});
-        args_.tile_size = small_size(setup, "tile_size", 32);
+        tile_size_ = small_size(setup, "tile_size", 32);
         args_.activation = activation_from(options);
         args_.accumulate = options.flag("accumulate") ? 1 : 0;
         args_.allow_atomics = options.flag("atomics") ? 1 : 0;
@@ -34,7 +33,7 @@ class Product : public BulkProblem {
             return &add(setup, name, Role::input, bulk_values(setup, name, dtype, sizes), order);
         };
         const Sizes order = options.choice("layout", {"nk", "kn"}) == "nk" ? Sizes{0, 1, 2} : Sizes{0, 2, 1};
-        a_ = bulk_input("a", pair_rows ? Sizes{tokens_, args_.top_k, k_} : Sizes{tokens_, k_}, {});
+        a_ = bulk_input("a", pair_rows ? Sizes{tokens_, top_k_, k_} : Sizes{tokens_, k_}, {});
         weight_ = bulk_input("weight", {experts_, n_, k_}, order);
         if (options.flag("gated", setup.file("gate_weight") != nullptr)) {
             gate_ = bulk_input("gate_weight", {experts_, n_, k_}, order);
@@ -44,28 +43,21 @@ class Product : public BulkProblem {
             bias_ = &optional_input(setup, "bias", bias_type, {experts_, n_}, 0);
             if (gate_ != nullptr) gate_bias_ = &optional_input(setup, "gate_bias", bias_type, {experts_, n_}, 0);
         }
-        add_list(setup);
+        add_list(setup, combines_);
 
-        const Sizes sizes = combines_ ? Sizes{tokens_, n_} : Sizes{tokens_, args_.top_k, n_};
+        const Sizes sizes = combines_ ? Sizes{tokens_, n_} : Sizes{tokens_, top_k_, n_};
         d_ = args_.accumulate != 0 ? &add(setup, "d", Role::updated, bulk_values(setup, "d", out, sizes))
                                    : &output(setup, "d", out, sizes);
-        if (options.flag("bad_count")) {
-            bad_count_ = &add(setup, "bad_count", Role::updated, one_integer(CW_I64, counted_before));
-        }
+        add_counter(setup);
 
         args_.a = a_->tensor();
         args_.weight = weight_->tensor();
         args_.gate_weight = tensor_of(gate_);
         args_.bias = tensor_of(bias_);
         args_.gate_bias = tensor_of(gate_bias_);
-        args_.sorted_token_ids = ids_->tensor();
-        args_.sorted_weights = tensor_of(scales_);
-        args_.sorted_expert_ids = expert_ids_->tensor();
-        args_.sorted_count = count_->tensor();
         args_.d = d_->tensor();
-        args_.bad_count = tensor_of(bad_count_);
+        pass_list(args_);
         bind(args_);
-        if (!setup.shapes_only) find_pairs();
     }
 
     // Only the experts that have a pair are read.
@@ -84,74 +76,6 @@ class Product : public BulkProblem {
     }
 
   private:
-    void add_list(Setup& setup) {
-        Options& options = setup.options;
-        auto sorting = crosswave::make_args<cw_moe_sorting_args>();
-        sorting.experts = experts_;
-        sorting.tile_size = args_.tile_size;
-        sorting.keep_empty_experts = options.flag("keep_empty") ? 1 : 0;
-        const int64_t live = std::min(setup.size("live", tokens_), tokens_);
-        const int64_t capacity =
-            setup.size("capacity", capacity_of(sorting, tokens_, args_.top_k), {{"sorted_token_ids", 0}});
-        const Array choices = random_choices(setup, random(), CW_I32, tokens_, args_.top_k, experts_);
-        const Array weights = values(setup, "topk_weights", CW_F32, choices.sizes(), 0, 1);
-        const SortedList list =
-            setup.shapes_only ? SortedList{} : sort_by_expert(sorting, choices, weights, nullptr, live);
-
-        // Past its end the list holds entries that would be valid, and must not be used.
-        const auto list_input = [&]<class T>(const std::string& name, cw_dtype dtype, int64_t size,
-                                             const std::vector<T>& listed) {
-            const Array* file = setup.file(name);
-            Array array = file != nullptr ? file->converted(dtype) : Array(dtype, {size});
-            for (int64_t index = 0; file == nullptr && index < std::min(size, std::ssize(listed)); ++index) {
-                array.set(index, listed[index]);
-            }
-            return &add(setup, name, Role::input, std::move(array));
-        };
-        ids_ = list_input("sorted_token_ids", CW_I32, capacity, list.ids);
-        const bool has_weights = setup.file("sorted_weights") != nullptr || setup.file("topk_weights") != nullptr;
-        if (options.flag("scaled", combines_ || has_weights)) {
-            scales_ = has_files() && !has_weights ? &optional_input(setup, "sorted_weights", CW_F32, {capacity}, 1)
-                                                  : list_input("sorted_weights", CW_F32, capacity, list.weights);
-        }
-        expert_ids_ =
-            list_input("sorted_expert_ids", CW_I32, (capacity + args_.tile_size - 1) / args_.tile_size, list.experts);
-        count_ = list_input("sorted_count", CW_I32, setup.size("counts", 2),
-                            std::vector{static_cast<int32_t>(list.ids.size()), static_cast<int32_t>(live), experts_});
-    }
-
-    [[nodiscard]] int64_t expert_of(int64_t entry) const {
-        return expert_ids_->values().integer_at(entry / args_.tile_size);
-    }
-
-    int64_t clamped_count(int64_t index, int64_t most) {
-        const int64_t given = index < count_->values().count() ? count_->values().integer_at(index) : most;
-        const int64_t clamped = std::clamp<int64_t>(given, 0, most);
-        if (clamped != given) ++bad_;
-        return clamped;
-    }
-
-    void find_pairs() {
-        const int64_t length =
-            clamped_count(0, std::min(ids_->values().count(), expert_ids_->values().count() * args_.tile_size));
-        live_ = clamped_count(1, tokens_);
-        const Array& counts = count_->values();
-        if (counts.count() > 2 && counts.integer_at(2) != experts_) ++bad_;
-        entries_.assign(tokens_ * args_.top_k, -1);
-        for (int64_t entry = 0; entry < length; ++entry) {
-            const auto id = static_cast<uint32_t>(ids_->values().integer_at(entry));
-            const int64_t token = id % (1 << 24);
-            const int64_t slot = id >> 24;
-            if (token > tokens_ && counts.count() == 1) ++bad_;
-            if (token >= live_) continue;
-            if (slot < args_.top_k && expert_of(entry) >= 0 && expert_of(entry) < experts_) {
-                entries_[token * args_.top_k + slot] = entry;
-            } else {
-                ++bad_;
-            }
-        }
-    }
-
     // Decoded on first use: a whole reference reads each line many times, and a sample reads few of them.
     [[nodiscard]] const float* line_of(const Operand& operand, int64_t line) const {
         std::vector<float>& values = decoded_[&operand][line];
@@ -167,7 +91,7 @@ class Product : public BulkProblem {
 
     [[nodiscard]] Bounded term(int64_t pair, int64_t column) const {
         const int64_t entry = entries_[pair];
-        const int64_t row = args_.a.rank == 3 ? pair : pair / args_.top_k;
+        const int64_t row = args_.a.rank == 3 ? pair : pair / top_k_;
         const int64_t line = expert_of(entry) * n_ + column;
         const Bounded up = projection(*weight_, bias_, row, line);
         const Bounded given = gate_ != nullptr ? projection(*gate_, gate_bias_, row, line) : up;
@@ -185,7 +109,7 @@ class Product : public BulkProblem {
         const double unit = dtype == CW_F32 ? 0x1p-24 : (dtype == CW_F16 ? 0x1p-11 : 0x1p-8);
         Bounded sum{args_.accumulate != 0 ? d_->values().at(token * n_ + column) : 0};
         double magnitude = std::abs(sum.value);
-        for (int64_t pair = token * args_.top_k; pair < (token + 1) * args_.top_k; ++pair) {
+        for (int64_t pair = token * top_k_; pair < (token + 1) * top_k_; ++pair) {
             if (entries_[pair] < 0) continue;
             const Bounded next = term(pair, column);
             sum.add(next, unit);
@@ -194,13 +118,13 @@ class Product : public BulkProblem {
             const double part = args_.allow_atomics != 0 ? magnitude : std::abs(next.value);
             if (part + sum.error > range_of(dtype).largest) return {};
         }
-        sum.error += magnitude * (sum_error(args_.top_k) + (args_.allow_atomics != 0 ? args_.top_k * unit : 0));
+        sum.error += magnitude * (sum_error(top_k_) + (args_.allow_atomics != 0 ? top_k_ * unit : 0));
         return sum;
     }
 
     void reference() override {
         if (live_ < tokens_ || (!combines_ && std::ranges::count(entries_, -1) != 0)) d_->allow_unwritten();
-        const auto cost = static_cast<double>(10 * k_ * (combines_ ? args_.top_k : 1) * (gate_ != nullptr ? 2 : 1));
+        const auto cost = static_cast<double>(10 * k_ * (combines_ ? top_k_ : 1) * (gate_ != nullptr ? 2 : 1));
         for (const int64_t index : sample(d_->values().count(), cost + 50)) {
             const int64_t row = index / n_;
             if (combines_ ? row >= live_ : entries_[row] < 0) {
@@ -218,8 +142,6 @@ class Product : public BulkProblem {
     }
 
     cw_moe_gemm_args args_;
-    int64_t tokens_;
-    int32_t experts_;
     int64_t n_;
     int64_t k_;
     bool combines_;
@@ -228,17 +150,8 @@ class Product : public BulkProblem {
     const Operand* gate_ = nullptr;
     const Operand* bias_ = nullptr;
     const Operand* gate_bias_ = nullptr;
-    const Operand* ids_;
-    const Operand* scales_ = nullptr;
-    const Operand* expert_ids_;
-    const Operand* count_;
     Operand* d_;
-    Operand* bad_count_ = nullptr;
-
-    std::vector<int64_t> entries_; // of each pair; -1 if it is not listed
     mutable std::map<const Operand*, std::unordered_map<int64_t, std::vector<float>>> decoded_;
-    int64_t live_ = 0;
-    int64_t bad_ = 0;
 };
 
 const bool registered = define<Product>("moe_gemm");

@@ -56,6 +56,19 @@ void product(Draw& draw) {
     if (draw.flag("combine") && draw.flag("accumulate")) draw.flag("atomics");
 }
 
+void weight_gradient(Draw& draw) {
+    routing(draw, 90);
+    draw.count("top_k", 1, 3);
+    draw.count("experts", 1, 4);
+    draw.size("n", 140);
+    draw.size("k", 140);
+    draw.one_of("dtype", floating);
+    draw.sometimes("out_dtype", floating);
+    draw.one_of("layout", "nk|nk|kn");
+    draw.flags("pair_rows scaled");
+    draw.sometimes("pair_gradients", "0");
+}
+
 const bool registered = add_rows({
     {.operation = "moe_gating",
      .draw = gating,
@@ -80,6 +93,11 @@ const bool registered = add_rows({
                   {"gate_bias", -150, 58},
                   {"sorted_weights", -140, 0},
                   {"d", -150, 120}}},
+    {.operation = "moe_weight_gradient",
+     .draw = weight_gradient,
+     .specimens = {"tokens=7 experts=5 top_k=3 n=8 k=16 scaled=1 bad_count=1"},
+     .accepts = "dweight.size0=less",
+     .extremes = {{"a", -140, 56}, {"dd", -140, 56}, {"sorted_weights", -140, 0}}},
 });
 
 } // namespace

@@ -1,4 +1,6 @@
 #include "crosswave/moe.h"
+#include <numeric>
+
 #include "support/testing.hpp"
 
 namespace {
@@ -31,6 +33,36 @@ TEST_CASE("every instance runs", "[small]") {
     product.check("tokens=3 top_k=1 experts=1 n=8 k=512 accumulate=1 atomics=1");
     product.check_repeatable("tokens=20 experts=2 n=24 k=40 tile_size=4 gated=1 activation=silu a.offset=1");
     product.require_every_instance_ran();
+
+    Sweep gradient("moe_weight_gradient");
+    gradient.check_repeatable("tokens=40 experts=2 n=24 k=16 tile_size=4 scaled=1");
+    gradient.require_every_instance_ran();
+}
+
+TEST_CASE("the weight gradient", "[medium]") {
+    for (const char* keys : {"tokens=150 experts=3 n=136 k=264 routing=skewed",
+                             "tokens=70 experts=5 routing=last dtype=f16 pair_rows=1 pair_gradients=0 layout=kn",
+                             "tokens=50 top_k=3 n=13 k=21 tile_size=7 live=41 unrouted=0.3 keep_empty=1 scaled=1",
+                             "dtype=f32 a.step=2 dd.offset=1 scaled=1 tile_size=100", "out_dtype=f32 k=1 a.strides=0,0",
+                             "tokens=9 experts=600 n=8 k=8 tile_size=1", "tokens=0", "top_k=0", "experts=0", "n=0"}) {
+        Sweep("moe_weight_gradient").check(std::string("n=24 k=16 bad_count=1 ") + keys);
+    }
+}
+
+TEST_CASE("the weight gradient skips a bad expert, and counts a list that is out of order", "[medium]") {
+    std::vector<int64_t> tokens(96);
+    std::iota(tokens.begin(), tokens.end(), 0);
+    for (const std::vector<int64_t>& experts : {std::vector<int64_t>{0, 7, 0, 1, -1, 1}, {1, 0, 1, 0, 1, 0}}) {
+        const auto problem =
+            testing::make("moe_weight_gradient", "tokens=96 top_k=1 experts=2 n=8 k=8 tile_size=16 bad_count=1",
+                          {{"sorted_token_ids", problems::integers(CW_I32, tokens)},
+                           {"sorted_expert_ids", problems::integers(CW_I32, experts)},
+                           {"sorted_count", problems::integers(CW_I32, {96, 96})},
+                           {"a", problems::reals(CW_BF16, std::vector<double>(768, 1), {96, 8})},
+                           {"dd", problems::reals(CW_BF16, std::vector<double>(768, 2), {96, 1, 8})}});
+        Sweep("moe_weight_gradient").check(*problem);
+        CHECK(problem->operand("bad_count").download().integer_at(0) == 5 + (experts[0] == 0 ? 32 : 3));
+    }
 }
 
 TEST_CASE("f16's subnormals count, beside values of any size", "[small]") {

@@ -19,11 +19,6 @@ OutputMatrix biases_of(const Argument& bias) {
     return OutputMatrix::make({bias.data(), bias.dtype()}, 0, bias.stride(0), bias.stride(1));
 }
 
-int64_t slot_stride_of(const Argument& rows, int top_k) {
-    if (rows.axes() == 2) return 0;
-    return rows.axis_size(1, top_k, "top_k").stride(1);
-}
-
 GemmProblem describe(const cw_moe_gemm_args& args, const Checks& checks) {
     check_range("top_k", args.top_k, 0, INT32_MAX);
     check_tile_size(args.tile_size);
@@ -44,37 +39,20 @@ GemmProblem describe(const cw_moe_gemm_args& args, const Checks& checks) {
         fail(CW_INVALID_ARGUMENT, "gate_bias is given but gate_weight is absent: a gate's bias needs a gate");
     }
 
-    const Argument ids = checks.input("sorted_token_ids", args.sorted_token_ids);
-    const Argument weights = checks.optional_input("sorted_weights", args.sorted_weights);
-    const Argument expert_ids = checks.input("sorted_expert_ids", args.sorted_expert_ids);
-    const Argument count = checks.input("sorted_count", args.sorted_count);
-    check_sorted_list(ids, weights, expert_ids, count, args.tile_size);
+    const ListArguments given(args, checks);
 
     const Argument d = checks.output("d", args.d).types(floating_types).rank(2, 3);
     d.axis_size(0, a.size(0), "a's tokens").axis_size(-1, weight.size(1), "weight's rows (n)");
     if (d.axes() == 3) check_range("accumulate, as d has a row for each pair,", args.accumulate, 0, 0);
     const Argument counter = checks.counter(args.bad_count);
 
-    check_limit("the number of tokens", a.size(0), most_tokens);
-    check_limit("top_k", args.top_k, most_slots);
+    const SortedList list = given.describe(a.size(0), weight.size(0));
     check_limit("the number of experts", weight.size(0), most_along_an_axis);
     check_limit("n", weight.size(1), most_along_an_axis);
     check_limit("k", weight.size(2), most_along_an_axis);
-    check_limit("sorted_token_ids.sizes[0]", ids.size(0), most_entries);
-    check_limit("n times the length of sorted_token_ids", weight.size(1) * ids.size(0), most_listed_sums);
+    check_limit("n times the length of sorted_token_ids", weight.size(1) * given.ids.size(0), most_listed_sums);
 
-    const int64_t tiles = std::min(expert_ids.size(0), divide_up(ids.size(0), args.tile_size));
-    return {.list = {.ids = line_of<uint32_t>(ids),
-                     .weights = line_of<float>(weights),
-                     .expert_ids = line_of<int32_t>(expert_ids),
-                     .count = line_of<int32_t>(count),
-                     .capacity = static_cast<int>(std::min(ids.size(0), tiles * args.tile_size)),
-                     .tile_size = Divisor::of(args.tile_size),
-                     .tokens = static_cast<int>(a.size(0)),
-                     .top_k = args.top_k,
-                     .experts = static_cast<int>(weight.size(0)),
-                     .has_weights = weights.present(),
-                     .counts = static_cast<int>(count.size(0))},
+    return {.list = list,
             .a = {{a.data(), a.dtype()},
                   a.stride(0),
                   slot_stride_of(a, args.top_k),

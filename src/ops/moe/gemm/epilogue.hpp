@@ -1,7 +1,7 @@
 // From a pair's sums to its term, and where the term goes.
 #pragma once
 
-#include "ops/moe/gemm/sorted_list.hpp"
+#include "ops/moe/sorted_list.hpp"
 #include "platform/device/pair_atomics.hpp"
 #include "tile/product/epilogue.hpp"
 

@@ -12,12 +12,13 @@ from torch import Tensor
 
 from .._errors import InvalidArgumentError, UnsupportedError
 from ._batches import of_one_type, require_axes
-from ._block_sums import BlockSums
+from ._derivatives import requires_gradient
 from ._operator import autocast, call, counter_for, operator
-from .block_sparse import blocks_gradient
 from .gemm import Activation, activate, activation_backward
 
 IdFormat = Literal["packed", "token", "flat"]
+
+_Lists = tuple[Tensor, Tensor, Tensor, int, int]  # token_ids, expert_ids, counts, top_k and tile_size
 
 _SLOT_SHIFT = 24
 
@@ -130,13 +131,11 @@ class _Pairs:
         places = torch.where(self.listed, self.token * self.top_k + self.slot, pairs)
         return values.new_zeros(pairs + 1).index_put((places,), values)[:-1].view(self.tokens, self.top_k)
 
-    def by_entry(self, rows: Tensor) -> Tensor:
-        """Each entry's row of [tokens, width] or [tokens, top_k, width]; zeros for padding."""
-        if rows.numel() == 0:
-            return rows.new_zeros(self.listed.shape[0], rows.shape[-1])
-        return torch.where(
-            self.listed[:, None], rows[self.token] if rows.dim() == 2 else rows[self.token, self.slot], 0
-        )
+    def by_entry(self, values: Tensor) -> Tensor:
+        """Each entry's number, of those in [tokens, top_k]; 0 for padding."""
+        if values.numel() == 0:
+            return values.new_zeros(self.listed.shape[0])
+        return torch.where(self.listed, values[self.token, self.slot], 0)
 
 
 def _save_sorting(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -197,38 +196,104 @@ def _gemm(
     return d
 
 
+@operator("moe_weight_gradient")
+def _weight_gradient(
+    a: Tensor,
+    dd: Tensor,
+    scales: Tensor | None,
+    token_ids: Tensor,
+    expert_ids: Tensor,
+    counts: Tensor,
+    top_k: int,
+    tile_size: int,
+    experts: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    dweight = a.new_empty((experts, dd.shape[-1], a.shape[-1]), dtype=dtype)
+    lists = {"sorted_token_ids": token_ids, "sorted_expert_ids": expert_ids, "sorted_count": counts}
+    sizes = {"top_k": top_k, "tile_size": tile_size}
+    call("moe_weight_gradient", a=a, dd=dd, sorted_weights=scales, dweight=dweight, bad_count=False, **lists, **sizes)
+    return dweight
+
+
 class _Linear:
-    """One grouped linear map, a @ weight[expert].T + bias[expert], and its gradients."""
+    """One grouped linear map, scale (a @ weight[expert].T + bias[expert]), and its gradients."""
 
-    def __init__(self, a: Tensor, weight: Tensor, bias: Tensor | None, routing: MoeRouting, pairs: _Pairs) -> None:
-        self.a, self.weight, self.bias, self.routing, self.pairs = a, weight, bias, routing, pairs
+    def __init__(self, a: Tensor, weight: Tensor, bias: Tensor | None, scales: Tensor | None, lists: _Lists) -> None:
+        self.a, self.weight, self.bias, self.scales, self.lists = a, weight, bias, scales, lists
 
-    def _multiply(self, a: Tensor, weight: Tensor, bias: Tensor | None, sum_slots: bool, dtype: torch.dtype) -> Tensor:
-        return _gemm(a, weight, bias, None, None, None, *self.routing[1:6], None, sum_slots, dtype, False, "skip")
+    def result(self, dtype: torch.dtype, sum_slots: bool = False) -> Tensor:
+        operands = self.a, self.weight, self.bias, None, None, self.scales
+        return _gemm(*operands, *self.lists, None, sum_slots, dtype, False, "skip")
 
-    def result(self, dtype: torch.dtype) -> Tensor:
-        return self._multiply(self.a, self.weight, self.bias, False, dtype)
+    def transposed(self, gradient: Tensor, scales: Tensor | None) -> "_Linear":
+        left, right = of_one_type(gradient, self.weight)
+        return _Linear(left, right.mT, None, scales, self.lists)
 
-    def gradients(self, gradient: Tensor, of_a: bool, of_weight: bool, of_bias: bool) -> list[Tensor | None]:
-        da = dweight = dbias = None
-        if of_a:
-            left, right = of_one_type(gradient, self.weight)
-            da = self._multiply(left, right.mT, None, self.a.dim() == 2, self.a.dtype)
-        if not of_weight and not of_bias:
-            return [da, None, None]
-        # A tile belongs to one expert, so an expert's gradient is a sum of products of tiles.
-        size = self.routing.tile_size
-        tiles = self.routing.token_ids.shape[0] // size
-        positions = torch.arange(tiles, device=gradient.device)
-        owners = torch.where(positions * size < self.routing.counts[0], self.routing.expert_ids[:tiles], -1)
-        left = self.pairs.by_entry(gradient).view(tiles, size, gradient.shape[-1]).mT.contiguous()
-        if of_weight:
-            rows = self.pairs.by_entry(self.a).view(tiles, size, self.a.shape[-1])
-            dweight = blocks_gradient(self.weight, BlockSums(left, rows, owners, positions, positions))
-        if of_bias and self.bias is not None:
-            sums = BlockSums(left, left.new_ones(tiles, size, 1), owners, positions, positions)
-            dbias = blocks_gradient(self.bias[..., None], sums)[..., 0]
-        return [da, dweight, dbias]
+    def of_a(self, gradient: Tensor) -> Tensor:
+        return self.transposed(gradient, self.scales).result(self.a.dtype, self.a.dim() == 2)
+
+    def of_weight(self, gradient: Tensor) -> Tensor:
+        return self._summed(self.a, gradient, self.weight)
+
+    def of_bias(self, gradient: Tensor) -> Tensor | None:
+        ones = gradient.new_ones(gradient.shape[0], 1)
+        return None if self.bias is None else self._summed(ones, gradient, self.bias)[..., 0]
+
+    def gradients(self, gradient: Tensor, *wanted: bool) -> list[Tensor | None]:
+        parts = self.of_a, self.of_weight, self.of_bias
+        return [part(gradient) if is_wanted else None for part, is_wanted in zip(parts, wanted, strict=True)]
+
+    def of_scales(self, gradient: Tensor, pairs: _Pairs, wants_a: bool) -> tuple[Tensor, Tensor | None]:
+        """For each pair; and `of_a`, which comes of the same product."""
+        pulled = self.transposed(gradient, None).result(torch.promote_types(self.a.dtype, gradient.dtype))
+        dots = _dots(pulled, self.a)
+        if self.bias is not None:
+            left, right = (x.float() for x in (gradient, self.bias[:, None]))
+            dots = dots + _Linear(left, right, None, None, self.lists).result(torch.float32)[..., 0]
+        if not wants_a or self.scales is None:
+            return dots, None
+        if self.a.dim() == 2:
+            return dots, self.of_a(gradient)
+        return dots, (pulled * pairs.by_pair(self.scales).to(pulled.dtype)[..., None]).to(self.a.dtype)
+
+    def _summed(self, a: Tensor, gradient: Tensor, parameter: Tensor) -> Tensor:
+        factors = _in_widest_type(a, gradient)
+        return _weight_gradient(*factors, self.scales, *self.lists, parameter.shape[0], parameter.dtype)
+
+
+def _in_widest_type(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    dtype = torch.promote_types(first.dtype, second.dtype)
+    return first.to(dtype), second.to(dtype)
+
+
+def _dots(pair_rows: Tensor, rows: Tensor) -> Tensor:
+    """[tokens, top_k], in f32."""
+    rows = rows if rows.dim() == 3 else rows[:, None]
+    if pair_rows.dtype == torch.float16:  # whose range a product may leave
+        pair_rows = pair_rows.float()
+    return (pair_rows * rows).sum(-1, dtype=torch.float32)
+
+
+def _weight_gradient_backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+    a, dd, scales, *arrays = ctx.saved_tensors
+    lists = (*arrays, *ctx.sizes)
+    linear = _Linear(*_in_widest_type(a, outer), None, scales, lists)
+    da = linear.of_a(dd) if ctx.needs_input_grad[0] else None
+    ddd = linear.result(dd.dtype, dd.dim() == 2) if ctx.needs_input_grad[1] else None
+    dscales = None
+    if ctx.needs_input_grad[2]:
+        pairs = _Pairs(lists[0], lists[2], a.shape[0], lists[3])
+        dscales = pairs.by_entry(linear.of_scales(dd, pairs, False)[0])
+    return da, ddd, dscales, *[None] * 7
+
+
+def _save_weight_gradient(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.sizes = inputs[6:8]
+    ctx.save_for_backward(*inputs[:6])
+
+
+_weight_gradient.register_autograd(_weight_gradient_backward, setup_context=_save_weight_gradient)
 
 
 def _save_gemm(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -240,33 +305,37 @@ def _save_gemm(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _gemm_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     a, weight, bias, gate_weight, gate_bias, scales, token_ids, expert_ids, counts = ctx.saved_tensors
     wanted, activation = ctx.needs_input_grad, ctx.activation
-    routing = MoeRouting(scales, token_ids, expert_ids, counts, ctx.top_k, ctx.tile_size)
-    pairs = _Pairs(token_ids, counts, a.shape[0], ctx.top_k)
-    linear = _Linear(a, weight, bias, routing, pairs)
-    gate = None if gate_weight is None else _Linear(a, gate_weight, gate_bias, routing, pairs)
-
-    if gradient.dim() == 2:
-        gradient = gradient[:, None].expand(-1, ctx.top_k, -1)
-    dtype = torch.promote_types(a.dtype, gradient.dtype)
-    dlinear = (gradient if scales is None else gradient * pairs.by_pair(scales)[..., None]).to(dtype)
+    lists = token_ids, expert_ids, counts, ctx.top_k, ctx.tile_size
+    linear = _Linear(a, weight, bias, scales, lists)
+    gate = None if gate_weight is None else _Linear(a, gate_weight, gate_bias, scales, lists)
     of_gate: list[Tensor | None] = [None] * 3
     dscales = None
-    if gate is not None or activation is not None or wanted[5]:
-        u = linear.result(dtype)  # computed again, as the forward pass keeps nothing
-        before = u if gate is None else gate.result(dtype)
+
+    if gate is None and activation is None and not wanted[5]:
+        da, dweight, dbias = linear.gradients(gradient, *wanted[:3])
+    elif gate is None and activation is None:
+        pairs = _Pairs(token_ids, counts, a.shape[0], ctx.top_k)
+        dots, da = linear.of_scales(gradient, pairs, wanted[0])
+        dscales = pairs.by_entry(dots)
+        _, dweight, dbias = linear.gradients(gradient, False, *wanted[1:3])
+    else:
+        # Computed again, as this operator keeps nothing. `moe_experts` takes the activation apart instead.
+        dtype = torch.promote_types(a.dtype, gradient.dtype)
+        gradient = (gradient if gradient.dim() == 3 else gradient[:, None].expand(-1, ctx.top_k, -1)).to(dtype)
+        u = _Linear(a, weight, bias, None, lists).result(dtype)
+        before = u if gate is None else _Linear(a, gate.weight, gate.bias, None, lists).result(dtype)
         activated = activate(activation, before)
         if wanted[5]:
             terms = activated.float() if gate is None else activated.float() * u
-            dscales = pairs.by_entry((gradient * terms).sum(-1, keepdim=True))[:, 0]
+            dscales = _Pairs(token_ids, counts, a.shape[0], ctx.top_k).by_entry(_dots(terms, gradient))
         if gate is None:
-            dlinear = activation_backward(activation, dlinear, u)
+            gradient = activation_backward(activation, gradient, u)
         else:
-            of_gate = gate.gradients(activation_backward(activation, dlinear * u, before), wanted[0], *wanted[3:5])
-            dlinear = dlinear * activated
-
-    da, dweight, dbias = linear.gradients(dlinear, *wanted[:3])
-    if da is not None and of_gate[0] is not None:
-        da = da + of_gate[0]
+            of_gate = gate.gradients(activation_backward(activation, gradient * u, before), wanted[0], *wanted[3:5])
+            gradient = gradient * activated
+        da, dweight, dbias = linear.gradients(gradient, *wanted[:3])
+        if da is not None and of_gate[0] is not None:
+            da = da + of_gate[0]
     return da, dweight, dbias, *of_gate[1:], dscales, *[None] * 10
 
 
@@ -358,6 +427,10 @@ def _by_token(name: str, routes: Tensor, x: Tensor) -> Tensor:
     return rows
 
 
+def _halves(tensor: Tensor | None, axis: int) -> Any:
+    return (None, None) if tensor is None else tensor.unflatten(axis, (2, -1)).unbind(axis if axis >= 0 else axis - 1)
+
+
 def moe_experts(
     x: Tensor,
     topk_weights: Tensor,
@@ -369,6 +442,7 @@ def moe_experts(
     up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
     gate_bias: Tensor | None = None,
+    fused_gate: bool = False,
     activation: Activation | None = "silu",
     expert_mask: Tensor | None = None,
     tile_size: int = 32,
@@ -379,8 +453,11 @@ def moe_experts(
 
     With no gate an expert is down(activation(up(x))). `x` is [..., hidden], the routing [..., top_k] or
     [tokens, top_k], and each weight [experts, outputs, inputs]. With `expert_mask` they hold only the kept experts.
+    With `fused_gate`, the first half of the outputs of `up_weight` and `up_bias` is the gate's.
     """
     _require_rank("up_weight", up_weight, 3)
+    if fused_gate and (gate_weight is not None or gate_bias is not None or up_weight.shape[1] % 2 != 0):
+        raise InvalidArgumentError("fused_gate needs an up_weight with an even number of outputs, and no other gate")
     _require_rank("down_weight", down_weight, 3)
     require_axes("x", x, 1)
     rows = x.unsqueeze(0).flatten(0, -2)
@@ -396,6 +473,20 @@ def moe_experts(
         topk_weights, topk_ids, experts, tile_size=tile_size, expert_mask=expert_mask, bad_index=bad_index
     )
     multiply = partial(moe_gemm, routing=routing, bad_index=bad_index)
-    inner = multiply(rows, up_weight, bias=up_bias, gate_weight=gate_weight, gate_bias=gate_bias, activation=activation)
+    if not requires_gradient((x, up_weight, gate_weight, up_bias, gate_bias)):
+        if fused_gate:
+            (gate_weight, up_weight), (gate_bias, up_bias) = _halves(up_weight, 1), _halves(up_bias, -1)
+        gating = {"gate_weight": gate_weight, "gate_bias": gate_bias, "activation": activation}
+        inner = multiply(rows, up_weight, bias=up_bias, **gating)
+    # Autograd keeps the inputs of an activation that stands apart, so the backward pass need not multiply again.
+    elif fused_gate:
+        gate, up = _halves(multiply(rows, up_weight, bias=up_bias), -1)
+        inner = activate(activation, gate) * up
+    elif gate_weight is not None:
+        inner = activate(activation, multiply(rows, gate_weight, bias=gate_bias)) * multiply(
+            rows, up_weight, bias=up_bias
+        )
+    else:
+        inner = activate(activation, multiply(rows, up_weight, bias=up_bias))
     y = multiply(inner, down_weight, bias=down_bias, weighted=True, sum_slots=True, allow_atomics=allow_atomics)
     return y.view(*x.shape[:-1], y.shape[-1])
