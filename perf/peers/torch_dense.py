@@ -40,13 +40,16 @@ def scaled_gemm(arguments: list[str]) -> Callable[[], object]:
 
 
 def conv2d(arguments: list[str]) -> Callable[[], object]:
-    keys = read_keys(arguments, {"conv2d"}, {"batch", "height", "width", "channels", "filters", "pad", "dtype"})
+    keys = read_keys(
+        arguments, {"conv2d"}, {"batch", "height", "width", "channels", "filters", "groups", "taps", "pad", "dtype"}
+    )
     batch, channels, filters = (int(keys[name]) for name in ("batch", "channels", "filters"))
     dtype = TYPES[keys["dtype"]]
     x = uniform((batch, int(keys.get("height", 14)), int(keys.get("width", 14)), channels), dtype).permute(0, 3, 1, 2)
-    weight = uniform((filters, 3, 3, channels), dtype).permute(0, 3, 1, 2)
+    groups, taps = int(keys.get("groups", 1)), int(keys.get("taps", 3))
+    weight = uniform((filters, taps, taps, channels // groups), dtype).permute(0, 3, 1, 2)
     torch.backends.cudnn.benchmark = True  # tries the library's algorithms, and keeps the fastest
-    return lambda: torch.nn.functional.conv2d(x, weight, padding=int(keys.get("pad", 0)))
+    return lambda: torch.nn.functional.conv2d(x, weight, padding=int(keys.get("pad", 0)), groups=groups)
 
 
 def microseconds(arguments: list[str], library: Path | None) -> float:

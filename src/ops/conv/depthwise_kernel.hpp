@@ -5,6 +5,7 @@
 #include "ops/conv/problem.hpp"
 #include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
+#include "tile/wave.hpp"
 
 namespace cw::conv {
 
@@ -12,18 +13,54 @@ namespace cw::conv {
 constexpr int most_depthwise_taps = 81;
 
 template <class T>
+CW_DEVICE float widen(T value) {
+    if constexpr (sizeof(T) == 1) {
+        return value;
+    } else {
+        return to_float(value);
+    }
+}
+
+struct DepthwiseWeights {
+    static constexpr int runs = 8;
+    static constexpr int channels = runs * Run::length;
+
+    Run::Values weights[most_depthwise_taps][runs];
+
+    // By the whole block. A thread keeps to one channel, and has several taps in flight.
+    template <class T, int Threads>
+    CW_DEVICE void stage(const Problem& problem, int first_channel) {
+        constexpr int batch = 8, teams = Threads / channels;
+        const Geometry& geometry = problem.epilogue.geometry;
+        const int channel = thread_among<channels>(), taps = static_cast<int>(geometry.taps());
+        const int filter = smaller(first_channel + channel, problem.groups - 1);
+        CW_NO_UNROLL
+        for (int first = wave_index<channels>(); first < taps; first += batch * teams) {
+            T values[batch];
+            CW_UNROLL
+            for (int turn = 0; turn < batch; ++turn) {
+                const auto [row, column] = geometry.width.taps.divide(smaller(first + turn * teams, taps - 1));
+                values[turn] = static_cast<const T*>(problem.filter.data)[problem.filter.offset({filter, row, column})];
+            }
+            CW_UNROLL
+            for (int turn = 0; turn < batch; ++turn) {
+                const int tap = first + turn * teams;
+                if (tap < taps) weights[tap][channel / Run::length][channel % Run::length] = widen(values[turn]);
+            }
+        }
+        block_sync();
+    }
+};
+
+template <class T>
 struct DepthwiseConv : KernelDefaults {
     using Arch = AnyChip;
     using Params = Problem;
     static constexpr int threads = 256;
     static constexpr int resident_blocks = 2;
-    static constexpr int runs = 8;
-    static constexpr int channels = runs * Run::length;
+    using SharedStorage = DepthwiseWeights;
+    static constexpr int runs = DepthwiseWeights::runs, channels = DepthwiseWeights::channels;
     static constexpr int strip = 4;
-
-    struct SharedStorage {
-        Run::Values weights[most_depthwise_taps][runs];
-    };
 
     static CW_HOST_DEVICE int strips_a_row(const Params& params) {
         return divide_up(params.epilogue.geometry.width.outputs.value, strip);
@@ -38,8 +75,7 @@ struct DepthwiseConv : KernelDefaults {
         const auto& [height, width] = params.epilogue.geometry;
         const int slices = divide_up(params.groups, channels);
         const int first_channel = static_cast<int>(block) % slices * channels;
-        stage_weights(params, shared, first_channel);
-        block_sync();
+        shared.stage<T, threads>(params, first_channel);
 
         const int run = thread_index() % runs;
         const int channel = first_channel + run * Run::length;
@@ -69,32 +105,12 @@ struct DepthwiseConv : KernelDefaults {
   private:
     using Stored = Vector<T, Run::length>;
 
-    static CW_DEVICE float widen(T value) {
-        if constexpr (sizeof(T) == 1) {
-            return value;
-        } else {
-            return to_float(value);
-        }
-    }
-
     static CW_DEVICE Run::Values as_sums(Run::Values values) {
         if constexpr (sizeof(T) == 1) {
             CW_UNROLL
             for (float& value : values.values) value = bit_cast<float>(static_cast<int32_t>(value));
         }
         return values;
-    }
-
-    static CW_DEVICE void stage_weights(const Params& params, SharedStorage& shared, int first_channel) {
-        const Geometry& geometry = params.epilogue.geometry;
-        for (int index = thread_index(); index < geometry.taps() * channels; index += threads) {
-            const int channel = index % channels;
-            const auto [row, column] = geometry.width.taps.divide(index / channels);
-            const int64_t offset =
-                params.filter.offset({smaller(first_channel + channel, params.groups - 1), row, column});
-            shared.weights[index / channels][channel / Run::length][channel % Run::length] =
-                widen(static_cast<const T*>(params.filter.data)[offset]);
-        }
     }
 
     // All four loads are in flight before the first is used.

@@ -1,7 +1,7 @@
 // The instances that use no matrix instruction.
 #include "dispatch/rates.hpp"
-#include "ops/conv/depthwise_kernel.hpp"
 #include "ops/conv/general_kernel.hpp"
+#include "ops/conv/sliding_kernel.hpp"
 
 namespace cw::conv {
 
@@ -39,11 +39,50 @@ struct Depthwise : DirectRow<DepthwiseConv> {
     }
 };
 
+template <int Taps, int Stride>
+struct Sliding {
+    static bool takes(const Axis& width) {
+        return width.taps.value == Taps && width.stride == Stride && width.dilation.value == 1;
+    }
+
+    template <class T>
+    static void launch(const Queue& queue, const Problem& problem) {
+        using Kernel = SlidingDepthwise<T, Taps, Stride>;
+        if (!takes(problem.epilogue.geometry.width)) return;
+        const int slices = divide_up(problem.groups, DepthwiseWeights::channels);
+        const int places = std::max(queue.device.compute_units * Kernel::resident_blocks / slices, 1);
+        const int walkers = std::min(divide_up(Kernel::strips(problem), Kernel::block_strips), places);
+        cw::launch<Kernel>(queue, {int64_t{slices} * walkers}, {problem, walkers});
+    }
+};
+
+template <class... Widths>
+struct SlidingRow {
+    using Arch = AnyChip;
+
+    static Offer assess(const Device& device, const Problem& problem) {
+        const Offer plain = Depthwise::assess(device, problem);
+        if (plain.refusal != nullptr) return plain;
+        const ConvEpilogue& epilogue = problem.epilogue;
+        if (problem.dtype == CW_I8 || epilogue.dtype != problem.dtype || !epilogue.has_vectors)
+            return Offer::refuse("it takes f16 or bf16, and a y of that type with contiguous, aligned channels");
+        if (!(Widths::takes(epilogue.geometry.width) || ...))
+            return Offer::refuse("it takes filters 3, 5 or 7 wide with no dilation, and a stride of 2 only for 3");
+        return Depthwise::accept(device, problem, 0.5);
+    }
+
+    static void launch(const Queue& queue, const Problem& problem, void* /*workspace*/) {
+        problem.dtype == CW_F16 ? (Widths::template launch<Half>(queue, problem), ...)
+                                : (Widths::template launch<BFloat16>(queue, problem), ...);
+    }
+};
+
 struct General : DirectRow<GeneralConv> {
     static Offer assess(const Device& device, const Problem& problem) { return accept(device, problem, 0.02); }
 };
 
 void add_direct_instances(Table<Problem>& table) {
+    table.add<SlidingRow<Sliding<3, 1>, Sliding<3, 2>, Sliding<5, 1>, Sliding<7, 1>>>("depthwise_sliding");
     table.add<Depthwise>("depthwise");
     table.add<General>("general");
 }

@@ -11,7 +11,15 @@ TEST_CASE("every instance runs", "[small]") {
     sweep.check_repeatable("batch=2 height=4 width=5 channels=48 filters=24 pad=1 bias=1 activation=relu");
     sweep.check("batch=1 height=5 width=4 channels=16 filters=8 pad=1 dtype=f16 bias=1");
     sweep.check("batch=1 height=5 width=6 channels=8 filters=8 groups=8 pad=1 x_zero_point=-7 dtype=i8");
+    sweep.check("batch=1 height=3 width=9 channels=8 filters=8 groups=8 pad=1 dtype=bf16");
     sweep.require_every_instance_ran();
+}
+
+TEST_CASE("depthwise filters of the usual widths", "[medium]") {
+    for (const char* keys : {"taps=7 pad=3 dtype=bf16 bias=1", "taps=5 pad=2 dtype=f16 activation=gelu bias=1",
+                             "taps=3 pad=1 stride=2 dtype=f16", "taps=2,3 pad=4 stride=3,1 dilation=2,1 dtype=bf16"}) {
+        Sweep("conv2d").check(std::string("batch=2 height=9 width=17 channels=72 filters=72 groups=72 ") + keys);
+    }
 }
 
 TEST_CASE("f16's subnormals count, beside values of any size", "[small]") {
