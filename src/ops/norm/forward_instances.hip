@@ -93,6 +93,7 @@ void add_forward_instances(Table<Forward>& table) {
     add<Held<Fused<TypedRuns<BFloat16>>, 512, 2, 2>>(table, "bf16_fused_8192");
     add<Held<Fused<AlignedRuns<4>>, 128, 4, 1, 4>>(table, "fused_short");
     add<Held<Fused<AlignedRuns<4>>, 256, 3, 4>>(table, "fused_4096");
+    add<Held<Fused<AlignedRuns<4>>, 512, 2, 4>>(table, "fused_8192");
     add<Held<Fused<AlignedRuns<8>>, 512, 1, 4>>(table, "fused_16384");
     add<Held<Fused<ElementRuns>, 512, 1, 8>>(table, "general_4096");
     add_streamed<Plain<BFloat16>, 256, 2>(table, "bf16_long");

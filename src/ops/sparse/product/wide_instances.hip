@@ -2,20 +2,31 @@
 
 namespace cw::sparse {
 
+// A team takes its rows one after another, so a small matrix gets small tiles, which fill the chip.
+template <class Kernel>
+TiledProduct tiles_for(const Device& device, const Product& product, const Matrix& a) {
+    constexpr int fewest_items = 128;
+    const int64_t panels = product.c.batches * divide_up(product.c.columns, Kernel::width * most_team_members);
+    const int64_t tiles =
+        divide_up(int64_t{Kernel::resident_blocks} * device.compute_units, larger<int64_t>(panels, 1));
+    return {product, a,
+            static_cast<int>(
+                clamped<int64_t>(divide_up(a.row_count + a.entries, tiles), fewest_items, Kernel::Staged::items))};
+}
+
 template <class Kernel>
 Offer assess_wide(const Device& device, const Product& product, const Matrix& a, double slowdown) {
     // Each entry costs a team at least a line of the cache.
     const auto columns = static_cast<double>(product.c.columns);
     const double term_bytes = std::max(bytes_moved(product.b.dtype, product.b.column_stride), 48 / columns);
     const double time = overlapped(least_time(device, product), cache_time(device, terms_of(product) * term_bytes));
-    return Offer::accept(4 * launch_cost + slowdown * time,
-                         TiledProduct(product, a, Kernel::Staged::items).workspace_bytes());
+    return Offer::accept(4 * launch_cost + slowdown * time, tiles_for<Kernel>(device, product, a).workspace_bytes());
 }
 
 template <class Kernel>
 void launch_wide(const Queue& queue, const Product& product, const Matrix& a, void* workspace) {
     const int64_t lanes = product.c.columns / Kernel::width;
-    const TiledProduct tiled(product, a, Kernel::Staged::items);
+    const TiledProduct tiled = tiles_for<Kernel>(queue.device, product, a);
     const Tiling tiling = tiled.start(queue, workspace);
     launch<Kernel>(
         queue, {product.c.batches * divide_up(lanes, most_team_members) * tiling.tiles},

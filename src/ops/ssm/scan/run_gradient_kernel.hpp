@@ -2,6 +2,7 @@
 // every other lane's run starts at a checkpoint.
 #pragma once
 
+#include "ops/ssm/lanes.hpp"
 #include "ops/ssm/scan/partials.hpp"
 #include "ops/ssm/scan/runs.hpp"
 
@@ -20,6 +21,8 @@ struct RunGradientKernel : KernelDefaults {
     using Lane = RunLane<WaveSize, T>;
     static constexpr int threads = run_threads;
     static constexpr int resident_blocks = 2;
+    // In 128 registers a few values spill, once a round and not for each state. Half the occupancy would cost more.
+    static constexpr unsigned promises = WaveSize == 64 ? promise::no_spills : 0;
 
     struct SharedStorage {
         [[no_unique_address]] JobHome<Arch> job;
@@ -49,20 +52,21 @@ struct RunGradientKernel : KernelDefaults {
         }
         wave_sync();
 
-        Vector<float, 2> scalars{}; // the gradients of d and of delta_bias
-        const int64_t span =
-            sequence.slot.live && sequence.tokens.length > 0 ? sequence.tokens.end() - lane.first_round() : 0;
-        CW_NO_UNROLL
-        for (int round = static_cast<int>(divide_up(span, lane.round_tokens())) - 1; round >= 0; --round) {
-            lane.enter(lane.first_round() + int64_t{round} * lane.round_tokens());
-            reverse_round(params, shared, lane, scalars);
+        float scalar = 0; // of even lanes the gradient of d, and of odd ones that of delta_bias
+        if (sequence.slot.live && sequence.tokens.length > 0) {
+            lane.enter(lane.first_round() +
+                       ((sequence.tokens.end() - 1 - lane.first_round()) & -int64_t{lane.round_tokens()}));
+            CW_NO_UNROLL
+            for (; lane.round() >= lane.first_round(); lane.enter(lane.round() - lane.round_tokens()))
+                scalar += reverse_round(params, shared, lane);
         }
 
-        scalars = {lane.channel_sum(scalars[0]), lane.channel_sum(scalars[1])};
+        scalar = lane.channel_sum(scalar, 2);
         wave_sync();
+        lane.forget_addresses();
         if (!lane.is_real()) return;
         float* sums = params.partials.of_channel(scan, params.partition, lane.place, lane.channel);
-        if (lane.position < 2) sums[scan.states + lane.position] = lane.position == 0 ? +scalars[0] : +scalars[1];
+        if (lane.position < 2) sums[scan.states + lane.position] = scalar;
         for (int state = lane.position; state < scan.states; state += lane.lanes) {
             sums[state] = shared.grad_a[cell + state];
             scan.grad_initial_state.write(of_sequence(state), sequence.continues ? shared.carried[cell + state] : 0);
@@ -70,8 +74,8 @@ struct RunGradientKernel : KernelDefaults {
     }
 
   private:
-    static CW_DEVICE void reverse_round(const Params& params, SharedStorage& shared, const Lane& lane,
-                                        Vector<float, 2>& scalars) {
+    // Returns a pair of lanes' terms of the two scalar gradients, one in each.
+    static CW_DEVICE float reverse_round(const Params& params, SharedStorage& shared, Lane& lane) {
         const BackwardProblem& scan = params.problem;
         const auto stored_u = lane.fetch(scan.u), delta = lane.fetch(scan.delta), grad_out = lane.fetch(scan.grad_out);
         const auto z = scan.z.present() ? lane.fetch(scan.z) : typename Lane::Stored{};
@@ -96,6 +100,7 @@ struct RunGradientKernel : KernelDefaults {
         for (int state = 0; state < scan.states; ++state) {
             reverse_state(shared, lane, lane.slab_channel * scan.states + state, coefficients, checkpoint, tokens);
             if (state + 1 < scan.states) {
+                lane.forget_addresses();
                 coefficients = lane.fetch_coefficients(scan, state + 1);
                 checkpoint = checkpoint_of(scan, lane, state + 1);
             }
@@ -103,13 +108,14 @@ struct RunGradientKernel : KernelDefaults {
             sum_over_channels(params, shared, lane, state);
             shared_sync();
         }
-        emit(scan, lane, bias, tokens, scalars);
+        return emit(scan, lane, tokens);
     }
 
     // The inputs come from the cache a second time, as the loop over the states has no registers for them.
-    static CW_DEVICE void emit(const BackwardProblem& scan, Lane lane, float bias, Tokens& tokens,
-                               Vector<float, 2>& scalars) {
+    static CW_DEVICE float emit(const BackwardProblem& scan, Lane& lane, Tokens& tokens) {
+        Vector<float, 2> scalars{};
         lane.forget_addresses();
+        const float bias = scan.delta_bias.read_or_zero({.channel = lane.channel});
         const float skip = scan.d.read_or_zero({.channel = lane.channel});
         const Run u = lane.fetch(scan.u).floats(), delta = lane.fetch(scan.delta).floats();
         Run grad_u, grad_delta;
@@ -136,6 +142,7 @@ struct RunGradientKernel : KernelDefaults {
             lane.write(scan.grad_z, grad_z);
         }
         lane.write(scan.out, tokens.y);
+        return split_sum<1>(scalars)[0];
     }
 
     // The state at the last checkpoint before the run. If the sequence starts later, that is its initial state.
@@ -209,7 +216,7 @@ struct RunGradientKernel : KernelDefaults {
         const int element = thread & 3, position = thread >> 2 & (lane.lanes - 1);
         CW_NO_UNROLL
         for (int quad = lane.slab_channel / 4; quad < 4; quad += params.partition.slab_channels / 4) {
-            const int64_t token = lane.token + (position - lane.position) * run_tokens + quad % 2 * 4 + element;
+            const int64_t token = lane.round() + position * run_tokens + quad % 2 * 4 + element;
             if (token < span.first || token >= span.end()) continue;
             const float* terms = &shared.terms[quad][position][element];
             float sum = 0;

@@ -11,7 +11,6 @@ namespace {
 const char* run_refusal(const Scan& scan) {
     if (const char* reason = coefficient_refusal(scan)) return reason;
     if (scan.normalizes) return "it does not normalise b and c";
-    if (scan.length() > INT32_MAX) return "it takes fewer than 2^31 tokens";
     return scan.states == 0 ? "it needs a state" : nullptr;
 }
 
@@ -35,7 +34,8 @@ RunSchedule schedule_runs(const Device& device, const Scan& scan, RunPace pace) 
     const double bytes = pace.tensors * float_bytes(scan.u.first.dtype) *
                          static_cast<double>(scan.batch * scan.channels * scan.length());
     // By elements, a warp's load takes a line of memory for each lane.
-    const double scatter = scan.u.token_stride == 1 && scan.b.token_stride == 1 ? 1 : 2.5;
+    const double scatter =
+        scan.u.token_stride == 1 && scan.b.token_stride == 1 && scan.b.state_stride % 4 == 0 ? 1 : 2.5;
     RunSchedule best;
     for (int doublings = 2; doublings <= 5; ++doublings) {
         const int channels = run_threads >> doublings;
@@ -62,7 +62,7 @@ struct ForwardRuns {
     using Arch = Wave<WaveSize>;
 
     static RunSchedule schedule(const Device& device, const Scan& scan) {
-        return schedule_runs(device, scan, {300, 130, 12, scan.z.present() ? 4.0 : 3.0, 2});
+        return schedule_runs(device, scan, {650, 190, 12, scan.z.present() ? 4.0 : 3.0, 2});
     }
 
     static Offer assess(const Device& device, const ForwardProblem& problem) {
@@ -85,7 +85,7 @@ struct BackwardRuns {
     using Arch = Wave<WaveSize>;
 
     static RunSchedule schedule(const Device& device, const Scan& scan) {
-        return schedule_runs(device, scan, {550, 350, 20, scan.z.present() ? 7.0 : 5.0, 2});
+        return schedule_runs(device, scan, {1300, 530, 20, scan.z.present() ? 7.0 : 5.0, 2});
     }
 
     static Offer assess(const Device& device, const BackwardProblem& problem) {

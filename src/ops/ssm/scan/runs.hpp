@@ -73,6 +73,7 @@ class RunLane {
 
     [[nodiscard]] CW_DEVICE bool is_real() const { return slab_channel < place.channels; }
     [[nodiscard]] CW_DEVICE int round_tokens() const { return lanes * run_tokens; }
+    [[nodiscard]] CW_DEVICE int64_t round() const { return token - position * run_tokens; }
     // Rounds start at a checkpoint, so every other lane's run does.
     [[nodiscard]] CW_DEVICE int64_t first_round() const {
         return sequence.tokens.first & -int64_t{checkpoint_interval};
@@ -176,9 +177,10 @@ class RunLane {
         return behind > 0 ? earlier : outside;
     }
 
-    [[nodiscard]] CW_DEVICE float channel_sum(float term) const {
+    // Over those of the channel's lanes that are a multiple of `apart` from this one.
+    [[nodiscard]] CW_DEVICE float channel_sum(float term, int apart = 1) const {
         CW_NO_UNROLL
-        for (int distance = 1; distance < lanes; distance *= 2)
+        for (int distance = apart; distance < lanes; distance *= 2)
             term += shuffle(term, lane_index<WaveSize>() ^ distance);
         return term;
     }

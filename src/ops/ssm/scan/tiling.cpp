@@ -7,6 +7,8 @@ namespace {
 
 // A block's first loads, as so many tokens.
 constexpr double starting_tokens = 24;
+// Before a chunk can start, it reads the summaries, one after the other.
+constexpr double folding_time = 8;
 constexpr int most_chunks = 256;
 
 int64_t sequence_tiles(const Scan& scan) { return divide_up(usual_length(scan), tile_tokens); }
@@ -51,7 +53,8 @@ Schedule chunked_schedule(const Device& device, const Scan& scan, int slab_chann
     const int64_t tiles = sequence_tiles(scan);
     const auto schedule = [&](int64_t chunks) {
         const int64_t each = divide_up(tiles, chunks);
-        return Schedule{static_cast<int>(chunks), time_of(device, walks * (chunks - 1), each, summary_pace) +
+        return Schedule{static_cast<int>(chunks), folding_time +
+                                                      time_of(device, walks * (chunks - 1), each, summary_pace) +
                                                       time_of(device, walks * chunks, each, pace)};
     };
     // Only the counts that just fill each unit with some number of blocks can be the best.
