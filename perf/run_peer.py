@@ -1,6 +1,7 @@
 """usage: run_peer.py ADAPTER.py LIBRARY ARGUMENT... Times a Python peer for scripts/sweep.py. LIBRARY may be empty.
 
-It waits at the two gates as `crosswave-bench run --gate` does, and then prints a line of JSON.
+It waits at the two gates as `crosswave-bench run --gate` does, and then prints a line of JSON. An adapter of
+perf/layers/ is our own side of a case, and its `warm_up` returns the rest of that line.
 """
 
 import gc
@@ -31,14 +32,13 @@ def main(adapter: str, library: str, *arguments: str) -> None:
     try:
         functions = runpy.run_path(adapter)
         path = Path(library) if library else None
-        if "warm_up" in functions:
-            functions["warm_up"](list(arguments), path)
+        details = functions["warm_up"](list(arguments), path) if "warm_up" in functions else None
         wait_at_gate(to_sweep)
         microseconds = float(functions["microseconds"](list(arguments), path))
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {error}")
     wait_at_gate(to_sweep)
-    print(json.dumps({"us": microseconds}), file=to_sweep, flush=True)
+    print(json.dumps({"us": microseconds, **(details if isinstance(details, dict) else {})}), file=to_sweep, flush=True)
 
 
 if __name__ == "__main__":

@@ -10,41 +10,26 @@ import json
 import random
 import statistics
 import sys
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-from peers.torch_timing import median_microseconds
-from surveyed.shapes import FAMILIES, Function, Shape
+from surveyed.running import EMULATED, agrees, on_device, time_side
+from surveyed.shapes import FAMILIES, Shape
 
 import crosswave
 
-EMULATED = crosswave.backend() == "emu"
-MOST_DIFFERENCE = 0.03  # of a result's norm; the two sides round to 16 bits at different steps
 CLIFF = 0.85
 
-Work = Callable[[], Sequence[torch.Tensor]]
 Line = dict[str, Any]
-
-
-def work_of(shape: Shape, function: Function, operands: list[torch.Tensor]) -> Work:
-    if not shape.backward:
-        return lambda: [function(*operands)]
-    leaves = [operand.requires_grad_() for operand in operands if operand.is_floating_point()]
-    result = function(*operands)
-    torch.manual_seed(0)
-    seed = torch.randn(result.shape, dtype=result.dtype)
-    return lambda: torch.autograd.grad(result, leaves, seed, retain_graph=True)
 
 
 def measure(shape: Shape) -> Line:
     operands = shape.operands()
-    ours, theirs = (work_of(shape, function, operands) for function in (shape.ours, shape.theirs))
-    for first, second in zip(ours(), theirs(), strict=True):
-        if not (first - second).norm(dtype=torch.float32) <= MOST_DIFFERENCE * second.norm(dtype=torch.float32):
-            return {"error": "the results differ"}
-    return {} if EMULATED else {"us": median_microseconds(ours), "baseline_us": median_microseconds(theirs)}
+    if not agrees(shape, operands):
+        return {"error": "the results differ"}
+    return (
+        {} if EMULATED else {"us": time_side(shape, True, operands), "baseline_us": time_side(shape, False, operands)}
+    )
 
 
 def ratio_of(line: Line) -> float:
@@ -76,9 +61,7 @@ def main() -> int:
     draw, lines = random.Random(options.seed), []
     with contextlib.ExitStack() as stack:
         out = stack.enter_context(options.out.open("w", buffering=1)) if options.out else None
-        if not EMULATED:
-            stack.enter_context(torch.device("cuda"))
-            stack.enter_context(torch.cuda.stream(torch.cuda.Stream()))  # a backward pass is captured on its own stream
+        stack.enter_context(on_device())
         for family in draw.choices(list(FAMILIES), list(FAMILIES.values()), k=options.count):
             shape = family(draw, lambda size: min(size, 64) if EMULATED else size)
             if options.only and family.__name__ not in options.only:

@@ -26,14 +26,14 @@ LIBRARIES = {
     "cudnn": "cuDNN",
     "pytorch": "PyTorch",
     "pytorch-bsr": "PyTorch's BSR",
+    "pytorch-int4": "PyTorch's int4",
     "hipsparse": "hipSPARSE",
 }
 
 # From the data sheets, per microsecond: bytes of memory, then FLOPs in f32, 16 bits and 8 bits.
 PEAKS = {"NVIDIA H100 80GB HBM3": (3.35e6, 67e6, 989e6, 1979e6), "NVIDIA H200": (4.8e6, 67e6, 989e6, 1979e6)}
-SIXTEEN_BIT_PRODUCTS = {"attention", "attention_backward", "bsr_mm", "gemm", "moe_gemm", "weight_only_gemm"}
-SIXTEEN_BIT_PRODUCTS |= {"delta_rule", "delta_rule_backward", "ssd", "ssd_backward"}
-EIGHT_BIT_PRODUCTS = {"conv2d", "scaled_gemm"}
+PRODUCTS = {"attention", "bsr_mm", "delta_rule", "gemm", "moe_gemm", "moe_layer", "ssd", "weight_only_gemm"}
+EIGHT_BIT_PRODUCTS = {"conv2d", "scaled_gemm"}  # by default
 
 Cases = dict[str, dict[str, str]]
 
@@ -70,11 +70,15 @@ def read_card(path: Path, cases: Cases) -> tuple[str, list[Result]]:
     ]
 
 
-def share_of_limit(device: str, result: Result, operation: str, work: dict[str, int]) -> str:
+def share_of_limit(device: str, result: Result, words: list[str], work: dict[str, int]) -> str:
     if device not in PEAKS:
         return ""
     memory, f32, sixteen_bit, eight_bit = PEAKS[device]
-    rate = eight_bit if operation in EIGHT_BIT_PRODUCTS else sixteen_bit if operation in SIXTEEN_BIT_PRODUCTS else f32
+    operation = words[0].removesuffix("_backward")
+    if "dtype=f32" in words or any(word.startswith("groups=") for word in words if operation == "conv2d"):
+        rate = f32  # the matrix units have no part in it
+    else:
+        rate = eight_bit if operation in EIGHT_BIT_PRODUCTS else sixteen_bit if operation in PRODUCTS else f32
     least, limit = max((work["bytes"] / memory, "memory"), (work["flops"] / rate, "FLOPs"))
     return f"{least / result.microseconds:.2f} of {limit}"
 
@@ -84,7 +88,7 @@ def table(device: str, results: list[Result], cases: Cases) -> str:
     text = f"\n## {device}\n\n| case | instance | µs | baseline | µs | ratio | limit |\n"
     text += "| --- | --- | ---: | --- | ---: | ---: | --- |\n"
     for result in results:
-        limit = share_of_limit(device, result, cases[result.case]["arguments"].split()[0], work[result.case])
+        limit = share_of_limit(device, result, cases[result.case]["arguments"].split(), work[result.case])
         text += (
             f"| {result.case} | `{result.instance}` | {result.microseconds:.1f} | {result.baseline} "
             f"| {result.baseline_microseconds:.1f} | **{result.ratio:.2f}** | {limit} |\n"

@@ -25,6 +25,7 @@ from waves import Job, run_wave
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / "perf/peers"
+LAYERS = ROOT / "perf/layers"  # cases that are several calls, made from Python
 AMD_BASELINES = {"cusparse": "hipsparse", "cublaslt": "pytorch", "cudnn": "pytorch"}
 LACK_OF_MEMORY = re.compile(r"out ?of ?memory|alloc|host's memory|Killed$", re.IGNORECASE)
 
@@ -44,6 +45,8 @@ class Case:
 
     @property
     def adapter(self) -> Path:
+        if (of_case := self.peer_folder / f"{self.name.replace('.', '_')}.py").exists():
+            return of_case
         own = self.peer_folder / f"{self.baseline.replace('-', '_')}.py"
         return PEERS / "torch_dense.py" if self.baseline == "pytorch" and not own.exists() else own
 
@@ -117,9 +120,14 @@ def make_jobs(case: Case, bench: Path, built_in: list[str], options: argparse.Na
     given = options.peer.get(case.baseline)  # an adapter of the user's, or a library for ours to load
     adapter, library = (given, "") if given and given.suffix == ".py" else (case.adapter, given or "")
     ours: list[str | Path] = [bench, "run", *case.arguments, "--verify", "--gate", "--json"]
+    python: list[str | Path] = [sys.executable, ROOT / "perf/run_peer.py"]
+    if (layer := LAYERS / f"{case.arguments[0]}.py").exists():
+        path = [bench.resolve().parent.parent / "python", *filter(None, [os.environ.get("PYTHONPATH")])]
+        python = ["env", f"PYTHONPATH={os.pathsep.join(map(str, path))}", *python]
+        ours = [*python, layer, "", *case.arguments]
     commands = [ours]
     if adapter.exists():
-        commands.append([sys.executable, ROOT / "perf/run_peer.py", adapter, library, *case.baseline_arguments])
+        commands.append([*python, adapter, library, *case.baseline_arguments])
     elif case.baseline in built_in and not given:
         ours += ["--baseline", case.baseline]
         if case.baseline_arguments != case.arguments:
@@ -153,7 +161,7 @@ def result_line(case: Case, ours: Job, peer: Job | None = None) -> dict[str, Any
         "instance": best["instance"],
         "us": best["us"],
         "baseline": case.baseline,
-        "baseline_us": peer.results[0]["us"] if peer and peer.results else best["baseline_us"],
+        "baseline_us": peer.results[0]["us"] if peer and peer.results else best.get("baseline_us"),
         "workspace_bytes": best["workspace_bytes"],
         "verified": all(result["verified"] is True for result in ours.results),
     }

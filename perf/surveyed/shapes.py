@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from peers.torch_timing import read_keys
 from torch import Tensor
 from torch.nn import functional
 
@@ -153,7 +154,20 @@ def grouped_experts(x: Tensor, weights: Tensor, ids: Tensor, gate_up: Tensor, do
 
 def experts(draw: random.Random, fit: Fit) -> Shape:
     layer, (tokens, backward) = draw.choice(models.EXPERT_LAYERS), tokens_of(draw, fit)
-    width, inner, count = fit(layer.width), fit(layer.inner), fit(8 * layer.experts) // 8
+    fitted = layer._replace(width=fit(layer.width), inner=fit(layer.inner), experts=fit(8 * layer.experts) // 8)
+    return expert_layer(fitted, tokens, backward)
+
+
+def expert_case(arguments: list[str]) -> Shape:
+    """From the words of a case of the sweep."""
+    names = "hidden", "inner", "experts", "top_k", "tokens", "backward"
+    keys = read_keys(arguments, {"moe_layer"}, set(names))
+    *sizes, tokens, backward = (int(keys[name]) for name in names)
+    return expert_layer(models.Experts("", *sizes), tokens, bool(backward))
+
+
+def expert_layer(layer: models.Experts, tokens: int, backward: bool) -> Shape:
+    width, inner, count = layer.width, layer.inner, layer.experts
 
     def operands() -> list[Tensor]:
         weights, ids = normal(tokens, count, dtype=torch.float32).softmax(-1).topk(layer.top_k)
@@ -161,8 +175,7 @@ def experts(draw: random.Random, fit: Fit) -> Shape:
         return [normal(tokens, width), weights, ids, *matrices]
 
     def ours(x: Tensor, weights: Tensor, ids: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
-        gate, up = gate_up.chunk(2, 1)
-        return cw.moe_experts(x, weights, ids, up, down, gate_weight=gate)
+        return cw.moe_experts(x, weights, ids, gate_up, down, fused_gate=True)
 
     return Shape(f"{layer.name} tokens={tokens}", operands, ours, grouped_experts, backward)
 
@@ -175,6 +188,30 @@ def fp8(draw: random.Random, fit: Fit) -> Shape:
         lambda: [normal(m, k).to(torch.float8_e4m3fn), normal(n, k).to(torch.float8_e4m3fn).mT, torch.tensor(k**-0.25)],
         lambda a, b, scale: cw.scaled_gemm(a, b, scale, scale, out_dtype=torch.bfloat16),
         lambda a, b, scale: torch._scaled_mm(a, b, scale, scale, out_dtype=torch.bfloat16),
+    )
+
+
+def int4(draw: random.Random, fit: Fit) -> Shape:
+    model, (m, _) = draw.choice(models.DECODERS), tokens_of(draw, fit)
+    n, k = map(fit, draw.choice([(model.inner, model.width), (model.width, model.inner)]))
+    group = 128 if k % 128 == 0 else 64
+    packed: dict[str, Any] = {}
+
+    def operands() -> list[Tensor]:
+        codes, scales = torch.randint(16, (k, n), dtype=torch.uint8), normal(k // group, n, scale=k**-0.5)
+        packed["ours"] = cw.pack_weights(codes, scales, group_size=group)
+        packed["dense"] = ((codes - 8.0) * scales.repeat_interleave(group, 0)).bfloat16().mT.contiguous()
+        if codes.is_cuda and m <= 16 and k % 128 == 0:  # beyond which the dense product is the faster
+            pairs = (codes[::2] << 4 | codes[1::2]).mT.contiguous()
+            constants = torch.stack([scales, torch.zeros_like(scales)], -1)
+            packed["theirs"] = torch._convert_weight_to_int4pack(pairs, 8), group, constants
+        return [normal(m, k)]
+
+    return Shape(
+        f"{model.name} m={m} n={n} k={k}",
+        operands,
+        lambda a: cw.weight_only_gemm(a, packed["ours"]),
+        lambda a: torch._weight_int4pack_mm(a, *packed["theirs"]) if "theirs" in packed else a @ packed["dense"].mT,
     )
 
 
@@ -191,4 +228,4 @@ def sparse(draw: random.Random, fit: Fit) -> Shape:
 
 
 # With how often each is drawn.
-FAMILIES = {linear: 6, attention: 6, norm: 3, causal_conv: 1, conv2d: 2, experts: 2, fp8: 1, sparse: 2}
+FAMILIES = {linear: 6, attention: 6, norm: 3, causal_conv: 1, conv2d: 2, experts: 2, fp8: 1, int4: 2, sparse: 2}

@@ -2,11 +2,15 @@
 
 import importlib
 import json
+import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import crosswave
 import crosswave.torch as cw
 
 
@@ -44,6 +48,28 @@ def test_a_wrong_result_is_not_timed(run, monkeypatch):
     assert status == 1
     assert {line["error"] for line in lines} == {"the results differ"}
     assert not any("us" in line for line in lines)
+
+
+CHIPS = ["gfx90a", "gfx942", "gfx1100", "sm_80", "sm_89", "sm_90a"] if crosswave.backend() == "emu" else ["the card"]
+
+
+@pytest.mark.family("gemm", "attention", "norm", "causal_conv", "conv2d", "moe_gemm", "scaled_gemm")
+@pytest.mark.parametrize("chip", CHIPS)
+def test_no_shape_selects_an_untuned_instance(chip):
+    """tests/tools/test_selection.py has the families that take no meta tensors, or are not in the survey."""
+    families = "linear", "attention", "norm", "causal_conv", "conv2d", "experts", "fp8", "int4"
+    command = [sys.executable, "-B", Path(__file__).with_name("selected_instances.py"), *families]
+    done = subprocess.run(command, env=os.environ | {"CROSSWAVE_EMU_ARCH": chip}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    calls = [line.split("\t") for line in done.stdout.splitlines()]
+    assert len(calls) > 200
+    untuned = [
+        (words, operation, instance)
+        for words, operation, instance in calls
+        # Off Hopper, attention's `general` is the instance that is shaped for heads of 256.
+        if re.search("general|strided", instance) and not (words.endswith("size=256") and chip != "sm_90a")
+    ]
+    assert untuned == []
 
 
 def test_the_report(survey, capsys):
