@@ -48,8 +48,10 @@ RunSchedule schedule_runs(const Device& device, const Scan& scan, RunPace pace) 
         const double issue = on_a_unit * run_threads * instructions / lanes_a_cycle;
         const double latency =
             std::ceil(on_a_unit / pace.resident_blocks) * (round_latency + lone_cycles * instructions);
+        // Memory is slower for short stretches of a row.
+        const double stretch = float_bytes(scan.u.first.dtype) * (run_tokens << doublings);
         const double cost = launch_cost + overlapped(rounds * overlapped(issue, latency) / cycles_per_microsecond,
-                                                     bytes / rates_of(device).memory_bytes);
+                                                     bytes * (1 + 48 / stretch) / rates_of(device).memory_bytes);
         if (cost < best.cost) best = {channels, cost};
     }
     return best;

@@ -113,9 +113,10 @@ class RunLane {
     }
 
     CW_DEVICE void write(const Field& field, const Run& floats) const {
-        if (!field.present() || !is_real()) return;
+        if (!field.present()) return;
         const auto values = from_floats<T>(floats);
         T* first = address(field, 0);
+        if (try_to_fill_sectors(field, first, bit_cast<Vector<Four, 2>>(values)) || !is_real()) return;
         if (moves_whole(field, first)) {
             CW_UNROLL
             for (int half = 0; half < 2; ++half) {
@@ -195,6 +196,31 @@ class RunLane {
     // Whether both halves of the run are aligned vectors, each all inside the sequence or all outside.
     [[nodiscard]] CW_DEVICE bool moves_whole(const Field& field, const T* first) const {
         return field.token_stride == 1 && is_aligned(first, sizeof(Four)) && held_ == (held_ & 0x11U) * 0xFU;
+    }
+
+    // A store of part of a sector costs the L2 a read. A run of f32 is a sector and takes two stores, so a pair of
+    // lanes trade halves, and write one's run and then the other's.
+    CW_DEVICE bool try_to_fill_sectors(const Field& field, T* first, const Vector<Four, 2>& halves) const {
+        constexpr uint32_t all = (1U << run_tokens) - 1;
+        const bool is_whole = is_real() && field.token_stride == 1 && is_aligned(first, chunk_bytes) && held_ == all;
+        if constexpr (sizeof(halves) == chunk_bytes) {
+            if (is_whole) store(first, halves);
+            return is_whole;
+        } else {
+            const bool is_odd = position % 2 != 0;
+            Four earlier, later;
+            CW_UNROLL
+            for (int index = 0; index < 4; ++index) {
+                const T first_half = halves[0][index], second_half = halves[1][index];
+                const T traded = shuffle_xor<1>(is_odd ? +first_half : +second_half);
+                earlier[index] = is_odd ? +traded : +first_half;
+                later[index] = is_odd ? +second_half : +traded;
+            }
+            if (shuffle_xor<1>(held_) != all || !is_whole) return false;
+            store(first - (is_odd ? 4 : 0), earlier);
+            store(first + (is_odd ? 4 : run_tokens), later);
+            return true;
+        }
     }
 
     uint32_t held_ = 0; // a bit for each of the run's tokens that is the sequence's
