@@ -10,7 +10,9 @@ FP8_TYPES = {"e4m3": torch.float8_e4m3fn, "e4m3fnuz": torch.float8_e4m3fnuz}
 
 
 def gemm(arguments: list[str]) -> Callable[[], object]:
-    keys = read_keys(arguments, {"gemm"}, {"batch", "m", "n", "k", "dtype", "layout", "broadcast"})
+    keys = read_keys(
+        arguments, {"gemm"}, {"batch", "m", "n", "k", "dtype", "layout", "broadcast", "bias", "activation", "beta"}
+    )
     m, n, k = (int(keys[name]) for name in "mnk")
     dtype, layout = TYPES[keys.get("dtype", "bf16")], keys.get("layout", "nt")
 
@@ -23,6 +25,15 @@ def gemm(arguments: list[str]) -> Callable[[], object]:
         return values.expand(*batch, rows, columns) if "batch" in keys else values[0]
 
     a, b = operand("a", m, k, layout[0]), operand("b", k, n, layout[1])
+    epilogue = {name: keys[name] for name in ("bias", "activation", "beta") if name in keys}
+    if epilogue == {"bias": "columns", "activation": "gelu_tanh"}:
+        bias = uniform((n,), dtype)
+        return lambda: torch._addmm_activation(bias, a, b, use_gelu=True)
+    if epilogue.keys() == {"beta"}:
+        c = uniform((m, n), dtype)
+        return lambda: c.addmm_(a, b, beta=float(keys["beta"]))  # in place, or PyTorch would first copy c
+    if epilogue:
+        raise ValueError("the peer takes bias=columns with activation=gelu_tanh, or beta")
     return lambda: a @ b
 
 

@@ -76,6 +76,9 @@ CONVOLUTIONS = [
     Convolution("Stable Diffusion", 32, 640, 640, 3),
 ]
 
+# Some of the tables, whose rows have 128 values: their rows, and the indices in a bag.
+DLRM_TABLES = [(39060, 2), (7424, 2), (20265, 6), (3067956, 3), (405282, 8), (590152, 10), (12973, 3)]
+
 # Vertices and edges.
 GRAPHS = {
     "PubMed": (19717, 88648),

@@ -215,6 +215,47 @@ def int4(draw: random.Random, fit: Fit) -> Shape:
     )
 
 
+def block_sparse(draw: random.Random, fit: Fit) -> Shape:
+    model, block = draw.choice(models.TRANSFORMERS), draw.choice([16, 32, 64])
+    m, k = (fit(size) // block * block for size in (model.inner, model.width))
+    tokens, kept = fit(draw.choice([512, 2048, 8192])), draw.choice([0.05, 0.1, 0.2])
+
+    def operands() -> list[Tensor]:
+        mask = (torch.rand(m // block, k // block) < kept).repeat_interleave(block, 0).repeat_interleave(block, 1)
+        weight = normal(m, k, scale=k**-0.5) * mask
+        return [weight.to_sparse_bsr((block, block)), weight, normal(tokens, k).mT]
+
+    return Shape(
+        f"{model.name} pruned m={m} k={k} block={block} kept={kept} tokens={tokens}",
+        operands,
+        lambda blocks, _, x: cw.bsr_dense_mm(blocks, x),
+        lambda _, dense, x: dense @ x,
+    )
+
+
+def embedding(draw: random.Random, fit: Fit) -> Shape:
+    rows, length = map(fit, draw.choice(models.DLRM_TABLES))
+    bags, module = fit(draw.choice([32, 512, 8192])), torch.nn.ModuleDict()
+
+    def operands() -> list[Tensor]:
+        table = normal(rows, 128, dtype=torch.float16)
+        module["bags"] = cw.QuantizedEmbeddingBags.from_float([table], "fp16")
+        return [
+            table,
+            (torch.rand(bags * length) ** 3 * rows).long().clamp(max=rows - 1),
+            torch.arange(bags + 1) * length,
+        ]
+
+    return Shape(
+        f"DLRM v2 rows={rows} length={length} bags={bags}",
+        operands,
+        lambda _, indices, offsets: module["bags"](indices, offsets),
+        lambda table, indices, offsets: functional.embedding_bag(
+            indices, table, offsets, mode="sum", include_last_offset=True
+        ),
+    )
+
+
 def sparse(draw: random.Random, fit: Fit) -> Shape:
     name, n = draw.choice(list(models.GRAPHS)), draw.choice([1, 16, 40, 64, 128, 256])
     vertices, edges = map(fit, models.GRAPHS[name])
@@ -228,4 +269,16 @@ def sparse(draw: random.Random, fit: Fit) -> Shape:
 
 
 # With how often each is drawn.
-FAMILIES = {linear: 6, attention: 6, norm: 3, causal_conv: 1, conv2d: 2, experts: 2, fp8: 1, int4: 2, sparse: 2}
+FAMILIES = {
+    linear: 6,
+    attention: 6,
+    norm: 3,
+    causal_conv: 1,
+    conv2d: 2,
+    experts: 2,
+    fp8: 1,
+    int4: 2,
+    sparse: 2,
+    block_sparse: 1,
+    embedding: 1,
+}

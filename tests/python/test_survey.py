@@ -24,13 +24,25 @@ def survey(monkeypatch):
 def run(survey, monkeypatch, tmp_path):
     def run_survey(*arguments):
         out = tmp_path / "survey.jsonl"
-        monkeypatch.setattr(sys, "argv", ["survey.py", "--count", "40", "--out", str(out), *arguments])
+        monkeypatch.setattr(sys, "argv", ["survey.py", "--count", "60", "--out", str(out), *arguments])
         return survey.main(), [json.loads(line) for line in out.read_text().splitlines()]
 
     return run_survey
 
 
-@pytest.mark.family("gemm", "attention", "norm", "causal_conv", "conv2d", "moe_gemm", "scaled_gemm", "spmm")
+@pytest.mark.family(
+    "gemm",
+    "attention",
+    "norm",
+    "causal_conv",
+    "conv2d",
+    "moe_gemm",
+    "scaled_gemm",
+    "spmm",
+    "weight_only_gemm",
+    "bsr_mm",
+    "embedding_lookup",
+)
 def test_every_family_agrees_with_pytorch(survey, run):
     status, lines = run()
     assert status == 0
