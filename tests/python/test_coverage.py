@@ -24,6 +24,8 @@ def operations_reached(roots):
         seen.add((id(thing), in_operator))
         if isinstance(thing, Operator):
             pending += [(thing.function, True), (thing.derivatives.backward, False)]
+        elif isinstance(thing, type) and thing.__module__.startswith("crosswave.torch"):
+            pending += [(member, in_operator) for member in vars(thing).values()]
         elif isinstance(thing, types.FunctionType) and thing.__module__.startswith("crosswave.torch"):
             for code in codes_within(thing.__code__):
                 pending += [(thing.__globals__.get(name), in_operator) for name in code.co_names]

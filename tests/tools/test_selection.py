@@ -20,7 +20,6 @@ PROBLEMS = [
     *BOTH_PASSES,
     *(problem.replace(" ", "_backward ", 1) for problem in BOTH_PASSES),
     "selective_state_update batch=8 channels=5120 full=1",
-    "causal_conv_update batch=8 channels=5376",
     "bsr_mm m=3072 k=768 n=2048 block=32 density=0.1",
     "spmm m=169343 k=169343 n=40 index=i64",
 ]

@@ -35,10 +35,7 @@ KernelProfile profile_of(Access access, int cluster, int steps_a_stage, int step
             .resident = Tile::resident,
             .steps_in_flight = steps_in_flight,
             .efficiency = Tile::efficiency,
-            .pause = steps_a_stage * B::unpacking_time,
-            .overlaps_epilogue = requires {requires Tile::overlaps_epilogue;
-}
-}; // namespace cw
+            .pause = steps_a_stage * B::unpacking_time};
 }
 
 // A kernel is compiled only if the build has one of its targets.

@@ -45,7 +45,6 @@ struct KernelProfile {
     int steps_in_flight; // of a block
     double efficiency;   // of the main loop, against the peak
     double pause;        // in each step, which only another block on the same unit can fill
-    bool overlaps_epilogue = false;
 
     [[nodiscard]] bool is_persistent() const { return access == Access::tma; }
 };

@@ -66,11 +66,9 @@ double ProductPlanner::tiles_time(const ProductSize& size, const TileSchedule& s
         return std::max(busy, waiting);
     };
     const double finishing = size.finishing * rows * columns / kernel_.cluster;
-    const double hidden =
-        kernel_.overlaps_epilogue && schedule.whole_tiles > 0 ? 0.7 * finishing : 0; // in all but the last
     // A span of stream-K often lies in two tiles, and leaves a slot for each.
     const double slots_a_span = schedule.spans == 0 ? 0 : static_cast<double>(schedule.slots()) / schedule.spans;
-    const double tiles = phase(schedule.whole_tiles, schedule.steps, store / 4 + finishing - hidden) + hidden +
+    const double tiles = phase(schedule.whole_tiles, schedule.steps, store / 4 + finishing) +
                          phase(schedule.spans, schedule.span_steps,
                                2 * store * (schedule.tile_pitch % schedule.span_steps == 0 ? 1 : slots_a_span));
     const double product = launch_cost + overlapped(tiles, memory_time(size.memory_bytes));

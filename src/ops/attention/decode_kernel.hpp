@@ -25,8 +25,8 @@ struct DecodeKernel : Shape<Fragment, Configuration> {
     using Arch = typename S::Arch;
     using Params = DecodeParams;
     using Queries = OwnLines<S>;
-    using KeyTransfer = Transfer<Fragment, S::other_lines, S::size, S::threads, false>;
-    using ValueTransfer = Transfer<Fragment, S::other_lines, S::size, S::threads, false, true>;
+    using KeyTransfer = Transfer<Fragment, S::other_lines, S::size, S::threads, false, false, true>;
+    using ValueTransfer = Transfer<Fragment, S::other_lines, S::size, S::threads, false, true, true>;
     using Softmax = RunningSoftmax<Fragment>;
     using Output = typename Fragment::Sums[1][S::size / fragment_size];
     // A tile in flight needs a buffer of its own; one in registers does not.

@@ -40,7 +40,8 @@ struct TileQueue {
     static TileQueue start(const Queue& queue, const Order& order, void* counter) {
         constexpr int most_dealt_rounds = 4;
         const int units = queue.device.compute_units;
-        const bool is_dealt = order.count() <= most_dealt_rounds * units;
+        const bool descends = order.section >= order.heads * order.batches;
+        const bool is_dealt = order.count() <= (descends ? most_dealt_rounds : 1) * units;
         if (!is_dealt) platform::fill(queue, counter, 0, sizeof(uint32_t));
         return {order, is_dealt ? nullptr : static_cast<uint32_t*>(counter),
                 static_cast<uint32_t>(smaller<int64_t>(order.count(), units))};

@@ -19,7 +19,7 @@ struct TokenKernels {
     template <int Size>
     static WalkProfile profile() {
         using Kernel = WalkKernel<TokenWalker<WaveSize, Size>>;
-        return profile_of<Kernel>(Size, 0.25, Kernel::launch);
+        return profile_of<Kernel>(Size, 0.12, Kernel::launch);
     }
 };
 

@@ -13,19 +13,22 @@ template <class Index, int Threads, int PerThread>
 class EntryRows {
   public:
     static constexpr int span = Threads * PerThread;
+    static constexpr int searchers = 32;
 
     // Of entry `begin + place`: negative before the first offset, and the row count from the last one on.
     [[nodiscard]] CW_DEVICE Index operator[](int place) const { return rows_[place]; }
 
     // By all the block. It ends with a barrier. A row marks its first entry, and the first of each thread's run that it
-    // covers. The threads then fill in their runs.
-    CW_DEVICE void find(const Matrix& a, int64_t batch, int64_t begin) {
+    // covers. The threads then fill in their runs. `bounds` spares the search, if a launch before has made it.
+    CW_DEVICE void find(const Matrix& a, int64_t batch, int64_t begin, const int64_t* bounds = nullptr) {
         Run run;
         CW_UNROLL
         for (Index& row : run.values) row = -1;
         store(rows_ + thread_index() * PerThread, run);
         with_indices(a.rows, batch, [&](auto offsets) CW_INLINE_LAMBDA {
-            if (thread_index() < 2 * searchers) {
+            if (bounds != nullptr) {
+                if (thread_index() < 2) bounds_[thread_index()] = load_constant<int64_t>(bounds + thread_index());
+            } else if (thread_index() < 2 * searchers) {
                 const int which = thread_index() / searchers;
                 const int64_t bound = rows_begun(offsets, a.row_count + 1, begin + which * (span - 1));
                 if (thread_index() % searchers == 0) bounds_[which] = bound;
@@ -52,6 +55,14 @@ class EntryRows {
         shared_sync();
     }
 
+    // That launch's work, by 32 lanes together, for the stretch that starts at `begin`. The next one's follows it.
+    static CW_DEVICE int64_t bound_at(const Matrix& a, int64_t begin) {
+        int64_t bound = 0;
+        with_indices(a.rows, 0,
+                     [&](auto offsets) CW_INLINE_LAMBDA { bound = rows_begun(offsets, a.row_count + 1, begin); });
+        return bound;
+    }
+
     // The blocks of one matrix share out its offsets.
     static CW_DEVICE void count_bad_offsets(const Matrix& a, int64_t batch, int64_t begin) {
         if (a.bad_count == nullptr) return;
@@ -66,7 +77,6 @@ class EntryRows {
     }
 
   private:
-    static constexpr int searchers = 32;
     using Run = Vector<Index, PerThread>;
     static_assert(std::has_single_bit(unsigned{PerThread}));
 

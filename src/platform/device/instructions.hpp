@@ -67,7 +67,7 @@ constexpr uint32_t window_bytes = 0x80000000U;
 CW_DEVICE Chunk load_chunk_or_zero(const void* base, uint32_t offset, bool wanted);
 
 // NVIDIA's cp.async: the same access, straight to shared memory. It is complete once its group is waited for.
-template <class Arch>
+template <class Arch, bool Streaming = false>
 CW_DEVICE void copy_chunk_async(void* shared, const void* base, uint32_t offset, bool wanted);
 template <class Arch>
 CW_DEVICE void commit_async_copies();

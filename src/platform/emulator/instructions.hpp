@@ -115,7 +115,7 @@ inline Chunk load_chunk_or_zero(const void* base, uint32_t offset, bool wanted) 
     return wanted ? load<Chunk>(emulator::in_window(base, offset)) : Chunk{};
 }
 
-template <class Arch>
+template <class Arch, bool Streaming>
 void copy_chunk_async(void* shared, const void* base, uint32_t offset, bool wanted) {
     emulator::require_features(feature::async_copy, "cp.async");
     emulator::start_copy(shared, wanted ? emulator::in_window(base, offset) : nullptr);

@@ -107,8 +107,17 @@ CW_DEVICE Chunk load_chunk_or_zero(const void* base, uint32_t offset, bool wante
     return wanted ? load<Chunk>(static_cast<const char*>(base) + offset) : Chunk{};
 }
 
-template <class Arch>
+template <class Arch, bool Streaming>
 CW_DEVICE void copy_chunk_async(void* shared, const void* base, uint32_t offset, bool wanted) {
+    if constexpr (Streaming) {
+        uint64_t policy;
+        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(
+                         platform::shared_address(shared)),
+                     "l"(static_cast<const char*>(base) + offset), "r"(wanted ? 16 : 0), "l"(policy)
+                     : "memory");
+        return;
+    }
     asm volatile("{ .reg .pred skip; setp.eq.s32 skip, %2, 0;\n"
                  "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, skip; }" ::"r"(platform::shared_address(shared)),
                  "l"(static_cast<const char*>(base) + offset), "r"(int{wanted})

@@ -23,8 +23,9 @@ struct NoTile {};
 
 // Brings `Rows` x `Columns` of a matrix to shared memory, with zeros beyond its edges. `send` starts that and `land`
 // ends it; a barrier must follow. In between, the tile is in flight, or without asynchronous copies in registers.
-// With `AnyStrides`, a matrix without chunks goes element by element.
-template <class Fragment, int Rows, int Columns, int Threads, bool AnyStrides, bool Transposes = false>
+// With `AnyStrides`, a matrix without chunks goes element by element. With `Streaming` it is read only once.
+template <class Fragment, int Rows, int Columns, int Threads, bool AnyStrides, bool Transposes = false,
+          bool Streaming = false>
 class Transfer {
     using Element = typename Fragment::Element;
     using Arch = typename Fragment::Arch;
@@ -56,8 +57,8 @@ class Transfer {
         for (int copy = 0; copy < copies; ++copy) {
             const int below = copy * rows_a_copy;
             if constexpr (is_async) {
-                copy_chunk_async<Arch>(tile.at(row + below, column), matrix.data, offset + below * row_bytes,
-                                       below < rows_left);
+                copy_chunk_async<Arch, Streaming>(tile.at(row + below, column), matrix.data, offset + below * row_bytes,
+                                                  below < rows_left);
             } else {
                 chunks_[copy] = load_chunk_or_zero(matrix.data, offset + below * row_bytes, below < rows_left);
             }

@@ -90,10 +90,6 @@ struct PersistentTasks<Schedule, Form> {
         const int items = schedule.items();
         CW_NO_UNROLL
         for (int item = worker.cluster; item < items; item += worker.clusters) {
-            if constexpr (Form::Tile::overlaps_epilogue) { // which has no registers for split tiles
-                visit(Task{schedule, {schedule.locate(item), {0, schedule.steps}, -1}});
-                continue;
-            }
             const int segments = schedule.segments(item);
             CW_NO_UNROLL
             for (int index = 0; index < segments; ++index) visit(Task{schedule, schedule.segment(item, index)});

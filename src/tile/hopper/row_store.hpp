@@ -64,9 +64,7 @@ template <class Final, class Form>
 class WaveStore {
     static constexpr int n = Form::Tile::n;
     static constexpr int pieces = n / piece_columns;
-    using Finisher = PieceEpilogue<adds_c_in_registers<Final>>;
-    using Rows = std::conditional_t<Form::Tile::overlaps_epilogue, UnfinishedRows<pieces, Finisher>,
-                                    RoundedRows<pieces, Finisher>>;
+    using Rows = WaitingRows<pieces>;
     using Sums = float[n / 2];
     using Hook = RegisterEpilogue<Final, Form>;
     using Tasks = PersistentTasks<typename Form::Schedule, Form>;
@@ -93,7 +91,7 @@ class WaveStore {
     }
 
     CW_DEVICE void continue_during(int step) {
-        if (defers && step % (Tasks::store_period / Rows::stores_a_period) == 0 && rows_.any_left()) send_some();
+        if (defers && step % Tasks::store_period == 0 && rows_.any_left()) send_some();
     }
 
     template <class Task>
@@ -120,7 +118,7 @@ class WaveStore {
     }
 
   private:
-    [[nodiscard]] CW_DEVICE Finisher finisher() const { return {output_.epilogue}; }
+    [[nodiscard]] CW_DEVICE PieceEpilogue<adds_c_in_registers<Final>> finisher() const { return {output_.epilogue}; }
 
     // Partial sums need no staging: four lanes already hold a whole sector of a row.
     static CW_DEVICE void store_partial(const Sums& sums, PartialRows rows) {
@@ -153,7 +151,7 @@ class WaveStore {
         }
     }
 
-    CW_DEVICE void send_some() { rows_.send_some(output_.map, finisher(), storage_.rounded); }
+    CW_DEVICE void send_some() { rows_.send_some(output_.map, storage_.rounded); }
 
     CW_DEVICE void send_all() {
         CW_NO_UNROLL

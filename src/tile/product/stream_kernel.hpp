@@ -40,7 +40,7 @@ struct StreamLanes {
 };
 
 // Reads a lane's part of a k-major matrix's lines. Unless it is to be `Contiguous`, the lanes take the chunks in turn.
-template <class Atom, bool Contiguous>
+template <class Atom, bool Contiguous, bool Streaming = false>
 class StreamLines {
     using Lanes = StreamLanes<Atom>;
 
@@ -57,9 +57,15 @@ class StreamLines {
         CW_UNROLL
         for (int index = 0; index < Lanes::chunks; ++index) {
             const int chunk = Contiguous ? Lanes::slot() * Lanes::chunks + index : index * Lanes::slots + Lanes::slot();
-            chunks[index] =
-                load_chunk_or_zero(origin_ + int64_t{step} * step_bytes, line * line_bytes_ + chunk * chunk_bytes,
-                                   line < lines_ && chunk * per_chunk<Half> < depth_ - step * step_depth<Half>);
+            const char* const base = origin_ + int64_t{step} * step_bytes;
+            const uint32_t offset = line * line_bytes_ + chunk * chunk_bytes;
+            const bool wanted = line < lines_ && chunk * per_chunk<Half> < depth_ - step * step_depth<Half>;
+            // Where there are scalar registers, a buffer load spares the branch.
+            if constexpr (Streaming && !all_have<typename Atom::Arch, feature::scalar_registers>) {
+                chunks[index] = wanted ? load_streaming<Chunk>(base + offset) : Chunk{};
+            } else {
+                chunks[index] = load_chunk_or_zero(base, offset, wanted);
+            }
         }
         return bit_cast<typename Lanes::Line>(chunks);
     }
@@ -97,7 +103,7 @@ class StreamSource<DenseOperand<T>, Atom> {
     static CW_DEVICE const Fetched& unpack(const Fetched& fetched) { return fetched; }
 
   private:
-    StreamLines<Atom, is_contiguous> lines_;
+    StreamLines<Atom, is_contiguous, true> lines_;
 };
 
 template <class Tile, class Atom, class B, class Final>

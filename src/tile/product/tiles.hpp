@@ -62,7 +62,6 @@ struct WgmmaTile {
     static constexpr double efficiency = EfficiencyPercent / 100.0;
     static constexpr int resident = 1;
     static constexpr int steps_a_stage = 1;
-    static constexpr bool overlaps_epilogue = false; // see hopper/waiting_rows.hpp
 };
 
 // The tiles that products use unless they have a reason of their own.

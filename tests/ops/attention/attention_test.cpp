@@ -487,7 +487,7 @@ TEST_CASE("the choice of instance, and the workspace, on real devices", "[host]"
         CHECK(crosswave::workspace_size(*device, forward) <= CW_WORKSPACE_ALIGNMENT);
         forward.q = forward.o = shape(CW_BF16, {1, 32, 1, 128});
         forward.k = forward.v = shape(CW_BF16, {1, 8, 65536, 128});
-        CHECK(chosen(*device, forward).ends_with("_128_split"));
+        CHECK(chosen(*device, forward) == "decode_128");
 
         auto backward = crosswave::make_args<cw_attention_backward_args>();
         backward.q = backward.k = backward.v = backward.o = backward.d_o = backward.dq = backward.dk = backward.dv =

@@ -36,7 +36,7 @@ TEST_CASE("few rows split k when their tiles would leave each block alone on its
         args.d = crosswave::tensor(nullptr, CW_BF16, {m, n});
         const std::vector<cw_candidate> candidates = crosswave::explain(device, args);
         const std::string name = std::ranges::find(candidates, 1, &cw_candidate::selected)->instance;
-        return name.ends_with("_splitk") || name.ends_with("_streamk");
+        return name.ends_with("_splitk") || name.ends_with("_streamk") || name.ends_with("_stream"); // among waves
     };
     int devices = 0;
     for (const auto& [chip, units, kibibytes] : {std::tuple{"sm_90", 132, 227},

@@ -12,7 +12,7 @@ void add_streamed(Table<WeightOnlyProblem>& table, const char* name) {
 }
 
 void add_stream_instances(Table<WeightOnlyProblem>& table) {
-    add_streamed<StreamTile<Mma, 8, 16, 3, 3, 20>>(table, "mma_8x16_stream");
+    add_streamed<StreamTile<Mma, 8, 16, 3, 3, 16>>(table, "mma_8x16_stream");
     add_streamed<StreamTile<Mma, 16, 32, 2, 2, 26>>(table, "mma_16x32_stream");
     add_streamed<StreamTile<Mfma<>, 16, 32, 3, 2, 15>>(table, "mfma_16x32_stream");
     add_streamed<StreamTile<Wmma, 16, 16, 2, 2, 10>>(table, "wmma_16x16_stream");

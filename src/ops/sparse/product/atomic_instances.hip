@@ -57,14 +57,36 @@ struct AtomicKernel : ItemKernel {
     }
 };
 
+using ScatteredRows = EntryRows<int32_t, ItemKernel::threads, 8>;
+
+// Searches the offsets for every block of the next kernel, which would spend half of its time on that.
+struct FindScatterBounds : ItemKernel {
+    struct Params {
+        Matrix a;
+        int64_t* bounds;
+        int64_t count;
+    };
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
+        const int64_t index = item_of(block) / ScatteredRows::searchers;
+        const int64_t bound = ScatteredRows::bound_at(params.a, index * ScatteredRows::span);
+        if (index < params.count && thread_index() % ScatteredRows::searchers == 0) params.bounds[index] = bound;
+    }
+};
+
 // CSR's transpose times one vector, straight from the offsets. `a` is the matrix as it is stored.
 template <class Scalar>
 struct ScatterKernel : ItemKernel {
-    using Params = Operands<Scalar>;
-    static constexpr int per_thread = 8;
-    using SharedStorage = EntryRows<int32_t, threads, per_thread>;
+    using SharedStorage = ScatteredRows;
+    static constexpr int per_thread = ScatteredRows::span / threads;
 
-    static CW_DEVICE void run(const Params& operands, SharedStorage& rows, int64_t block) {
+    struct Params {
+        Operands<Scalar> operands;
+        const int64_t* bounds;
+    };
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& rows, int64_t block) {
+        const Operands<Scalar>& operands = params.operands;
         const Matrix& a = operands.a;
         const int64_t begin = block * SharedStorage::span;
         const int left = static_cast<int>(smaller<int64_t>(a.entries - begin, SharedStorage::span)) - thread_index();
@@ -82,7 +104,7 @@ struct ScatterKernel : ItemKernel {
         const auto values = view_of<Scalar>(a.values).from(begin + thread_index());
         each_step([&](int step, bool inside)
                       CW_INLINE_LAMBDA { terms[step] = inside ? values.read_once(step * threads) : Scalar{}; });
-        rows.find(a, 0, begin);
+        rows.find(a, 0, begin, params.bounds + block);
 
         const auto row_of = [&](int step) CW_INLINE_LAMBDA { return rows[thread_index() + step * threads]; };
         const auto counts = [&](int step) CW_INLINE_LAMBDA {
@@ -108,6 +130,8 @@ namespace {
 struct ScatterRow {
     using Arch = AnyChip;
 
+    static int64_t blocks_of(const Matrix& a) { return divide_up(a.entries, ScatteredRows::span); }
+
     static Offer assess(const Device& device, const Product& product) {
         const Matrix& a = product.a;
         if (!product.allows_atomics) return Offer::refuse("allow_atomics is 0");
@@ -117,15 +141,17 @@ struct ScatterRow {
         for (const cw_dtype dtype : {a.values.dtype, product.b.dtype, product.c.dtype}) {
             if (dtype != product.compute_type) return Offer::refuse("it needs all values to be of the compute type");
         }
-        return Offer::accept(0.6 * time_with_atomics(device, product));
+        return Offer::accept(0.6 * time_with_atomics(device, product), (blocks_of(a) + 1) * sizeof(int64_t));
     }
 
-    static void launch(const Queue& queue, const Product& product, void* /*workspace*/) {
+    static void launch(const Queue& queue, const Product& product, void* workspace) {
+        const int64_t blocks = blocks_of(product.a);
+        auto* const bounds = static_cast<int64_t*>(workspace);
         scale(queue, product.c, product.beta);
+        cw::launch<FindScatterBounds>(queue, ItemKernel::grid_for((blocks + 1) * ScatteredRows::searchers),
+                                      {product.a, bounds, blocks + 1});
         with_scalar_type(product.compute_type, [&]<class Scalar>(Scalar) {
-            using Kernel = ScatterKernel<Scalar>;
-            cw::launch<Kernel>(queue, {divide_up(product.a.entries, Kernel::SharedStorage::span)},
-                               Operands<Scalar>::of(product, product.a));
+            cw::launch<ScatterKernel<Scalar>>(queue, {blocks}, {Operands<Scalar>::of(product, product.a), bounds});
         });
     }
 };
