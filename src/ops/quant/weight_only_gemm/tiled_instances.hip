@@ -18,6 +18,14 @@ struct MfmaInterwave : PanelTile<Mfma<>, 128, 1, 2, 1, 60> {
     static constexpr Overlap overlap = Overlap::interwave;
 };
 
+// Bound by memory: three steps of four blocks keep 48 KiB of 4-bit codes in flight on each compute unit.
+using MfmaFewRows = PanelTile<Mfma<>, 32, 1, 4, 3, 40>;
+
+// gfx90a boosts f16 (see MfmaAtom), which takes more registers than four blocks leave.
+struct MfmaFewHalfRows : MfmaFewRows {
+    static constexpr int resident = platform::compiling_targets == target_of("gfx90a") ? 2 : 4;
+};
+
 struct DequantisedView {
     int64_t outer;
     int64_t depth;
@@ -43,8 +51,9 @@ void add(Table<WeightOnlyProblem>& table, const char* name) {
 void add_tiled_instances(Table<WeightOnlyProblem>& table) {
     add<PanelTile<Mfma<>, 128, 1, 2, 1, 65>>(table, "mfma_128x128_intrawave");
     add<MfmaInterwave>(table, "mfma_128x128_interwave");
-    // Bound by memory: three steps of four blocks keep 48 KiB of 4-bit codes in flight on each compute unit.
-    add<PanelTile<Mfma<>, 32, 1, 4, 3, 40>>(table, "mfma_32x128");
+    add_product<Product<MfmaFewRows, KMajor<BFloat16>, Weights<4>>, Product<MfmaFewRows, KMajor<BFloat16>, Weights<8>>,
+                Product<MfmaFewHalfRows, KMajor<Half>, Weights<4>>, Product<MfmaFewHalfRows, KMajor<Half>, Weights<8>>>(
+        table, "mfma_32x128", {Split::none, Split::split_k, Split::stream_k});
     add<PanelTile<Wmma, 128, 2, 2, 1, 60>>(table, "wmma_128x128");
     add<PanelTile<Wmma, 16, 1, 4, 2, 30>>(table, "wmma_16x128");
     add<PanelTile<Mma, 128, 2, 1, 2, 70>>(table, "mma_128x128");
