@@ -258,8 +258,8 @@ class _Linear:
         return dots, (pulled * pairs.by_pair(self.scales).to(pulled.dtype)[..., None]).to(self.a.dtype)
 
     def _summed(self, a: Tensor, gradient: Tensor, parameter: Tensor) -> Tensor:
-        factors = _in_widest_type(a, gradient)
-        return _weight_gradient(*factors, self.scales, *self.lists, parameter.shape[0], parameter.dtype)
+        a, gradient = _in_widest_type(a, gradient)
+        return _weight_gradient(a, gradient, self.scales, *self.lists, parameter.shape[0], parameter.dtype)
 
 
 def _in_widest_type(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
@@ -476,8 +476,9 @@ def moe_experts(
     if not requires_gradient((x, up_weight, gate_weight, up_bias, gate_bias)):
         if fused_gate:
             (gate_weight, up_weight), (gate_bias, up_bias) = _halves(up_weight, 1), _halves(up_bias, -1)
-        gating = {"gate_weight": gate_weight, "gate_bias": gate_bias, "activation": activation}
-        inner = multiply(rows, up_weight, bias=up_bias, **gating)
+        inner = multiply(
+            rows, up_weight, bias=up_bias, gate_weight=gate_weight, gate_bias=gate_bias, activation=activation
+        )
     # Autograd keeps the inputs of an activation that stands apart, so the backward pass need not multiply again.
     elif fused_gate:
         gate, up = _halves(multiply(rows, up_weight, bias=up_bias), -1)
