@@ -72,8 +72,8 @@ struct SlidingRow {
     }
 
     static void launch(const Queue& queue, const Problem& problem, void* /*workspace*/) {
-        problem.dtype == CW_F16 ? (Widths::template launch<Half>(queue, problem), ...)
-                                : (Widths::template launch<BFloat16>(queue, problem), ...);
+        if (problem.dtype == CW_F16) return (Widths::template launch<Half>(queue, problem), ...);
+        (Widths::template launch<BFloat16>(queue, problem), ...);
     }
 };
 

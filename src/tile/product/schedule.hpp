@@ -135,6 +135,7 @@ struct TileSchedule : TileOrder {
 struct RaggedSchedule : TileSchedule {
     const int* first_steps = nullptr; // one more than the batches; each has a step
 
+    // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): kernels take the schedule by its own type
     [[nodiscard]] CW_DEVICE Segment segment(int item, int /*index*/) const {
         const TileIndex tile = locate(gathered_on_chiplets(item, whole_tiles));
         const auto first = load_uniform<int>(first_steps + tile.batch);

@@ -100,7 +100,7 @@ class StreamSource<DenseOperand<T>, Atom> {
         return columns;
     }
 
-    static CW_DEVICE const Fetched& unpack(const Fetched& fetched) { return fetched; }
+    static CW_DEVICE Fetched unpack(const Fetched& fetched) { return fetched; }
 
   private:
     StreamLines<Atom, is_contiguous, true> lines_;

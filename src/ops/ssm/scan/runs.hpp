@@ -44,7 +44,9 @@ struct JobHome {
 template <class Arch>
     requires all_have<Arch, feature::scalar_registers>
 struct JobHome<Arch> {
+    // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): the overload below refuses a temporary
     static CW_DEVICE const RunJob& keep(const RunJob& found) { return found; }
+    static void keep(const RunJob&&) = delete;
 };
 
 // A thread's place. Lanes past the slab's last channel repeat it, and write nothing.
