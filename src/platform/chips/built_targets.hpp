@@ -36,4 +36,9 @@ template <TargetSet Targets>
 constexpr bool compiling_for = (Targets & compiling_targets) != 0;
 
 } // namespace platform
+
+// For launch bounds: whether this is a device's pass of the compiler, and its chip has these features.
+template <Features Wanted>
+constexpr bool compiling_with = platform::compiling_targets != 0 && !platform::compiling_for<~having<Wanted>>;
+
 } // namespace cw

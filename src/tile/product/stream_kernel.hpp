@@ -130,7 +130,7 @@ struct StreamKernel {
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
         admit_next_launch();
-        const Origin tile = params.schedule.origin_of(params.schedule.locate(static_cast<int>(block)));
+        const Origin tile = origin_of(params.schedule, block);
         const StreamLines<Atom, Source::is_contiguous> a(params.a, {tile.batch, tile.row}, Tile::m);
         const Source b(params.b, {tile.batch, tile.column}, Tile::n);
         const int wave = wave_uniform(wave_index<Arch::wave_size>());
@@ -157,10 +157,14 @@ struct StreamKernel {
         }
         leave(shared.sums[wave], sums);
         shared_sync();
-        finish(params.epilogue, shared, tile);
+        finish(params.epilogue, shared, origin_of(reread(params).schedule, block)); // the loop has no registers for it
     }
 
   private:
+    static CW_DEVICE Origin origin_of(const TileSchedule& schedule, int64_t block) {
+        return schedule.origin_of(schedule.locate(static_cast<int>(block)));
+    }
+
     static CW_DEVICE void multiply(typename Atom::D (&sums)[row_atoms], const typename Lanes::Columns& columns,
                                    const typename Lanes::Line (&rows)[row_atoms]) {
         constexpr int parts = step_depth<Half> / Atom::k;

@@ -23,7 +23,7 @@ using MfmaFewRows = PanelTile<Mfma<>, 32, 1, 4, 3, 40>;
 
 // gfx90a boosts f16 (see MfmaAtom), which takes more registers than four blocks leave.
 struct MfmaFewHalfRows : MfmaFewRows {
-    static constexpr int resident = platform::compiling_targets == having<feature::flushes_subnormal_products> ? 2 : 4;
+    static constexpr int resident = compiling_with<feature::flushes_subnormal_products> ? 2 : 4;
 };
 
 struct DequantisedView {
