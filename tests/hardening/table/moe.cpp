@@ -41,8 +41,7 @@ void sorting(Draw& draw) {
     }
 }
 
-void product(Draw& draw) {
-    routing(draw, 40);
+void expert_matrices(Draw& draw) {
     draw.count("top_k", 1, 3);
     draw.count("experts", 1, 4);
     draw.size("n", 140);
@@ -50,6 +49,11 @@ void product(Draw& draw) {
     draw.one_of("dtype", floating);
     draw.sometimes("out_dtype", floating);
     draw.one_of("layout", "nk|nk|kn");
+}
+
+void product(Draw& draw) {
+    routing(draw, 40);
+    expert_matrices(draw);
     draw.flags("pair_rows gated scaled");
     if (draw.flag("bias")) draw.sometimes("bias_dtype", floating);
     draw.sometimes("activation", activations);
@@ -58,13 +62,7 @@ void product(Draw& draw) {
 
 void weight_gradient(Draw& draw) {
     routing(draw, 90);
-    draw.count("top_k", 1, 3);
-    draw.count("experts", 1, 4);
-    draw.size("n", 140);
-    draw.size("k", 140);
-    draw.one_of("dtype", floating);
-    draw.sometimes("out_dtype", floating);
-    draw.one_of("layout", "nk|nk|kn");
+    expert_matrices(draw);
     draw.flags("pair_rows scaled");
     draw.sometimes("pair_gradients", "0");
 }
