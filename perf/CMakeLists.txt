@@ -11,6 +11,17 @@ set_target_properties(crosswave-bench PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMA
                       INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS crosswave-bench)
 
+# `crosswave-bench check` carries its problems, so that an installed copy has them.
+crosswave_family_files(lists ${CMAKE_CURRENT_SOURCE_DIR}/checks/@.txt)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${lists})
+foreach(list IN LISTS lists)
+  file(READ ${list} text)
+  string(APPEND checked_problems "${text}")
+endforeach()
+set(kernel_compiler "${CMAKE_${kernel_language}_COMPILER_ID} ${CMAKE_${kernel_language}_COMPILER_VERSION}")
+configure_file(bench/check_inputs.cpp.in check_inputs.cpp @ONLY)
+target_sources(crosswave-bench PRIVATE check_inputs.cpp)
+
 # peers/<family>/<name>.cpp times a baseline, and is built where the libraries that it links are installed.
 function(crosswave_add_peer name)
   crosswave_family_files(sources ${CMAKE_CURRENT_SOURCE_DIR}/peers/@/${name}.cpp)

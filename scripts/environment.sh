@@ -8,8 +8,19 @@ say() { echo "crosswave: $*" >&2; }
 stop() { say "$@"; exit 2; }
 has() { command -v "$1" >/dev/null; }
 
-rocm_path=${ROCM_PATH:-/opt/rocm}
-has_rocm() { [[ -x $rocm_path/llvm/bin/clang++ || -x $rocm_path/lib/llvm/bin/clang++ ]]; }
+# pip's ROCm says where it is, but not under the PYTHONPATH with which pip isolates a build.
+rocm_root() {
+  if [[ -n ${ROCM_PATH:-} ]]; then
+    echo "$ROCM_PATH"
+  elif has rocm-sdk && [[ ! -d /opt/rocm ]]; then
+    env -u PYTHONPATH -u PYTHONNOUSERSITE rocm-sdk path --root
+  else
+    echo /opt/rocm
+  fi
+}
+has_rocm() { [[ -x $(rocm_root)/llvm/bin/clang++ || -x $(rocm_root)/lib/llvm/bin/clang++ ]]; }
+# The version that builds for AMD where there is no ROCm.
+debian_clang() { echo "${CROSSWAVE_CLANG:-22}"; }
 
 export PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin:$unpacked/usr/bin
 
@@ -44,6 +55,17 @@ choose_backend() {
     backend=emu
   fi
   echo "$backend"
+}
+
+# The back end whose compiler is installed, and suits any architectures that are given; else the emulator.
+toolkit_backend() {
+  if has nvcc && [[ $* != *gfx* ]]; then
+    echo cuda
+  elif has_rocm && [[ $* != *sm_* ]]; then
+    echo rocm
+  else
+    echo emu
+  fi
 }
 
 # Runs a command, and says how long it took.

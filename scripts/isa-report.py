@@ -4,6 +4,9 @@
 With --check it fails if a kernel has no body in one of its trait's targets, spills although it promised not to,
 or holds no matrix instruction although it promised one. Kernels carry those facts in their entry point's name.
 It also fails if ptxas has serialised a kernel's wgmma instructions, or an LDS access has crossed a barrier.
+
+For gfx942 and gfx950, `busy` is the share of the main loop's cycles in which the matrix unit works, by llvm-mca's
+static model: a ceiling, never a timing. With --check it is given only for the kernels that have a bar for it.
 """
 
 import argparse
@@ -20,10 +23,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import matrix_busy
 from barrier_check import barrier_faults
 
 ROOT = Path(__file__).resolve().parent.parent
-TOOL_FOLDERS = [ROOT / "build/tools/cuda/bin", Path("/usr/local/cuda/bin"), Path("/opt/rocm/llvm/bin")]
+ROCM = Path(os.environ.get("ROCM_PATH", "/opt/rocm"))
+TOOL_FOLDERS = [ROOT / "build/tools/cuda/bin", Path("/usr/local/cuda/bin"), ROCM / "llvm/bin", ROCM / "lib/llvm/bin"]
 
 # Each record's architectures, in the order of their bits, and the promises of src/platform/host/launch.hpp.
 RECORDS = [
@@ -49,8 +54,9 @@ class Kernel:
     registers: int = 0
     spilled_bytes: int = 0
     assembly: list[str] = field(default_factory=list)
-    threads: int = 0  # these two for AMD alone
+    threads: int = 0  # these three for AMD alone
     wave_size: int = 0
+    clang_version: int = 0
     name: str = ""
     targets: int = 0
     promises: int = 0
@@ -63,6 +69,19 @@ class Kernel:
     def count(self, pattern: re.Pattern[str]) -> int:
         return sum(times for opcode, times in self.opcodes.items() if pattern.search(opcode))
 
+    @functools.cached_property
+    def busy(self) -> float | None:
+        if self.architecture not in matrix_busy.CHIPS or not self.promises & NO_SPILLS or self.count(MATRIX) == 0:
+            return None
+        target = ["-mtriple=amdgcn-amd-amdhsa", f"-mcpu={self.architecture}"]
+        return matrix_busy.busy_share(
+            self.assembly, lambda options, text: run_tool("llvm-mca", *target, *options, text=text)
+        )
+
+    @property
+    def busy_bar(self) -> float:
+        return matrix_busy.bar_of(self.name, self.architecture, self.clang_version)
+
     def faults(self) -> Iterator[str]:
         if not self.assembly or (self.count(TRAP) > 0 and self.count(EFFECT) == 0):
             yield "has no body"
@@ -74,6 +93,8 @@ class Kernel:
         wgmmas = [line for line in self.assembly if "GMMA" in line]
         if len(wgmmas) > 1 and all("gsb0" in line for line in wgmmas):
             yield "waits for each wgmma before it starts the next"
+        if self.busy_bar and round(self.busy or 0, 2) < self.busy_bar:
+            yield f"keeps its matrix unit busy for {self.busy or 0:.0%} of its main loop, under {self.busy_bar:.0%}"
         yield from barrier_faults(self.assembly, self.threads, self.wave_size)
 
 
@@ -90,7 +111,7 @@ def target_of(architecture: str) -> int:
 
 
 def run_tool(name: str, *arguments: str | Path, text: str | None = None) -> str:
-    candidates = [f"{name}-19", *(str(folder / name) for folder in TOOL_FOLDERS), name]
+    candidates = [f"{name}-22", *(str(folder / name) for folder in TOOL_FOLDERS), name]
     tool = next(filter(None, map(shutil.which, candidates)), None)
     if tool is None:
         sys.exit(f"isa-report: {name} is not installed; `scripts/setup.sh isa` installs it")
@@ -101,8 +122,24 @@ def run_tool(name: str, *arguments: str | Path, text: str | None = None) -> str:
     return done.stdout
 
 
+def compressed_code_objects(image: bytes) -> Iterator[tuple[str, bytes]]:
+    """Of bundles that start with a magic word, a version, a method and their own size."""
+    for header in re.finditer(rb"CCOB([\x02\x03])\x00[\x00\x01]\x00", image):
+        (size,) = struct.unpack_from("<I" if header[1] == b"\x02" else "<Q", image, header.end())
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "bundle").write_bytes(image[header.start() :][:size])
+            source = ["--type=o", f"--input={folder}/bundle"]
+            listed = run_tool("clang-offload-bundler", "--list", *source)
+            targets = dict(re.findall(r"^(\S*(gfx\w+)\S*)$", listed, re.MULTILINE))
+            outputs = [f"--output={folder}/{architecture}" for architecture in targets.values()]
+            run_tool("clang-offload-bundler", "--unbundle", *source, f"--targets={','.join(targets)}", *outputs)
+            for architecture in targets.values():
+                yield architecture, Path(folder, architecture).read_bytes()
+
+
 def amd_code_objects(image: bytes) -> Iterator[tuple[str, bytes]]:
     """Each source file leaves a clang offload bundle: a table of (offset, size, target name)."""
+    yield from compressed_code_objects(image)
     for bundle in re.finditer(b"__CLANG_OFFLOAD_BUNDLE__", image):
         (count,) = struct.unpack_from("<Q", image, bundle.end())
         position = bundle.end() + 8
@@ -141,6 +178,7 @@ def amd_kernels(image: bytes) -> Iterator[Kernel]:
             file.flush()
             notes = run_tool("llvm-readelf", "--notes", file.name)
             listing = run_tool("llvm-objdump", "-d", f"--mcpu={architecture}", file.name)
+        clang = re.search(rb"clang version (\d+)", code)
         bodies = dict(re.findall(r"^[0-9a-f]+ <(\S+)>:\n(.*?)(?:\n\n|\Z)", listing, re.MULTILINE | re.DOTALL))
         for record in re.split(r"^  - (?=\.)", notes, flags=re.MULTILINE)[1:]:
             values = dict(re.findall(r"^ {0,4}\.(\w+): +(\S+)$", record, re.MULTILINE))
@@ -153,6 +191,7 @@ def amd_kernels(image: bytes) -> Iterator[Kernel]:
                 assembly,
                 int(values["max_flat_workgroup_size"]),
                 int(values["wavefront_size"]),
+                int(clang[1]) if clang else 0,
             )
 
 
@@ -199,11 +238,13 @@ def main() -> int:
     if not kernels:
         sys.exit("isa-report: found no kernel; it reads cuda and rocm builds")
 
-    print("target   registers  shared spilled matrix wide-loads instructions  kernel")
+    print("target   registers  shared spilled matrix wide-loads instructions busy  kernel")
     for kernel in sorted(kernels, key=lambda kernel: (kernel.name, kernel.architecture)):
+        busy = kernel.busy if kernel.busy_bar or not arguments.check else None
         print(
             f"{kernel.architecture:8} {kernel.registers:9} {kernel.shared_bytes:7} {kernel.spilled_bytes:7} "
-            f"{kernel.count(MATRIX):6} {kernel.count(WIDE_LOAD):10} {len(kernel.assembly):12}  {kernel.name}"
+            f"{kernel.count(MATRIX):6} {kernel.count(WIDE_LOAD):10} {len(kernel.assembly):12} "
+            f"{'-' if busy is None else f'{busy:.0%}':>4}  {kernel.name}"
         )
         if arguments.assembly:
             print("\n".join(f"{index:8}  {line}" for index, line in enumerate(kernel.assembly)))

@@ -77,7 +77,7 @@ mode=${1:-}
 shift || true
 case $mode in
   all)
-    (($#)) || set -- gfx90a gfx942 gfx1100 sm_80 sm_89 sm_90a gfx908 gfx1030
+    (($#)) || set -- gfx90a gfx942 gfx950 gfx1100 gfx1201 sm_80 sm_89 sm_90a gfx908 gfx1030
     fuzz_rounds=300000 family_tests='~[data]~[large]' hardening_tests=('[random]' '[wild]' '[arguments]' '[streams]')
     on_emulator "$@" ;;
   small)

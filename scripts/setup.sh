@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing on Debian or Ubuntu, and says what it installs.
-# usage: scripts/setup.sh emu|cuda|rocm|isa|lint|oracles|old-transformers...
+# usage: scripts/setup.sh emu|cuda|rocm|isa|lint|oracles|old-transformers|old-cuda...
 #
 # Root installs with apt. Anyone else gets the packages unpacked under build/tools, or, where that cannot work, the
 # one command to run. What apt does not have always goes under build/tools.
@@ -38,21 +38,24 @@ plan() {
     rocm)
       plan_build
       if ! has_rocm; then
-        has clang++-19 || installed+=(clang-19)
-        has ld.lld-19 || installed+=(lld-19)
-        has clang-offload-bundler-19 || installed+=(clang-tools-19)
-        has llvm-objdump-19 || installed+=(llvm-19)
+        local version=$(debian_clang)
+        has "clang++-$version" || installed+=("clang-$version")
+        has "ld.lld-$version" || installed+=("lld-$version")
+        has "clang-offload-bundler-$version" || installed+=("clang-tools-$version")
+        has "llvm-objdump-$version" || installed+=("llvm-$version")
         has_header hip/hip_runtime.h || installed+=(libamdhip64-dev)
         has_header rocprim || installed+=(librocprim-dev)
         has_header hipsparse || installed+=(libhipsparse-dev)
       fi ;;
-    isa) has_rocm || has llvm-objdump-19 || installed+=(llvm-19) ;;
+    isa)
+      has_rocm || has llvm-objdump-22 || installed+=(llvm-22)
+      has_rocm || has clang-offload-bundler-22 || installed+=(clang-tools-22) ;;
     lint)
       has clang-format-19 || installed+=(clang-format-19)
       has clang-tidy-22 || installed+=(clang-tidy-22)
       python3 -c 'import ensurepip' 2>/dev/null || installed+=(python3-venv) ;;
-    oracles | old-transformers) ;;
-    *) stop "unknown part '$1': it must be emu, cuda, rocm, isa, lint, oracles or old-transformers" ;;
+    oracles | old-transformers | old-cuda) ;;
+    *) stop "unknown part '$1': it must be emu, cuda, rocm, isa, lint, oracles, old-transformers or old-cuda" ;;
   esac
 }
 
@@ -137,6 +140,8 @@ install_tools() {
       add_oracles --no-deps fbgemm-gpu-cpu==1.5.0 apache-tvm-ffi==0.1.16
       add_oracles pytest==9.2.0 pycparser==3.12 scipy==1.18.1 transformers==5.27.1 jax==0.11.2 jaxlib==0.11.2 nanobind==3.1.0 \
         scikit-build-core==1.2.1 cmake==3.31.6 mypy==1.18.2 ;;
+    old-cuda)
+      [[ -x $tools/cuda-12.4/bin/nvcc ]] || from_conda_forge cuda-12.4 cuda-{nvcc-tools,nvcc-impl,cudart-dev,cudart-static,cccl,nvtx-dev,version}=12.4 ;;
     old-transformers)
       install_tools oracles
       add_oracles einops==0.8.2 httpx==0.29.0 requests==2.34.2 # for the releases below
@@ -146,7 +151,7 @@ install_tools() {
   esac
 }
 
-(($#)) || stop "usage: scripts/setup.sh emu|cuda|rocm|isa|lint|oracles|old-transformers..."
+(($#)) || stop "usage: scripts/setup.sh emu|cuda|rocm|isa|lint|oracles|old-transformers|old-cuda..."
 for part; do plan "$part"; done
 install_packages
 for part; do install_tools "$part"; done

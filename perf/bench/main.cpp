@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "bench/check.hpp"
 #include "bench/report.hpp"
 #include "bench/tune.hpp"
 
@@ -63,6 +64,30 @@ ExitStatus tune_problems(cw_handle handle, const bench::Request& request, const 
     return bench::tune(handle, requests, files.out) ? success : wrong_result;
 }
 
+struct CheckOptions {
+    std::string operation;
+    std::string problems;
+    std::string out = "crosswave-check.json";
+    bool lists = false;
+};
+
+void add_check_options(CLI::App& command, CheckOptions& options) {
+    CLI::Option* operation = command.add_option("operation", options.operation, "Only this operation's");
+    command.add_option("--problems", options.problems, "Your own, with 'OP key=value ...' on each line")
+        ->type_name("FILE")
+        ->excludes(operation);
+    command.add_option("--out", options.out, "The report")->type_name("FILE")->capture_default_str();
+    command.add_flag("--list", options.lists, "Print each check's command, and run none");
+}
+
+ExitStatus check_instances(int device, const CheckOptions& options) {
+    const auto requests = options.problems.empty() ? bench::problems_to_check(options.operation)
+                                                   : bench::read_problem_list(options.problems, {});
+    if (!options.lists) return bench::check(device, requests, options.out) ? success : wrong_result;
+    bench::list_checks(device, requests);
+    return success;
+}
+
 ExitStatus run_command_line(int count, char** words) {
     CLI::App app("Runs, verifies and times Crosswave's operations", "crosswave-bench");
     app.require_subcommand(1)->fallthrough();
@@ -81,12 +106,16 @@ ExitStatus run_command_line(int count, char** words) {
     TuningFiles files;
     CLI::App* tune = app.add_subcommand("tune", "Time every instance, and record the fastest in a tuning file");
     add_tune_options(*tune, request, files);
+    CheckOptions check_options;
+    CLI::App* check = app.add_subcommand("check", "Verify every instance on this device, and write a report");
+    add_check_options(*check, check_options);
     try {
         app.parse(count, words);
     } catch (const CLI::ParseError& error) {
         return app.exit(error) == 0 ? success : bad_input;
     }
 
+    if (check->parsed()) return check_instances(device, check_options);
     // The file may not exist yet, or not know this card; and the untuned choice is the one to beat.
     if (tune->parsed()) unsetenv("CROSSWAVE_TUNING_FILE");
     const crosswave::Handle handle(device);

@@ -1,36 +1,41 @@
 #include "bench/report.hpp"
 
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
 #include "bench/peer.hpp"
 
 namespace bench {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-void print_line(const Json& line) { std::puts(line.dump(-1, ' ', false, Json::error_handler_t::replace).c_str()); }
+void print_line(const Json& line) { std::puts(to_text(line).c_str()); }
 
 Json or_null(const std::optional<double>& value) { return value ? Json(std::round(*value * 1000) / 1000) : Json(); }
 
 } // namespace
 
-void print_info(cw_handle handle, bool json) {
+std::string to_text(const Json& value, int indent) {
+    return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+Json describe(cw_handle handle) {
     const cw_device_info& device = *cw_get_device_info(handle);
     std::set<std::string> peer_names;
     for (const Peer& peer : peers()) peer_names.insert(peer.name);
-    const Json info = {{"version", cw_version()},
-                       {"backend", cw_backend()},
-                       {"built_for", cw_built_architectures()},
-                       {"device", device.name},
-                       {"architecture", device.architecture},
-                       {"compute_units", device.compute_units},
-                       {"wave_size", device.wave_size},
-                       {"shared_memory_bytes", device.shared_memory_bytes},
-                       {"memory_bytes", device.memory_bytes},
-                       {"operations", problems::Problem::operations()},
-                       {"peers", peer_names}};
+    return {{"version", cw_version()},
+            {"backend", cw_backend()},
+            {"built_for", cw_built_architectures()},
+            {"device", device.name},
+            {"architecture", device.architecture},
+            {"compute_units", device.compute_units},
+            {"wave_size", device.wave_size},
+            {"shared_memory_bytes", device.shared_memory_bytes},
+            {"memory_bytes", device.memory_bytes},
+            {"operations", problems::Problem::operations()},
+            {"peers", peer_names}};
+}
+
+void print_info(cw_handle handle, bool json) {
+    const Json info = describe(handle);
     if (json) return print_line(info);
     for (const auto& item : info.items()) {
         std::printf("%-20s", item.key().c_str());

@@ -88,8 +88,7 @@ bool tune_one(cw_handle handle, const Request& request, const std::string& path)
 
 } // namespace
 
-std::vector<Request> read_problem_list(const std::string& path, const Request& model) {
-    std::string text = text_of_list(path);
+std::vector<Request> parse_problem_list(std::string text, const Request& model) {
     std::ranges::replace(text, '\r', '\n');
     std::istringstream lines(text);
     std::vector<Request> requests;
@@ -100,6 +99,11 @@ std::vector<Request> read_problem_list(const std::string& path, const Request& m
         request.keys.assign(std::istream_iterator<std::string>(words), {});
         requests.push_back(std::move(request));
     }
+    return requests;
+}
+
+std::vector<Request> read_problem_list(const std::string& path, const Request& model) {
+    std::vector<Request> requests = parse_problem_list(text_of_list(path), model);
     if (requests.empty()) throw BadInput(path + " lists no problem");
     return requests;
 }

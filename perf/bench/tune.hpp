@@ -5,7 +5,8 @@
 
 namespace bench {
 
-// A request like `model` for each line of the file, which is "OP key=value ...", blank, or a comment after a #.
+// A request like `model` for each line, which is "OP key=value ...", blank, or a comment after a #.
+std::vector<Request> parse_problem_list(std::string text, const Request& model);
 std::vector<Request> read_problem_list(const std::string& path, const Request& model);
 
 // Adds each problem's fastest right instance to the tuning file. False if any instance gave a wrong result.

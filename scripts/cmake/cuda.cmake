@@ -1,6 +1,7 @@
 # NVIDIA: nvcc compiles the HIP sources, and the Hopper-only .cu ones.
 
-crosswave_choose_architectures("(sm|compute)_([89]|[1-9][0-9])[0-9]|sm_90a" "sm_80 and later" sm_80 sm_90a compute_80)
+crosswave_choose_architectures("(sm|compute)_([89]|[1-9][0-9])[0-9]|sm_90a|sm_12[0-9][af]" "sm_80 and later"
+                               sm_80 sm_86 sm_89 sm_90a sm_100 sm_120 compute_80)
 find_package(CUDAToolkit 12.3 REQUIRED)
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
@@ -19,9 +20,15 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.4) # it has no fp8 mma.sync, whic
   list(REMOVE_ITEM buildable sm_89 compute_89 compute_90)
 endif()
 foreach(architecture IN LISTS architectures)
-  if(NOT architecture IN_LIST buildable)
+  string(REGEX REPLACE "[af]$" "" chip ${architecture})
+  if(NOT chip IN_LIST buildable)
     message(FATAL_ERROR "CUDA ${CMAKE_CUDA_COMPILER_VERSION} cannot build '${architecture}': "
                         "use a newer CUDA, or compute_80, whose PTX runs on every later chip")
+  endif()
+endforeach()
+foreach(architecture IN LISTS default_architectures)
+  if(architecture IN_LIST buildable)
+    list(APPEND architectures ${architecture})
   endif()
 endforeach()
 foreach(card IN LISTS local_cards)
@@ -33,6 +40,12 @@ foreach(card IN LISTS local_cards)
   list(APPEND architectures ${card})
 endforeach()
 list(TRANSFORM architectures REPLACE "^sm_90$" sm_90a) # Hopper is only worth building with wgmma
+# fp8 has its full rate only in code for the chip itself or, from CUDA 12.9, for its family: sm_120f runs on sm_121 too.
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.9)
+  list(TRANSFORM architectures APPEND a REGEX "^sm_12[0-9]$")
+else()
+  list(TRANSFORM architectures APPEND f REGEX "^sm_12[0-9]$")
+endif()
 list(REMOVE_DUPLICATES architectures)
 
 set(kernel_language CUDA)

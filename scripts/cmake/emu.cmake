@@ -3,6 +3,7 @@
 list(JOIN emulated_chips | emulated_pattern)
 list(JOIN emulated_chips ", " emulated_names)
 crosswave_choose_architectures(${emulated_pattern} ${emulated_names} ${emulated_chips})
+list(APPEND architectures ${default_architectures})
 set(kernel_language CXX)
 # GCC merges the identical functions of different tile sizes, and then miscompiles one by the bounds of the other.
 set(kernel_options -x c++ -Wno-array-bounds $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>)

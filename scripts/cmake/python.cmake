@@ -1,5 +1,5 @@
 # Decides whether the Python package is built, and for which interpreter. Under pip it also picks the back end and
-# adds this machine's cards, as scripts/build.sh does.
+# finds this machine's cards, as scripts/build.sh does.
 
 function(crosswave_ask_scripts result)
   execute_process(COMMAND bash -c [[source scripts/environment.sh && "$@"]] bash ${ARGN} OUTPUT_VARIABLE answer
@@ -11,7 +11,13 @@ endfunction()
 set(test_environment ${PROJECT_SOURCE_DIR}/build/tools/oracles)
 set(builds_python ON)
 if(SKBUILD)
-  crosswave_ask_scripts(CROSSWAVE_BACKEND choose_backend ${CROSSWAVE_BACKEND})
+  set(asked ${CROSSWAVE_BACKEND})
+  crosswave_ask_scripts(CROSSWAVE_BACKEND choose_backend ${asked})
+  # An image is often built where no GPU shows, and run where one does.
+  if(NOT asked AND CROSSWAVE_BACKEND STREQUAL emu)
+    crosswave_ask_scripts(CROSSWAVE_BACKEND toolkit_backend ${CROSSWAVE_ARCHITECTURES})
+    string(COMPARE NOTEQUAL ${CROSSWAVE_BACKEND} emu packs_emulator)
+  endif()
   crosswave_ask_scripts(found_cards local_architectures ${CROSSWAVE_BACKEND})
   string(APPEND CROSSWAVE_EXTRA_ARCHITECTURES ,${found_cards})
 elseif(NOT CROSSWAVE_PYTHON STREQUAL auto)

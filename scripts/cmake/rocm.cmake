@@ -1,21 +1,25 @@
-# AMD: an installed ROCm as it is, or Debian's HIP 5 headers with clang 19 and newer device libraries.
+# AMD: an installed ROCm as it is, or Debian's HIP 5 headers with its clang and newer device libraries.
 
 list(JOIN amd_chips | known_pattern)
 list(JOIN amd_chips ", " known_names)
-crosswave_choose_architectures(${known_pattern} ${known_names} gfx90a gfx942 gfx1100)
+crosswave_choose_architectures(${known_pattern} ${known_names}
+                               gfx90a gfx942 gfx950 gfx1100 gfx1101 gfx1102 gfx1150 gfx1151 gfx1200 gfx1201)
 set(kernel_language HIP)
 set(kernel_options)
 set(kernel_patterns *.hip)
 set(platform_patterns host/gpu_runtime.cpp amd/*.cpp amd/*.hip)
-set(CMAKE_HIP_ARCHITECTURES ${architectures})
+set(CMAKE_HIP_ARCHITECTURES gfx90a) # for CMake's test of the compiler
 set(CMAKE_HIP_STANDARD 20)
 set(CMAKE_HIP_EXTENSIONS OFF)
 
 set(CROSSWAVE_ROCM_DEVICE_LIBRARIES "" CACHE PATH "Prefix of rocm-device-libs, for use without a ROCm install")
 if(NOT CROSSWAVE_ROCM_DEVICE_LIBRARIES AND NOT CMAKE_HIP_COMPILER AND NOT DEFINED ENV{HIPCXX})
-  find_program(CMAKE_HIP_COMPILER clang++ PATHS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES llvm/bin lib/llvm/bin
-               NO_DEFAULT_PATH)
-  if(NOT CMAKE_HIP_COMPILER)
+  crosswave_ask_scripts(rocm_path rocm_root)
+  find_program(CMAKE_HIP_COMPILER clang++ PATHS ${rocm_path} PATH_SUFFIXES llvm/bin lib/llvm/bin NO_DEFAULT_PATH)
+  if(CMAKE_HIP_COMPILER)
+    set(CMAKE_HIP_COMPILER_ROCM_ROOT ${rocm_path})
+    set(CMAKE_HIP_FLAGS_INIT "--rocm-path=${rocm_path}")
+  else()
     set_property(CACHE CROSSWAVE_ROCM_DEVICE_LIBRARIES PROPERTY VALUE ${PROJECT_SOURCE_DIR}/build/tools/rocm)
   endif()
 endif()
@@ -26,27 +30,51 @@ if(CROSSWAVE_ROCM_DEVICE_LIBRARIES)
     message(FATAL_ERROR "Found no ROCm to build with, and no device libraries in ${searched}: "
                         "set ROCM_PATH, or run scripts/setup.sh rocm")
   endif()
-  find_program(CMAKE_HIP_COMPILER clang++-19 REQUIRED)
+  crosswave_ask_scripts(version debian_clang)
+  find_program(CMAKE_HIP_COMPILER clang++-${version} REQUIRED)
   set(CMAKE_HIP_COMPILER_ROCM_ROOT /usr)
   set(CMAKE_HIP_FLAGS_INIT
       "--rocm-path=/usr --rocm-device-lib-path=${CROSSWAVE_ROCM_DEVICE_LIBRARIES}/lib/amdgcn/bitcode")
+  set(kernel_options -include ${PROJECT_SOURCE_DIR}/src/platform/amd/old_wave_size.hpp)
   set(ENV{CMAKE_PREFIX_PATH} "${CROSSWAVE_ROCM_DEVICE_LIBRARIES}:$ENV{CMAKE_PREFIX_PATH}")
 endif()
 enable_language(HIP)
 
-separate_arguments(hip_flags UNIX_COMMAND "${CMAKE_HIP_FLAGS}")
-foreach(card IN LISTS local_cards)
-  execute_process(COMMAND ${CMAKE_HIP_COMPILER} ${hip_flags} -x hip --offload-arch=${card} --cuda-device-only -nogpuinc
-                          -fsyntax-only /dev/null RESULT_VARIABLE refused OUTPUT_QUIET ERROR_QUIET)
-  if(NOT card IN_LIST amd_chips)
-    message(WARNING "This machine's ${card} is left out, as its conventions are not known. The library will refuse it")
-  elseif(refused)
-    message(WARNING "This machine's ${card} is left out, as ${CMAKE_HIP_COMPILER} cannot build it. Use a newer ROCm")
-  else()
-    list(APPEND architectures ${card})
+function(crosswave_can_build result architecture)
+  separate_arguments(flags UNIX_COMMAND "${CMAKE_HIP_FLAGS}")
+  execute_process(COMMAND ${CMAKE_HIP_COMPILER} ${flags} -x hip --offload-arch=${architecture} --cuda-device-only
+                          -nogpuinc -fsyntax-only /dev/null RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+  string(COMPARE EQUAL ${status} 0 ${result})
+  set(${result} ${${result}} PARENT_SCOPE)
+endfunction()
+
+foreach(architecture IN LISTS architectures)
+  crosswave_can_build(builds ${architecture})
+  if(NOT builds)
+    message(FATAL_ERROR "${CMAKE_HIP_COMPILER} cannot build '${architecture}': use a newer ROCm")
   endif()
 endforeach()
+foreach(architecture IN LISTS default_architectures local_cards)
+  crosswave_can_build(builds ${architecture})
+  if(NOT architecture IN_LIST amd_chips)
+    message(WARNING "This machine's ${architecture} is left out, as its conventions are not known. The library will refuse it")
+  elseif(builds)
+    list(APPEND architectures ${architecture})
+  elseif(architecture IN_LIST local_cards)
+    message(WARNING "This machine's ${architecture} is left out, as ${CMAKE_HIP_COMPILER} cannot build it. Use a newer ROCm")
+  endif()
+endforeach()
+if(NOT architectures) # no card is of use, which must not stop the build
+  set(architectures gfx90a)
+endif()
+list(REMOVE_DUPLICATES architectures)
 set(CMAKE_HIP_ARCHITECTURES ${architectures})
+
+# A target takes 10 MiB, but little beside a similar one once compressed. Runtimes before ROCm 6.2 cannot load that.
+list(LENGTH architectures count)
+if(count GREATER 3 AND CMAKE_HIP_COMPILER_VERSION VERSION_GREATER_EQUAL 18)
+  list(APPEND kernel_options --offload-compress --offload-compression-level=12)
+endif()
 
 # By name: find_package(hip) fails where there is no hipcc.
 find_path(HIP_INCLUDE_DIR hip/hip_runtime_api.h HINTS ${CMAKE_HIP_COMPILER_ROCM_ROOT}/include REQUIRED)

@@ -49,23 +49,24 @@ string(REGEX MATCHALL "gfx[0-9a-f]+" amd_chips "${lines}")
 file(STRINGS ${records} lines REGEX "\\.emulated = ")
 string(REGEX MATCHALL "(gfx|sm_)[0-9a-f]+" emulated_chips "${lines}")
 
-# Sets `architectures` from the option or a back end's defaults, and `local_cards` to those of this machine's cards that
-# it lacks. A chip that was asked for must build, while a card that was only found must not stop the build.
+# A chip that was asked for must build, while a default target or a card that was only found must not stop the build.
+# So this sets `architectures` to the first kind, and `default_architectures` and `local_cards` for the back end to sift.
 macro(crosswave_choose_architectures pattern choices)
-  set(architectures ${ARGN})
-  if(CROSSWAVE_ARCHITECTURES)
-    string(REPLACE , ";" architectures "${CROSSWAVE_ARCHITECTURES}")
-  endif()
+  string(REPLACE , ";" architectures "${CROSSWAVE_ARCHITECTURES}")
+  string(REPLACE , ";" local_cards "${CROSSWAVE_EXTRA_ARCHITECTURES}")
   list(REMOVE_ITEM architectures "")
+  list(REMOVE_ITEM local_cards "" ${architectures})
+  set(default_architectures)
+  if(all IN_LIST architectures OR NOT (architectures OR local_cards))
+    set(default_architectures ${ARGN})
+  endif()
+  list(REMOVE_ITEM architectures all)
   list(REMOVE_DUPLICATES architectures)
   foreach(architecture IN LISTS architectures)
     if(NOT architecture MATCHES "^(${pattern})$")
       message(FATAL_ERROR "The ${CROSSWAVE_BACKEND} back end cannot build '${architecture}': it knows ${choices}")
     endif()
   endforeach()
-  string(REPLACE , ";" local_cards "${CROSSWAVE_EXTRA_ARCHITECTURES}")
-  list(REMOVE_ITEM local_cards "" ${architectures})
-  list(REMOVE_DUPLICATES local_cards)
 endmacro()
 
 # The files that match `pattern`, with each chosen family's name put for the @.

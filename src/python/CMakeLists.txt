@@ -50,6 +50,25 @@ if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/jax/CMakeLists.txt)
   add_subdirectory(jax)
 endif()
 
+if(packs_emulator) # a second library, which crosswave/_emulator.py loads where there is no GPU
+  find_library(BOOST_CONTEXT_LIBRARY libboost_context.a)
+  if(NOT BOOST_CONTEXT_LIBRARY)
+    message(FATAL_ERROR "This machine shows no GPU, so the package also gets the emulator, which needs Boost.Context: "
+                        "install libboost-context-dev, or set CROSSWAVE_BACKEND=${CROSSWAVE_BACKEND} to do without")
+  endif()
+  include(ExternalProject)
+  set(folder ${PROJECT_BINARY_DIR}/emulator)
+  string(REPLACE ";" , family_list "${families}")
+  ExternalProject_Add(crosswave_emulator SOURCE_DIR ${PROJECT_SOURCE_DIR} BINARY_DIR ${folder} BUILD_ALWAYS ON
+                      CMAKE_ARGS -DCROSSWAVE_BACKEND=emu -DCROSSWAVE_FAMILIES=${family_list} -DCROSSWAVE_PYTHON=OFF
+                                 -DCROSSWAVE_BUILD_TESTS=OFF -DCROSSWAVE_BUILD_TOOLS=OFF
+                                 -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}
+                                 -DBOOST_CONTEXT_LIBRARY=${BOOST_CONTEXT_LIBRARY}
+                      INSTALL_COMMAND "" DEPENDS crosswave)
+  install(FILES ${folder}/lib/$<TARGET_FILE_NAME:crosswave> DESTINATION crosswave
+          RENAME emulator_for_${CROSSWAVE_BACKEND}.so)
+endif()
+
 if(SKBUILD) # a wheel holds no links, so the library goes in once, under its SONAME
   install(FILES $<TARGET_FILE:crosswave> DESTINATION crosswave RENAME $<TARGET_SONAME_FILE_NAME:crosswave>)
   return()

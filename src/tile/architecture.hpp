@@ -42,9 +42,12 @@ struct SmallSharedWave32 : Architecture<wave32_targets & small_shared_targets> {
 
 // By their matrix instructions, each named for the first chip that had them.
 struct Cdna : Architecture<having<feature::mfma>> {};
+struct Cdna2And3 : Architecture<having<feature::shallow_mfma>> {};
 struct Cdna2 : Architecture<having<feature::int8_mfma>> {};
 struct Cdna3 : Architecture<having<feature::byte_mfma>> {};
-struct Rdna3 : Architecture<having<feature::wmma>> {};
+struct Cdna4 : Architecture<having<feature::deep_mfma>> {};
+struct Rdna3 : Architecture<having<feature::doubled_wmma>> {};
+struct Rdna4 : Architecture<having<feature::compact_wmma>> {};
 struct Ampere : Architecture<having<feature::mma>> {};
 struct Ada : Architecture<having<feature::fp8_mma>> {};
 struct Hopper : Architecture<having<feature::wgmma>> {};

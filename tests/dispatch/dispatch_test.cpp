@@ -46,10 +46,16 @@ TEST_CASE("selection on real devices", "[host]") {
         {"gfx942", 38, 64, "mfma_256x", "mfma_32x64"},
         {"gfx90a:sramecc+:xnack-", 110, 64, "mfma_256x", "mfma_32x64"},
         {"gfx1100", 48, 64, "wmma_128x", "wmma_16x64"},
+        {"gfx950:sramecc+:xnack-", 256, 160, "mfma_256x", "mfma_32x64"},
+        {"gfx1151", 20, 64, "wmma_128x", "wmma_16x64"},
+        {"gfx1201", 32, 64, "wmma_128x", "wmma_16x64"},
         {"gfx1030", 40, 64, "general", "general"},
         {"sm_80", 108, 163, "mma_128x", "mma_32x64"},
-        {"sm_89", 128, 99, "mma_128x128", "mma_32x64"},
-        {"sm_120", 170, 99, "mma_128x128", "mma_32x64"},
+        {"sm_86", 82, 99, "mma_128x256_shallow", "mma_32x64"},
+        {"sm_100", 148, 227, "mma_128x", "mma_32x64"},
+        {"sm_121", 48, 99, "mma_128x256_shallow", "mma_32x64"},
+        {"sm_89", 128, 99, "mma_128x256_shallow", "mma_32x64"},
+        {"sm_120", 170, 99, "mma_128x256_shallow", "mma_32x64"},
         {"sm_90", 132, 227, has_wgmma ? "wgmma_128x256" : "mma_128x", has_wgmma ? "wgmma_64x" : "mma_32x64"},
     };
     for (const Chip& chip : chips) {

@@ -16,7 +16,7 @@ target_compile_options(test-hardening PRIVATE -O1) # its time goes in the librar
 
 # Argument checks are the same on every chip, and wild data and streams on every chip of a kind.
 set(kinds_of_chip ${architectures})
-list(FILTER kinds_of_chip INCLUDE REGEX "gfx942|gfx1100|sm_90a")
+list(FILTER kinds_of_chip INCLUDE REGEX "gfx942|gfx950|gfx1100|gfx1201|sm_90a")
 if(NOT kinds_of_chip)
   set(kinds_of_chip ${first_chip})
 endif()

@@ -136,11 +136,48 @@ TEST_CASE("the chip's limits are enforced", "[host]") {
     check_fault<16388>("gfx942", [](uint32_t*, uint32_t*) {}, "65552 bytes of shared memory");
     check_fault("gfx1100", [](uint32_t*, uint32_t*) { mfma_16x16x16<Half>({}, {}, {}); }, "no MFMA");
     check_fault(
-        "gfx1100", [](uint32_t* output, uint32_t*) { wmma_16x16x16<Half>({output[thread_index()]}, {}, {}); },
+        "gfx1100", [](uint32_t* output, uint32_t*) { wmma_16x16x16<Half>(Words8{output[thread_index()]}, {}, {}); },
         "same inputs in lanes");
     const Device device = describe_device("gfx942", 1, 65536);
     CHECK_THROWS_AS(emulator::enqueue({device, nullptr}, {0, int64_t{1} << 24, 256, 0, {}}), Error);
     CHECK(most_blocks_in_a_launch(device, 256) == (1 << 24) - 1);
+}
+
+// The first wave loads the words 1, 2, 3 ..., but its lane 20 from beyond the window.
+template <int Pending>
+void load_directly_then_read(uint32_t* output, uint32_t* shared) {
+    const int thread = thread_index();
+    output[thread] = thread + 1;
+    block_sync();
+    if (thread < 64) load_chunk_directly<Cdna4>(shared, output, thread != 20 ? 16 * (thread % 32) : window_bytes);
+    wait_direct_loads<Cdna4, Pending>();
+    block_sync();
+    output[thread] = shared[thread];
+}
+
+TEST_CASE("a direct load lands side by side, and only once it is waited for", "[host]") {
+    const auto landed = probe("gfx950", load_directly_then_read<0>);
+    CHECK(landed[9] == 10);
+    CHECK(landed[79] == 80);
+    CHECK(landed[80] == 0);
+    CHECK(probe("gfx950", load_directly_then_read<1>)[9] == UINT32_MAX);
+    check_fault("gfx942", load_directly_then_read<0>, "no direct load");
+    check_fault(
+        "gfx950",
+        [](uint32_t* output, uint32_t* shared) { load_chunk_directly<Cdna4>(shared + 4 * thread_index(), output, 0); },
+        "different values");
+}
+
+TEST_CASE("a transposing read gives each lane a column of four rows", "[host]") {
+    const auto read = [](uint32_t* output, uint32_t* shared) {
+        auto* const elements = reinterpret_cast<Half*>(shared); // 8 rows of 16, each 100 row + column
+        const int thread = thread_index(), lane = thread % 64;
+        elements[thread] = {static_cast<uint16_t>(thread / 16 * 100 + thread % 16)};
+        block_sync();
+        output[thread] = load_columns(elements + 4 * (lane % 32))[1];
+    };
+    CHECK(probe("gfx950", read)[16 + 5] == (605U | 705U << 16));
+    check_fault("gfx942", read, "no transposing read");
 }
 
 TEST_CASE("gfx90a flushes subnormal inputs", "[host]") {
@@ -216,6 +253,8 @@ TEST_CASE("matrix instructions have the layouts of AMD's calculator", "[data]") 
     check_layout<MfmaLayout<16, 4>>("gfx942_v_mfma_f32_16x16x4_f32");
     check_layout<emulator::WmmaLayout>("gfx1100_v_wmma_f32_16x16x16_f16");
     check_layout<emulator::WmmaLayout>("gfx1100_v_wmma_f32_16x16x16_bf16");
+    check_layout<emulator::CompactWmmaLayout<2>>("gfx1200_v_wmma_f32_16x16x16_f16");
+    check_layout<emulator::CompactWmmaLayout<2>>("gfx1200_v_wmma_f32_16x16x16_bf16");
 }
 
 TEST_CASE("8-bit matrix instructions have the layouts of AMD's calculator", "[data]") {
@@ -226,8 +265,10 @@ TEST_CASE("8-bit matrix instructions have the layouts of AMD's calculator", "[da
     for (const std::string types : {"fp8_fp8", "fp8_bf8", "bf8_fp8", "bf8_bf8"}) {
         check_layout<MfmaLayout<16, 32>>("gfx942_v_mfma_f32_16x16x32_" + types);
         check_layout<MfmaLayout<32, 16>>("gfx942_v_mfma_f32_32x32x16_" + types);
+        check_layout<emulator::CompactWmmaLayout<1>>("gfx1200_v_wmma_f32_16x16x16_" + types);
     }
     check_layout<emulator::WmmaLayout>("gfx1100_v_wmma_i32_16x16x16_iu8");
+    check_layout<emulator::CompactWmmaLayout<1>>("gfx1200_v_wmma_i32_16x16x16_iu8");
 }
 
 } // namespace

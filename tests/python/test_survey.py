@@ -62,7 +62,11 @@ def test_a_wrong_result_is_not_timed(run, monkeypatch):
     assert not any("us" in line for line in lines)
 
 
-CHIPS = ["gfx90a", "gfx942", "gfx1100", "sm_80", "sm_89", "sm_90a"] if crosswave.backend() == "emu" else ["the card"]
+CHIPS = (
+    ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "sm_80", "sm_90a", "sm_120"]
+    if crosswave.backend() == "emu"
+    else ["the card"]
+)
 
 
 @pytest.mark.family("gemm", "attention", "norm", "causal_conv", "conv2d", "moe_gemm", "scaled_gemm")

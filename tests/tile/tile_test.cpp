@@ -100,6 +100,8 @@ TEST_CASE("a wrong lane map is caught", "[host]") {
     CHECK_FALSE(multiplies_rightly<MfmaWithWrongRows>("gfx942"));
     CHECK(multiplies_rightly<WmmaAtom<Half>>("gfx1100"));
     CHECK_FALSE(multiplies_rightly<WmmaWithWrongRows>("gfx1100"));
+    CHECK(multiplies_rightly<DeepMfmaAtom<Half>>("gfx950"));
+    CHECK(multiplies_rightly<CompactWmmaAtom<Half>>("gfx1201"));
     CHECK(multiplies_rightly<MmaAtom<Half>>("sm_80"));
     CHECK_FALSE(multiplies_rightly<MmaWithWrongInputs>("sm_80"));
 }

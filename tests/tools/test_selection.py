@@ -5,7 +5,7 @@ import re
 
 from tool_test import ToolTest
 
-CHIPS = ["gfx90a", "gfx942", "gfx1100", "sm_80", "sm_89", "sm_90a"]
+CHIPS = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"]
 BOTH_PASSES = [
     *(f"selective_scan batch=4 channels=3072 length=2048 full=1 states={states}" for states in (8, 16, 64, 128, 256)),
     "selective_scan batch=1 channels=8192 length=300 full=1 normalize=1 layout=channel_last",  # Falcon-Mamba

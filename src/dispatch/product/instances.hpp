@@ -78,12 +78,7 @@ template <class Problem>
 void add_instances(Table<Problem>& table, const std::string& name, const std::vector<ProductKernel>& kernels,
                    std::initializer_list<Split> splits) {
     constexpr const char* suffixes[] = {"", "_splitk", "_streamk", "_atomic", "_balanced"};
-    TargetSet targets = 0;
-    int shared_bytes = 0;
-    for (const ProductKernel& kernel : kernels) {
-        targets |= kernel.profile.targets;
-        shared_bytes = std::max(shared_bytes, kernel.profile.shared_bytes);
-    }
+    const auto rows = targets_by_shared_bytes(kernels);
     for (const Split split : splits) {
         const auto assess = [=](const Device& device, const Problem& problem) {
             Planner<typename Problem::Arguments> planner(device, kernels, split, nullptr, nullptr);
@@ -94,7 +89,8 @@ void add_instances(Table<Problem>& table, const std::string& name, const std::ve
             Planner<typename Problem::Arguments> planner(queue.device, kernels, split, &queue, workspace);
             if (const char* refusal = plan(planner, problem)) fail(CW_INTERNAL_ERROR, "a plan changed: %s", refusal);
         };
-        if (targets != 0) table.add({name + suffixes[static_cast<int>(split)], targets, shared_bytes, assess, launch});
+        for (const auto& [shared_bytes, targets] : rows)
+            table.add({name + suffixes[static_cast<int>(split)], targets, shared_bytes, assess, launch});
     }
 }
 

@@ -51,6 +51,8 @@ const char* ProductPlanner::choose_types(OperandFormat a, OperandFormat b) {
         if (!profile.a.takes(a) || !profile.b.takes(b)) continue;
         kernel_ = profile;
         kernel_.resident = std::min(profile.resident, device_.unit_shared_bytes() / profile.shared_bytes);
+        // A tile that counts on its neighbours to cover its barriers loses that.
+        if (kernel_.resident == 1 && profile.resident > 1) kernel_.efficiency *= 0.9;
         return workers() == 0 ? "the device has too few compute units" : nullptr;
     }
     if (taken == dtype_set<float>) return "it takes f32 only";
@@ -150,6 +152,18 @@ void ProductPlanner::launch_product(const void* arguments, Major a, Major b) {
     if (chosen == nullptr) fail(CW_INTERNAL_ERROR, "a product was planned for majors that it has no kernel for");
     if (pack_count_ != 0) pack_operands(*queue_, packs_[0], packs_[1], a_.bits / 8);
     chosen->launch(*queue_, arguments, blocks_, chosen->pair);
+}
+
+std::map<int, TargetSet> targets_by_shared_bytes(const std::vector<ProductKernel>& kernels) {
+    std::map<int, TargetSet> rows;
+    for (TargetSet target = 1; target <= all_targets; target *= 2) {
+        int most = -1;
+        for (const ProductKernel& kernel : kernels) {
+            if ((kernel.profile.targets & target) != 0) most = std::max(most, kernel.profile.shared_bytes);
+        }
+        if (most >= 0) rows[most] |= target;
+    }
+    return rows;
 }
 
 } // namespace cw

@@ -2,6 +2,7 @@
 // runs when an instance is assessed, and then only adds up costs and workspace, and again to launch: so the two agree.
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "dispatch/product/kernel_profile.hpp"
@@ -17,6 +18,9 @@ struct ProductKernel {
     void (*launch)(const Queue&, const void* arguments, int64_t blocks, int pair);
     int pair;
 };
+
+// Each target that has one of the kernels, under the most shared memory that its own take.
+std::map<int, TargetSet> targets_by_shared_bytes(const std::vector<ProductKernel>& kernels);
 
 class ProductPlanner {
   public:

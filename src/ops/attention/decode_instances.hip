@@ -62,6 +62,12 @@ void add_decode_instances(Table<Forward>& table) {
     table.add<DecodeRow<MfmaFragment, Decoding<64, 4096, 3>>>("decode_64");
     table.add<DecodeRow<MfmaFragment, Decoding<128, 4096, 3>>>("decode_128");
     table.add<DecodeRow<MfmaFragment, Decoding<256, 4096, 1>>>("decode_256");
+    table.add<DecodeRow<DeepMfmaFragment, Decoding<64, 4096, 3>>>("decode_64");
+    table.add<DecodeRow<DeepMfmaFragment, Decoding<128, 4096, 3>>>("decode_128");
+    table.add<DecodeRow<DeepMfmaFragment, Decoding<256, 8192, 2>>>("decode_256");
+    table.add<DecodeRow<CompactWmmaFragment, Decoding<64, 2048, 4>>>("decode_64");
+    table.add<DecodeRow<CompactWmmaFragment, Decoding<128, 4096, 2>>>("decode_128");
+    table.add<DecodeRow<CompactWmmaFragment, Decoding<256, 4096, 2, false>>>("decode_256");
     table.add<DecodeRow<WmmaFragment, Decoding<64, 2048, 4>>>("decode_64");
     table.add<DecodeRow<WmmaFragment, Decoding<128, 4096, 2, false>>>("decode_128");
     table.add<DecodeRow<WmmaFragment, Decoding<256, 4096, 2, false>>>("decode_256");

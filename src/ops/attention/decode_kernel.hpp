@@ -128,7 +128,7 @@ struct DecodeKernel : Shape<Fragment, Configuration> {
             Stage& stage = shared.stage[turn];
             if constexpr (stages == 1) shared_sync();
             key_transfer.land(stage.k, rows_of(in.k, key));
-            if constexpr (!Fragment::reads_transposed) value_transfer.land_transposed(stage.v, rows_of(in.v, key));
+            value_transfer.land_across(stage.v, rows_of(in.v, key));
             if constexpr (stages > 1) wait_async_copies<Arch, ahead - 1>();
             shared_sync();
             send(shared.stage[(turn + ahead) % stages], key + ahead * S::other_lines);

@@ -169,7 +169,7 @@ struct ForwardKernel : Shape<Fragment, Configuration> {
             typename S::Scores scores = {};
             if (wave_sees) add_scores<Fragment>(scores, q, tiles.k);
 
-            if constexpr (!Fragment::reads_transposed) value_transfer.land_transposed(tiles.v, v);
+            value_transfer.land_across(tiles.v, v);
             if constexpr (Hooks::has_bias) {
                 bias_transfer.settle();
                 if (in.bias_in_tiles) bias_transfer.land(tiles.bias, bias.from(0, key));

@@ -3,14 +3,6 @@
 
 namespace cw::attention {
 
-struct MfmaForwardPlain : Plain {
-    static constexpr int size = 128;
-    static constexpr int other_lines = 64;
-    static constexpr int fragments = 2;
-    static constexpr int waves = 8;
-    static constexpr double efficiency = 0.5;
-};
-
 struct MfmaForward64 : Defaults {
     static constexpr int size = 64;
     static constexpr int other_lines = 64;
@@ -64,17 +56,29 @@ struct MfmaBackwardGeneral : Defaults {
 
 using MfmaBias = BiasTiling<2>;
 
+// gfx950's LDS holds twice the lines, over which a step's barriers and bookkeeping are shared.
+template <class Configuration>
+struct Longer : Configuration {
+    static constexpr int other_lines = 2 * Configuration::other_lines;
+};
+
 void add_mfma_instances(Table<Forward>& table) {
-    table.add<ForwardRow<MfmaFragment, MfmaForwardPlain, false>>("mfma_128_plain");
+    add_pipelined_instances(table);
     add_forward_rows<MfmaFragment, MfmaForward64>(table, "mfma_64");
     add_forward_rows<MfmaFragment, MfmaForward128>(table, "mfma_128");
     add_forward_rows<MfmaFragment, MfmaForwardGeneral>(table, "general");
+    add_forward_rows<DeepMfmaFragment, MfmaForward64>(table, "mfma_64");
+    add_forward_rows<DeepMfmaFragment, Longer<MfmaForward128>>(table, "mfma_128");
+    add_forward_rows<DeepMfmaFragment, Longer<MfmaForwardGeneral>>(table, "general");
 }
 
 void add_mfma_instances(Table<Backward>& table) {
     add_rows<BackwardRow<MfmaFragment, MfmaBackward64, MfmaBias>>(table, "mfma_64");
     add_rows<BackwardRow<MfmaFragment, MfmaBackward128, MfmaBias, MfmaQueryBackward128>>(table, "mfma_128");
     add_rows<BackwardRow<MfmaFragment, MfmaBackwardGeneral, MfmaBias>>(table, "general");
+    add_rows<BackwardRow<DeepMfmaFragment, Longer<MfmaBackward64>, MfmaBias>>(table, "mfma_64");
+    add_rows<BackwardRow<DeepMfmaFragment, Longer<MfmaBackward128>, MfmaBias, MfmaQueryBackward128>>(table, "mfma_128");
+    add_rows<BackwardRow<DeepMfmaFragment, Longer<MfmaBackwardGeneral>, MfmaBias>>(table, "general");
 }
 
 } // namespace cw::attention

@@ -104,6 +104,7 @@ void add_paired_instances(Table<Backward>& table);
 void add_decode_instances(Table<Forward>& table);
 void add_mma_instances(Table<Forward>& table);
 void add_mma_instances(Table<Backward>& table);
+void add_pipelined_instances(Table<Forward>& table);
 void add_mfma_instances(Table<Forward>& table);
 void add_mfma_instances(Table<Backward>& table);
 void add_wmma_instances(Table<Forward>& table);

@@ -95,11 +95,21 @@ class RunningSoftmax {
         PerLine total = total_;
         for_each_element<Fragment, Count>([&](int column, int element) CW_INLINE_LAMBDA {
             const int line = Fragment::slot(element);
-            const float weight = fast_exp2(fmaf(scores[column][element], factor, -offsets[line]));
+            const float weight = weight_of(scores[column][element], offsets[line], factor);
             scores[column][element] = weight;
             total[line] += weight;
         });
         total_ = total;
+    }
+
+    // The same an element at a time, for a kernel that places each among its products.
+    static CW_DEVICE float weight_of(float score, float offset, float factor) {
+        return fast_exp2(fmaf(score, factor, -offset));
+    }
+    CW_DEVICE void count(float weight, int line = 0) { total_[line] = opaque(total_[line] + weight); }
+    // The score whose weight is 8: see is_outgrown.
+    [[nodiscard]] CW_DEVICE float limit(int line, float factor) const {
+        return top_[line] + 3 * fast_reciprocal(factor);
     }
 
     template <class Sums, int Count>

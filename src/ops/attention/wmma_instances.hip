@@ -1,4 +1,4 @@
-// WMMA, on RDNA 3. An operand takes eight registers a fragment, so wide own lines stay in shared memory.
+// WMMA. On RDNA 3 an operand takes eight registers a fragment, so wide own lines stay in shared memory.
 #include "ops/attention/instances.hpp"
 
 namespace cw::attention {
@@ -51,18 +51,40 @@ struct WmmaBackwardGeneral : Defaults {
     static constexpr double efficiency = 0.1;
 };
 
+// RDNA 4's operands take half the registers.
+
+struct CompactForward64 : WmmaForward64 {
+    static constexpr int other_lines = 32;
+    static constexpr int fragments = 2;
+    static constexpr int waves = 4;
+};
+
+struct CompactForward128 : WmmaForward128 {
+    static constexpr int other_lines = 64;
+};
+
+struct CompactBackward64 : WmmaBackward64 {
+    static constexpr bool own_in_registers = true;
+};
+
 using WmmaBias = BiasTiling<2>;
 
 void add_wmma_instances(Table<Forward>& table) {
     add_forward_rows<WmmaFragment, WmmaForward64>(table, "wmma_64");
     add_forward_rows<WmmaFragment, WmmaForward128>(table, "wmma_128");
     add_forward_rows<WmmaFragment, WmmaForwardGeneral>(table, "general");
+    add_forward_rows<CompactWmmaFragment, CompactForward64>(table, "wmma_64");
+    add_forward_rows<CompactWmmaFragment, CompactForward128>(table, "wmma_128");
+    add_forward_rows<CompactWmmaFragment, WmmaForwardGeneral>(table, "general");
 }
 
 void add_wmma_instances(Table<Backward>& table) {
     add_rows<BackwardRow<WmmaFragment, WmmaBackward64, WmmaBias>>(table, "wmma_64");
     add_rows<BackwardRow<WmmaFragment, WmmaBackward128, WmmaBias>>(table, "wmma_128");
     add_rows<BackwardRow<WmmaFragment, WmmaBackwardGeneral, WmmaBias>>(table, "general");
+    add_rows<BackwardRow<CompactWmmaFragment, CompactBackward64, WmmaBias>>(table, "wmma_64");
+    add_rows<BackwardRow<CompactWmmaFragment, WmmaBackward128, WmmaBias>>(table, "wmma_128");
+    add_rows<BackwardRow<CompactWmmaFragment, WmmaBackwardGeneral, WmmaBias>>(table, "general");
 }
 
 } // namespace cw::attention

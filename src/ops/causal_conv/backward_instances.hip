@@ -139,7 +139,7 @@ template <class T>
 void add_type(Table<Backward>& table) {
     const std::string type = cw_dtype_name(TypedRuns<T>::dtype);
     table.add<Row<Time<32, T, 8, 20>>>(type + "_time");
-    table.add<Row<Time<64, T, 8, 20>>>(type + "_time");
+    table.add<Row<Time<64, T, 6, 20>>>(type + "_time");
     table.add<Row<Channels<TypedRuns<T, 4>, 16 / sizeof(T), 3, 64>>>(type + "_channels");
 }
 

@@ -64,12 +64,10 @@ class PatchSource {
         bool within;
 
         [[nodiscard]] CW_DEVICE bool has(int copy) const { return within && (source.outside_[copy] & tap) == 0; }
-        [[nodiscard]] CW_DEVICE Chunk load(int copy) const {
-            return load_chunk_or_zero(source.base_, source.corners_[copy] + offset, has(copy));
+        [[nodiscard]] CW_DEVICE ChunkAddress address(int copy) const {
+            return {source.base_, source.corners_[copy] + offset, has(copy)};
         }
-        CW_DEVICE void copy_async(int copy, void* shared) const {
-            copy_chunk_async<Layout>(shared, source.base_, source.corners_[copy] + offset, has(copy));
-        }
+        [[nodiscard]] CW_DEVICE Chunk load(int copy) const { return address(copy).load(); }
     };
 
     [[nodiscard]] CW_DEVICE Slice slice(int step) const {

@@ -12,6 +12,10 @@ using MmaUnit = chained::WaveUnit<chained::MmaFragment<T>>;
 template <class T>
 using MfmaUnit = chained::WaveUnit<chained::MfmaFragment<T>>;
 template <class T>
+using DeepMfmaUnit = chained::WaveUnit<chained::DeepMfmaFragment<T>>;
+template <class T>
+using CompactWmmaUnit = chained::WaveUnit<chained::CompactWmmaFragment<T>>;
+template <class T>
 using WmmaUnit = chained::WaveUnit<chained::WmmaFragment<T>>;
 
 template <class Visit>

@@ -10,6 +10,20 @@ namespace platform {
 __device__ Chunk buffer_load_chunk(Chunk descriptor, uint32_t lane_offset, uint32_t wave_offset,
                                    int cache_policy) __asm("llvm.amdgcn.raw.buffer.load.v4i32");
 
+using LdsPointer = __attribute__((address_space(3))) void*;
+__device__ void buffer_load_to_lds(Chunk descriptor, LdsPointer destination, int bytes, uint32_t lane_offset,
+                                   uint32_t wave_offset, int constant_offset,
+                                   int cache_policy) __asm("llvm.amdgcn.raw.buffer.load.lds");
+
+// Its length is `window_bytes`, and the hardware answers a read beyond that with zeros.
+CW_DEVICE Chunk window_at(const void* base) {
+    constexpr uint32_t raw_words = compiling_for<wave64_targets> ? 0x00020000U : 0x31014000U;
+    const auto address = reinterpret_cast<uintptr_t>(base);
+    return Chunk{static_cast<uint32_t>(wave_uniform(static_cast<int>(address))),
+                 static_cast<uint32_t>(wave_uniform(static_cast<int>(address >> 32))) & 0xFFFFU, window_bytes,
+                 raw_words};
+}
+
 // A fence asks for this wait too. But clang 19 drops that one at the top of a loop if nothing is pending on the way in,
 // although something is on the way round.
 CW_DEVICE void await_lds() {
@@ -39,13 +53,30 @@ CW_DEVICE int thread_index() { return static_cast<int>(__builtin_amdgcn_workitem
 CW_DEVICE void block_sync() { platform::barrier_between_fences(); }
 
 CW_DEVICE void shared_sync() {
-    // On CDNA a block's fence already leaves global loads alone. On RDNA it would wait for them.
-    if constexpr (platform::compiling_for<wave64_targets>) {
-        platform::barrier_between_fences();
-    } else if constexpr (platform::compiling_for<having<feature::wmma>>) {
+    // A block's fence would wait for direct loads, and on RDNA for all global loads. Elsewhere it leaves them alone.
+    if constexpr (platform::compiling_for<having<feature::direct_loads>>) {
+        asm volatile("" ::: "memory");
+        platform::await_lds();
+        __builtin_amdgcn_s_barrier();
+        asm volatile("" ::: "memory");
+    } else if constexpr (platform::compiling_for<having<feature::split_barriers>>) {
+        shared_sync_beside([] {});
+    } else if constexpr (platform::compiling_for<having<feature::doubled_wmma>>) {
         asm volatile("s_waitcnt lgkmcnt(0)\n\ts_barrier" ::: "memory");
     } else {
         platform::barrier_between_fences();
+    }
+}
+
+template <class Work>
+CW_DEVICE void shared_sync_beside(const Work& work) {
+    if constexpr (platform::compiling_for<having<feature::split_barriers>>) {
+        asm volatile("s_wait_dscnt 0\n\ts_barrier_signal -1" ::: "memory");
+        work();
+        asm volatile("s_barrier_wait -1" ::: "memory");
+    } else {
+        shared_sync();
+        work();
     }
 }
 
@@ -74,8 +105,11 @@ CW_DEVICE uint32_t shuffle_word_xor(uint32_t value) {
 }
 
 CW_DEVICE uint64_t ballot(bool predicate) {
-    constexpr int not_equal = 33;
-    return __builtin_amdgcn_uicmp(predicate ? 1 : 0, 0, not_equal);
+#if defined(__GFX9__)
+    return __builtin_amdgcn_ballot_w64(predicate);
+#else
+    return __builtin_amdgcn_ballot_w32(predicate);
+#endif
 }
 
 CW_DEVICE int wave_uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
@@ -131,13 +165,19 @@ CW_DEVICE void store_streaming(void* address, const T& value) {
 }
 
 CW_DEVICE Chunk load_chunk_or_zero(const void* base, uint32_t offset, bool wanted) {
-    // The descriptor's length is `window_bytes`, and the hardware answers a read beyond it with zeros.
-    constexpr uint32_t raw_words = platform::compiling_for<wave64_targets> ? 0x00020000U : 0x31014000U;
-    const auto address = reinterpret_cast<uintptr_t>(base);
-    const Chunk descriptor = {static_cast<uint32_t>(wave_uniform(static_cast<int>(address))),
-                              static_cast<uint32_t>(wave_uniform(static_cast<int>(address >> 32))) & 0xFFFFU,
-                              window_bytes, raw_words};
-    return platform::buffer_load_chunk(descriptor, wanted ? offset : window_bytes, 0, 0);
+    return platform::buffer_load_chunk(platform::window_at(base), wanted ? offset : window_bytes, 0, 0);
+}
+
+template <class Arch>
+CW_DEVICE void load_chunk_directly(void* shared, const void* base, uint32_t offset) {
+    // Only a C cast may change the address space.
+    platform::buffer_load_to_lds(platform::window_at(base), (platform::LdsPointer)shared, chunk_bytes, offset, 0, 0, 0);
+}
+
+template <class Arch, int PendingLoads>
+CW_DEVICE void wait_direct_loads() {
+    static_assert(PendingLoads < 64);
+    __builtin_amdgcn_s_waitcnt(0x0F70 | PendingLoads % 16 | PendingLoads / 16 << 14); // vmcnt alone
 }
 
 CW_DEVICE void schedule_fence() { __builtin_amdgcn_sched_barrier(0); }

@@ -13,6 +13,12 @@
 #define ROCPRIM_DETAIL_USE_DPP false
 #endif
 
+// hip_fp16.h names these two only in functions that nothing here calls, and clang 22 no longer knows them.
+#if __clang_major__ >= 20
+#define __llvm_amdgcn_rcp_f16 __builtin_amdgcn_rcph
+#define __llvm_amdgcn_rcp_2f16(pair) (1 / (pair).data)
+#endif
+
 // __syncthreads and __threadfence call this function, which the device libraries no longer have.
 extern "C" __device__ inline __attribute__((always_inline)) void
 __atomic_work_item_fence(__cl_mem_fence_flags /*memory*/, __memory_order /*order*/, __memory_scope scope) {

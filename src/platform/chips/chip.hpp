@@ -14,21 +14,32 @@ namespace feature {
 constexpr Features fma_only = 1U << 0;
 constexpr Features mfma = 1U << 1;
 constexpr Features wmma = 1U << 2;
-constexpr Features mma = 1U << 3;       // mma.sync and ldmatrix
-constexpr Features wgmma = 1U << 4;     // with TMA, mbarriers and clusters
-constexpr Features int8_mfma = 1U << 5; // 16 deep, as the 16-bit instruction is
-constexpr Features byte_mfma = 1U << 6; // 32 deep, for int8 and FNUZ fp8
-constexpr Features fp8_mma = 1U << 7;
-constexpr Features flushes_subnormal_products = 1U << 8; // in the 16-bit matrix instructions
+constexpr Features mma = 1U << 3;   // mma.sync and ldmatrix
+constexpr Features wgmma = 1U << 4; // with TMA, mbarriers and clusters
+// A chip with MFMA has one of these two. In 16 x 16 the first is 16 deep for 16-bit inputs. The second is 32 deep for
+// those, 64 for int8, and 128 for OCP fp8.
+constexpr Features shallow_mfma = 1U << 5;
+constexpr Features deep_mfma = 1U << 6;
+constexpr Features int8_mfma = 1U << 7; // 16 deep
+constexpr Features byte_mfma = 1U << 8; // 32 deep, for int8 and FNUZ fp8
+// A chip with WMMA has one of these two.
+constexpr Features doubled_wmma = 1U << 9;  // each half of the wave holds all of both operands
+constexpr Features compact_wmma = 1U << 10; // each holds half of k; with OCP fp8
+constexpr Features fp8_mma = 1U << 11;
+constexpr Features flushes_subnormal_products = 1U << 12; // in the 16-bit matrix instructions
 
-constexpr Features async_copy = 1U << 9;    // from global to shared memory, through no register
-constexpr Features f32_atomics = 1U << 10;  // one instruction, where others compare and swap
-constexpr Features pair_atomics = 1U << 11; // the same for two 16-bit floats
+constexpr Features async_copy = 1U << 13;        // from global to shared memory, through no register
+constexpr Features direct_loads = 1U << 14;      // the same, but a wave's chunks land side by side
+constexpr Features transposing_reads = 1U << 15; // of shared memory, for MFMA's operands
+constexpr Features split_barriers = 1U << 16;    // a wave may work between its arrival and its wait
+constexpr Features bf16_conversions = 1U << 17;  // one instruction rounds two floats
+constexpr Features f32_atomics = 1U << 18;       // one instruction, where others compare and swap
+constexpr Features pair_atomics = 1U << 19;      // the same for two 16-bit floats
 
-constexpr Features scalar_registers = 1U << 12; // a wave-uniform value of any kind takes no register of a lane's
+constexpr Features scalar_registers = 1U << 20; // a wave-uniform value of any kind takes no register of a lane's
 // Every chip has one of these two. The same kernel needs more registers a lane on a chip with the second.
-constexpr Features roomy_registers = 1U << 13;
-constexpr Features tight_registers = 1U << 14;
+constexpr Features roomy_registers = 1U << 21;
+constexpr Features tight_registers = 1U << 22;
 } // namespace feature
 
 // All per microsecond. The figures come from data sheets, and only rank instances.

@@ -9,43 +9,64 @@
 namespace cw {
 
 constexpr Features amd_features = feature::scalar_registers | feature::roomy_registers;
-constexpr Features nvidia_features = feature::mma | feature::async_copy | feature::f32_atomics;
+constexpr Features nvidia_features =
+    feature::mma | feature::async_copy | feature::bf16_conversions | feature::f32_atomics;
 
 constexpr Chip chips[] = {
     {.architectures = "gfx90a",
      .emulated = {"gfx90a", 110}, // one die of an MI250X
      .wave_size = 64,
      .shared_kibibytes = 64,
-     .features = amd_features | feature::mfma | feature::int8_mfma | feature::flushes_subnormal_products,
+     .features = amd_features | feature::mfma | feature::shallow_mfma | feature::int8_mfma |
+                 feature::flushes_subnormal_products,
      .rates = {1.7e6, 1.7e6, 4.3e5, 5e4, 1.2e4},
      .most_launched_threads = UINT32_MAX},
     {.architectures = "gfx940,gfx941,gfx942",
      .emulated = {"gfx942", 304}, // MI300X
      .wave_size = 64,
      .shared_kibibytes = 64,
-     .features = amd_features | feature::mfma | feature::byte_mfma | feature::f32_atomics | feature::pair_atomics,
+     .features = amd_features | feature::mfma | feature::shallow_mfma | feature::byte_mfma | feature::f32_atomics |
+                 feature::pair_atomics,
      .rates = {3.4e6, 6.8e6, 4.3e5, 6e4, 1.4e4},
      .chiplet_units = {38, 20}, // the second is the MI308X's
+     .outer_cache_mebibytes = 256,
+     .most_launched_threads = UINT32_MAX},
+    {.architectures = "gfx950",
+     .emulated = {"gfx950", 256}, // MI355X
+     .wave_size = 64,
+     .shared_kibibytes = 160,
+     .features = amd_features | feature::mfma | feature::deep_mfma | feature::direct_loads |
+                 feature::transposing_reads | feature::bf16_conversions | feature::f32_atomics | feature::pair_atomics,
+     .rates = {7.8e6, 1.56e7, 5e5, 1.1e5, 2.5e4},
+     .chiplet_units = {32, 32},
      .outer_cache_mebibytes = 256,
      .most_launched_threads = UINT32_MAX},
     {.architectures = "gfx1100,gfx1101,gfx1102,gfx1103,gfx1150,gfx1151,gfx1152,gfx1153",
      .emulated = {"gfx1100", 48}, // RX 7900 XTX
      .wave_size = 32,
      .shared_kibibytes = 64,
-     .features = amd_features | feature::wmma,
+     .features = amd_features | feature::wmma | feature::doubled_wmma,
      .rates = {2.5e6, 2.5e6, 6.4e5, 6e4, 1.8e4},
      .blocks_of_full_shared = 2,
      .outer_cache_mebibytes = 96,
      .most_launched_threads = UINT32_MAX},
-    {.architectures = "gfx900,gfx902,gfx904,gfx906,gfx908,gfx909,gfx90c,gfx950",
+    {.architectures = "gfx1200,gfx1201",
+     .emulated = {"gfx1201", 32}, // RX 9070 XT
+     .wave_size = 32,
+     .shared_kibibytes = 64,
+     .features = amd_features | feature::wmma | feature::compact_wmma | feature::split_barriers,
+     .rates = {6e6, 1.2e7, 7.6e5, 7e4, 1.8e4},
+     .blocks_of_full_shared = 2,
+     .outer_cache_mebibytes = 64,
+     .most_launched_threads = UINT32_MAX},
+    {.architectures = "gfx900,gfx902,gfx904,gfx906,gfx908,gfx909,gfx90c",
      .emulated = {"gfx908", 120}, // MI100
      .wave_size = 64,
      .shared_kibibytes = 64,
      .features = amd_features | feature::fma_only,
      .rates = {2e5, 2e5, 2e5, 4e4, 1e4},
      .most_launched_threads = UINT32_MAX},
-    {.architectures = "gfx1010,gfx1011,gfx1012,gfx1013,gfx1030,gfx1031,gfx1032,gfx1033,gfx1034,gfx1035,gfx1036,"
-                      "gfx1200,gfx1201",
+    {.architectures = "gfx1010,gfx1011,gfx1012,gfx1013,gfx1030,gfx1031,gfx1032,gfx1033,gfx1034,gfx1035,gfx1036",
      .emulated = {"gfx1030", 40}, // RX 6900 XT
      .wave_size = 32,
      .shared_kibibytes = 64,
@@ -60,6 +81,12 @@ constexpr Chip chips[] = {
      .shared_kibibytes = 163,
      .features = nvidia_features | feature::tight_registers,
      .rates = {2.9e6, 5.8e6, 1.8e5, 5e4, 1.5e4}},
+    {.architectures = "sm_86",
+     .emulated = {"sm_86", 82}, // RTX 3090
+     .wave_size = 32,
+     .shared_kibibytes = 99,
+     .features = nvidia_features | feature::tight_registers,
+     .rates = {8.7e5, 3.5e6, 4.3e5, 4e4, 1e4}},
     {.architectures = "sm_89",
      .emulated = {"sm_89", 128}, // RTX 4090
      .wave_size = 32,
@@ -72,6 +99,19 @@ constexpr Chip chips[] = {
      .shared_kibibytes = 227,
      .features = nvidia_features | feature::wgmma | feature::pair_atomics | feature::roomy_registers,
      .rates = {6.9e6, 1.38e7, 4.5e5, 1.3e5, 2.3e4, 0.55}},
+    // Its own tensor instructions, tcgen05, are not used. mma.sync has a quarter of their rate, in fp8 as in 16 bits.
+    {.architectures = "sm_100",
+     .emulated = {"sm_100", 148}, // B200
+     .wave_size = 32,
+     .shared_kibibytes = 227,
+     .features = nvidia_features | feature::fp8_mma | feature::pair_atomics | feature::tight_registers,
+     .rates = {3.8e6, 3.8e6, 4.5e5, 1.2e5, 4.6e4}},
+    {.architectures = "sm_120",
+     .emulated = {"sm_120", 170}, // RTX 5090
+     .wave_size = 32,
+     .shared_kibibytes = 99,
+     .features = nvidia_features | feature::fp8_mma | feature::pair_atomics | feature::tight_registers,
+     .rates = {1.2e6, 4.9e6, 6e5, 5e4, 9.5e3}},
 };
 
 // A target is a record, as the code compiled for it. A set has a bit for each.

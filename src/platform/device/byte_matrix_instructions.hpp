@@ -16,15 +16,25 @@ using SumsOf = Registers<SumOf<A>, Count>;
 template <class A>
 CW_DEVICE SumsOf<A, 4> byte_mfma_16x16x16(uint32_t a, uint32_t b, SumsOf<A, 4> c);
 
-// gfx942: int8 and FNUZ fp8.
+// gfx942: int8 and FNUZ fp8. gfx950 reads the same instructions' fp8 as OCP.
 template <class A, class B>
 CW_DEVICE SumsOf<A, 4> byte_mfma_16x16x32(Words2 a, Words2 b, SumsOf<A, 4> c);
 template <class A, class B>
 CW_DEVICE SumsOf<A, 16> byte_mfma_32x32x16(Words2 a, Words2 b, SumsOf<A, 16> c);
 
+// gfx950: int8, and OCP fp8.
+template <class A>
+CW_DEVICE SumsOf<A, 4> byte_mfma_16x16x64(Words4 a, Words4 b, SumsOf<A, 4> c);
+template <class A, class B>
+CW_DEVICE Floats16 byte_mfma_32x32x64(Words8 a, Words8 b, Floats16 c);
+
 // RDNA 3: int8.
 template <class A>
 CW_DEVICE SumsOf<A, 8> byte_wmma_16x16x16(Words4 a, Words4 b, SumsOf<A, 8> c);
+
+// RDNA 4: int8 and OCP fp8.
+template <class A, class B>
+CW_DEVICE SumsOf<A, 8> byte_wmma_16x16x16(Words2 a, Words2 b, SumsOf<A, 8> c);
 
 // NVIDIA: int8, and from sm_89 OCP fp8.
 template <class A, class B>

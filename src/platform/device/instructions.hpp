@@ -18,6 +18,9 @@ CW_DEVICE int thread_index();
 CW_DEVICE void block_sync();
 // The same for shared memory alone: global loads stay in flight across it.
 CW_DEVICE void shared_sync();
+// The same, and then `work`, which touches only registers. Where barriers are split it runs while other waves arrive.
+template <class Work>
+CW_DEVICE void shared_sync_beside(const Work& work);
 // Orders shared-memory accesses among the lanes of one wave.
 CW_DEVICE void wave_sync();
 
@@ -73,6 +76,13 @@ template <class Arch>
 CW_DEVICE void commit_async_copies();
 template <class Arch, int PendingGroups>
 CW_DEVICE void wait_async_copies();
+
+// gfx950's direct load. The whole wave gives one `shared`, after which the lanes' chunks land in turn. An offset beyond
+// the window gives zeros. Loads finish in order.
+template <class Arch>
+CW_DEVICE void load_chunk_directly(void* shared, const void* base, uint32_t offset);
+template <class Arch, int PendingLoads>
+CW_DEVICE void wait_direct_loads();
 
 // AMD's instruction scheduler moves nothing across this point. It does nothing elsewhere.
 CW_DEVICE void schedule_fence();

@@ -23,6 +23,16 @@ CW_DEVICE Floats4 mfma_16x16x4(T a, T b, Floats4 c);
 template <class T>
 CW_DEVICE Floats16 mfma_32x32x2(T a, T b, Floats16 c);
 
+// gfx950.
+template <class T>
+CW_DEVICE Floats4 mfma_16x16x32(Words4 a, Words4 b, Floats4 c);
+template <class T>
+CW_DEVICE Floats16 mfma_32x32x16(Words4 a, Words4 b, Floats16 c);
+// Each 16 lanes read 4 rows of 16 columns from shared memory. Lane L names row L / 4 from column 4 (L % 4) on, and
+// gets column L.
+template <class T>
+CW_DEVICE Words2 load_columns(const T* shared);
+
 // Of the waves on a SIMD that are ready, the one of highest priority issues first.
 template <int Priority>
 CW_DEVICE void set_wave_priority();
@@ -30,6 +40,10 @@ CW_DEVICE void set_wave_priority();
 // RDNA 3.
 template <class T>
 CW_DEVICE Floats8 wmma_16x16x16(Words8 a, Words8 b, Floats8 c);
+
+// RDNA 4.
+template <class T>
+CW_DEVICE Floats8 wmma_16x16x16(Words4 a, Words4 b, Floats8 c);
 
 // NVIDIA.
 template <class T>

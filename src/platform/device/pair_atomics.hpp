@@ -22,7 +22,7 @@ CW_DEVICE bool replace_word(uint32_t* address, uint32_t& expected, uint32_t desi
 
 } // namespace platform
 
-// Relaxed, on an aligned word of global memory. Hopper and gfx942 have an instruction; others compare and swap.
+// Relaxed, on an aligned word of global memory. A chip without `pair_atomics` compares and swaps.
 template <class T>
 CW_DEVICE void atomic_add_pair(uint32_t* address, uint32_t pair) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
@@ -31,7 +31,7 @@ CW_DEVICE void atomic_add_pair(uint32_t* address, uint32_t pair) {
     } else {
         asm volatile("red.global.add.noftz.bf16x2 [%0], %1;" ::"l"(address), "r"(pair) : "memory");
     }
-#elif defined(__gfx942__)
+#elif defined(__gfx942__) || defined(__gfx950__)
     if constexpr (std::is_same_v<T, Half>) {
         asm volatile("global_atomic_pk_add_f16 %0, %1, off" ::"v"(address), "v"(pair) : "memory");
     } else {

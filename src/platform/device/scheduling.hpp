@@ -2,8 +2,7 @@
 // nothing.
 #pragma once
 
-#include "platform/chips/built_targets.hpp"
-#include "platform/numbers/vector.hpp"
+#include "platform/device/instructions.hpp"
 
 namespace cw {
 
@@ -19,13 +18,19 @@ CW_DEVICE void memory_schedule_fence() {
 #endif
 }
 
-// At this point, a matrix instruction's sums are in accumulation registers.
-template <class Sums>
-CW_DEVICE void keep_in_accumulators([[maybe_unused]] Sums& sums) {
-#if defined(__HIP_DEVICE_COMPILE__)
-    asm volatile("" : "+a"(sums));
-#endif
+// Shared memory that no pending direct load writes. The compiler would wait for them all, unless the read carries some
+// note on aliasing.
+#if defined(__gfx950__)
+template <class T>
+CW_DEVICE T load_beside_copies(const void* __restrict__ address) {
+    return *static_cast<const T*>(address);
 }
+#else
+template <class T>
+CW_DEVICE T load_beside_copies(const void* address) {
+    return load<T>(address);
+}
+#endif
 
 // Waits here for the load into a register. Loads finish in order, so one that may still be pending on any path, even a
 // path that is never taken, makes the next use of its register wait for all that have started since.

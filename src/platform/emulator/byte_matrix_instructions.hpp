@@ -9,12 +9,29 @@ SumsOf<A, 4> byte_mfma_16x16x16(uint32_t a, uint32_t b, SumsOf<A, 4> c) {
 
 template <class A, class B>
 SumsOf<A, 4> byte_mfma_16x16x32(Words2 a, Words2 b, SumsOf<A, 4> c) {
-    return emulator::multiply<emulator::MfmaLayout<16, 32, feature::byte_mfma>, A, B, SumOf<A>>(a, b, c);
+    constexpr bool is_ocp = std::is_same_v<A, E4M3> || std::is_same_v<A, E5M2>;
+    constexpr Features needs = is_ocp ? feature::deep_mfma : feature::byte_mfma;
+    return emulator::multiply<emulator::MfmaLayout<16, 32, needs>, A, B, SumOf<A>>(a, b, c);
 }
 
 template <class A, class B>
 SumsOf<A, 16> byte_mfma_32x32x16(Words2 a, Words2 b, SumsOf<A, 16> c) {
     return emulator::multiply<emulator::MfmaLayout<32, 16, feature::byte_mfma>, A, B, SumOf<A>>(a, b, c);
+}
+
+template <class A>
+SumsOf<A, 4> byte_mfma_16x16x64(Words4 a, Words4 b, SumsOf<A, 4> c) {
+    return emulator::multiply<emulator::MfmaLayout<16, 64, feature::deep_mfma>, A, A, SumOf<A>>(a, b, c);
+}
+
+template <class A, class B>
+Floats16 byte_mfma_32x32x64(Words8 a, Words8 b, Floats16 c) {
+    return emulator::multiply<emulator::ScaledMfmaLayout, A, B>(a, b, c);
+}
+
+template <class A, class B>
+SumsOf<A, 8> byte_wmma_16x16x16(Words2 a, Words2 b, SumsOf<A, 8> c) {
+    return emulator::multiply<emulator::CompactWmmaLayout<1>, A, B, SumOf<A>>(a, b, c);
 }
 
 template <class A>

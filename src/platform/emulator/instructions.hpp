@@ -18,12 +18,19 @@ inline int thread_index() { return emulator::running_thread; }
 inline void block_sync() { emulator::barrier(); }
 inline void shared_sync() { emulator::barrier(); }
 
+template <class Work>
+void shared_sync_beside(const Work& work) {
+    shared_sync();
+    work();
+}
+
 namespace emulator {
 
 void wave_sync();
 uint32_t shuffle(uint32_t value, int source_lane);
 uint64_t ballot(bool predicate);
 int wave_uniform(int value);
+void start_direct_load(void* shared, const void* source);
 
 inline int running_lane() { return running_thread % running_chip().wave_size; }
 
@@ -129,6 +136,16 @@ void commit_async_copies() {
 template <class Arch, int PendingGroups>
 void wait_async_copies() {
     emulator::wait_copies(PendingGroups);
+}
+
+template <class Arch>
+void load_chunk_directly(void* shared, const void* base, uint32_t offset) {
+    emulator::start_direct_load(shared, offset < window_bytes ? emulator::in_window(base, offset) : nullptr);
+}
+
+template <class Arch, int PendingLoads>
+void wait_direct_loads() {
+    emulator::wait_copies(PendingLoads);
 }
 
 inline void schedule_fence() {}

@@ -61,6 +61,21 @@ void resolve_matrix_load(Lanes lanes) {
     }
 }
 
+struct ColumnLoad {
+    const void* run;
+    Vector<uint16_t, 4> column;
+};
+
+void resolve_column_load(Lanes lanes) {
+    require_whole_wave(lanes, "a transposing read");
+    for (size_t lane = 0; lane < lanes.size(); ++lane) {
+        for (int row = 0; row < 4; ++row) {
+            const auto* const source = static_cast<ColumnLoad*>(lanes[lane / 16 * 16 + lane % 16 / 4 + 4 * row]);
+            static_cast<ColumnLoad*>(lanes[lane])->column[row] = element_of<uint16_t>(source->run, lane % 4);
+        }
+    }
+}
+
 } // namespace
 
 template <class Layout, class A, class B, class Sum>
@@ -113,6 +128,32 @@ template void resolve_product<MmaLayout<32, feature::fp8_mma>, E4M3, E5M2>(Lanes
 template void resolve_product<MmaLayout<32, feature::fp8_mma>, E5M2, E4M3>(Lanes);
 template void resolve_product<MmaLayout<32, feature::fp8_mma>, E5M2, E5M2>(Lanes);
 template void resolve_product<MfmaLayout<32, 16, feature::byte_mfma>, E4M3Fnuz, E4M3Fnuz>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, feature::deep_mfma>, Half>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, feature::deep_mfma>, BFloat16>(Lanes);
+template void resolve_product<MfmaLayout<32, 16, feature::deep_mfma>, Half>(Lanes);
+template void resolve_product<MfmaLayout<32, 16, feature::deep_mfma>, BFloat16>(Lanes);
+template void resolve_product<CompactWmmaLayout<2>, Half>(Lanes);
+template void resolve_product<CompactWmmaLayout<2>, BFloat16>(Lanes);
+template void resolve_product<MfmaLayout<16, 64, feature::deep_mfma>, int8_t, int8_t, int32_t>(Lanes);
+template void resolve_product<CompactWmmaLayout<1>, int8_t, int8_t, int32_t>(Lanes);
+template void resolve_product<MfmaLayout<16, 32, feature::deep_mfma>, E4M3, E4M3>(Lanes);
+template void resolve_product<ScaledMfmaLayout, E4M3, E4M3>(Lanes);
+template void resolve_product<ScaledMfmaLayout, E4M3, E5M2>(Lanes);
+template void resolve_product<ScaledMfmaLayout, E5M2, E4M3>(Lanes);
+template void resolve_product<ScaledMfmaLayout, E5M2, E5M2>(Lanes);
+template void resolve_product<CompactWmmaLayout<1>, E4M3, E4M3>(Lanes);
+template void resolve_product<CompactWmmaLayout<1>, E4M3, E5M2>(Lanes);
+template void resolve_product<CompactWmmaLayout<1>, E5M2, E4M3>(Lanes);
+template void resolve_product<CompactWmmaLayout<1>, E5M2, E5M2>(Lanes);
+
+Words2 load_columns(const void* shared) {
+    require_features(feature::transposing_reads, "transposing read");
+    require_alignment(shared, sizeof(Words2));
+    if (!in_shared_memory(shared, sizeof(Words2))) fault("a transposing read is outside shared memory");
+    ColumnLoad operands{shared, {}};
+    meet(resolve_column_load, &operands);
+    return bit_cast<Words2>(operands.column);
+}
 
 Words4 load_matrices(const void* shared_row, bool transposed) {
     require_features(feature::mma, "ldmatrix");

@@ -23,6 +23,7 @@ Sums multiply(const AWords& a, const BWords& b, Sums sums) {
 }
 
 Words4 load_matrices(const void* shared_row, bool transposed);
+Words2 load_columns(const void* shared);
 
 } // namespace emulator
 
@@ -46,12 +47,32 @@ Floats16 mfma_32x32x2(T a, T b, Floats16 c) {
     return emulator::multiply<emulator::MfmaLayout<32, 2>, T>(a, b, c);
 }
 
+template <class T>
+Floats4 mfma_16x16x32(Words4 a, Words4 b, Floats4 c) {
+    return emulator::multiply<emulator::MfmaLayout<16, 32, feature::deep_mfma>, T>(a, b, c);
+}
+
+template <class T>
+Floats16 mfma_32x32x16(Words4 a, Words4 b, Floats16 c) {
+    return emulator::multiply<emulator::MfmaLayout<32, 16, feature::deep_mfma>, T>(a, b, c);
+}
+
+template <class T>
+Words2 load_columns(const T* shared) {
+    return emulator::load_columns(shared);
+}
+
 template <int Priority>
 void set_wave_priority() {}
 
 template <class T>
 Floats8 wmma_16x16x16(Words8 a, Words8 b, Floats8 c) {
     return emulator::multiply<emulator::WmmaLayout, T>(a, b, c);
+}
+
+template <class T>
+Floats8 wmma_16x16x16(Words4 a, Words4 b, Floats8 c) {
+    return emulator::multiply<emulator::CompactWmmaLayout<2>, T>(a, b, c);
 }
 
 template <class T>

@@ -29,14 +29,35 @@ struct MfmaLayout {
     }
 };
 
+// gfx950's, for fp8: each half of a lane's 32 elements lies in one half of k.
+struct ScaledMfmaLayout : MfmaLayout<32, 64, feature::deep_mfma> {
+    static constexpr Place a(int i, int depth) { return {i + 32 * (depth / 16 % 2), depth % 16 + 16 * (depth / 32)}; }
+    static constexpr Place b(int depth, int j) { return a(j, depth); }
+};
+
 struct WmmaLayout {
     static constexpr const char* name = "WMMA";
-    static constexpr Features needs = feature::wmma;
+    static constexpr Features needs = feature::doubled_wmma;
     static constexpr int m = 16, n = 16, k = 16, copies = 2;
 
     static constexpr Place a(int i, int depth) { return {i, depth}; }
     static constexpr Place b(int depth, int j) { return {j, depth}; }
     static constexpr Place d(int i, int j) { return {j + 16 * (i % 2), i / 2}; }
+};
+
+// RDNA 4's. The halves of the wave take k in turn, 8 bytes at a time.
+template <int ElementBytes>
+struct CompactWmmaLayout {
+    static constexpr const char* name = "compact WMMA";
+    static constexpr Features needs = feature::compact_wmma;
+    static constexpr int m = 16, n = 16, k = 16, copies = 1;
+    static constexpr int run = 8 / ElementBytes;
+
+    static constexpr Place a(int i, int depth) {
+        return {i + 16 * (depth / run % 2), depth % run + run * (depth / run / 2)};
+    }
+    static constexpr Place b(int depth, int j) { return a(j, depth); }
+    static constexpr Place d(int i, int j) { return {j + 16 * (i / 8), i % 8}; }
 };
 
 // m16n8k16 for 16-bit inputs and m16n8k32 for 8-bit ones: a register holds `run` neighbours along k.

@@ -62,4 +62,11 @@ int wave_uniform(int value) {
     return value;
 }
 
+void start_direct_load(void* shared, const void* source) {
+    require_features(feature::direct_loads, "direct load");
+    wave_uniform(static_cast<int>(reinterpret_cast<uintptr_t>(shared)));
+    start_copy(static_cast<Chunk*>(shared) + running_lane(), source);
+    commit_copies();
+}
+
 } // namespace cw::emulator

@@ -40,10 +40,10 @@ int Device::chiplets() const {
 }
 
 Rates rates_of(const Device& device) {
-    // mma.sync code runs on data-centre and desktop chips alike. The former have over 100 KiB of shared memory.
-    constexpr TargetSet data_centre = target_of("sm_80"), desktop = target_of("sm_89");
-    const TargetSet alike = device.shared_bytes > 100 * 1024 ? data_centre : desktop;
-    Rates rates = chip_of(device.is(data_centre | desktop) ? alike : device.target).rates;
+    // NVIDIA's code also runs on later chips, whose own record knows them better, unless that is of a smaller class.
+    const Chip& own = chip_of(target_of(device.architecture));
+    const bool is_alike = !device.has(feature::wgmma) && own.shared_kibibytes * 1024 >= device.shared_bytes;
+    Rates rates = (is_alike ? own : device.chip()).rates;
     rates.memory_bytes *= device.compute_units;
     return rates;
 }

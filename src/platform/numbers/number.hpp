@@ -49,6 +49,8 @@ CW_HOST_DEVICE BFloat16 from_float<BFloat16>(float value) {
     BFloat16 result;
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
     return result;
+#elif defined(__gfx950__)
+    return {bit_cast<uint16_t>(static_cast<__bf16>(value))};
 #else
     const auto bits = bit_cast<uint32_t>(value);
     const uint32_t rounded = bits + 0x7FFFU + (bits >> 16 & 1U);
@@ -80,7 +82,7 @@ CW_HOST_DEVICE Half from_float<Half>(float value) {
 #endif
 }
 
-// Two 16-bit values in one register, `low` at the lower address. NVIDIA converts both in one instruction.
+// Two 16-bit values in one register, `low` at the lower address. NVIDIA's chips and gfx950 convert both at once.
 template <class T>
 CW_HOST_DEVICE uint32_t pack_pair(float low, float high) {
     static_assert(sizeof(T) == 2);
@@ -92,6 +94,9 @@ CW_HOST_DEVICE uint32_t pack_pair(float low, float high) {
         asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     }
     return pair;
+#elif defined(__gfx950__)
+    using Pair = Registers<std::conditional_t<std::is_same_v<T, Half>, _Float16, __bf16>, 2>;
+    return bit_cast<uint32_t>(__builtin_convertvector((Registers<float, 2>{low, high}), Pair));
 #else
     return from_float<T>(low).bits | uint32_t{from_float<T>(high).bits} << 16;
 #endif

@@ -27,6 +27,13 @@ CW_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 
 CW_DEVICE void block_sync() { __syncthreads(); }
 CW_DEVICE void shared_sync() { __syncthreads(); }
+
+template <class Work>
+CW_DEVICE void shared_sync_beside(const Work& work) {
+    shared_sync();
+    work();
+}
+
 CW_DEVICE void wave_sync() { __syncwarp(); }
 
 CW_DEVICE uint32_t shuffle_word(uint32_t value, int source_lane) {

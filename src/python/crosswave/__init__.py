@@ -1,5 +1,6 @@
 """GPU kernels for AMD and NVIDIA. Most programs want `crosswave.torch` or `crosswave.jax`."""
 
+from . import _emulator
 from ._core import (
     Candidate,
     DeviceInfo,
@@ -17,6 +18,8 @@ from ._core import (
     workspace_size,
 )
 from ._errors import BadIndexError, DeviceError, Error, InvalidArgumentError, OutOfMemoryError, UnsupportedError
+
+_emulator.load_if_needed()
 
 __all__ = [
     "BadIndexError",

@@ -40,7 +40,7 @@ def version() -> str:
 
 
 def backend() -> str:
-    """What the package was built for: "cuda", "rocm" or "emu"."""
+    """What the package runs on: "cuda", "rocm" or "emu"."""
     from . import _native
 
     return _native.backend()

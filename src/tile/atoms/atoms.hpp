@@ -22,7 +22,7 @@ struct OutputIndex {
 // `Size` is 16 or 32; f32 comes in 16 only.
 template <class T, int Size = 16>
 struct MfmaAtom {
-    using Arch = Cdna;
+    using Arch = std::conditional_t<sizeof(T) == 2, Cdna2And3, Cdna>;
     using Element = T;
     using A = std::conditional_t<sizeof(T) == 2, Words2, float>;
     using B = A;
@@ -90,6 +90,33 @@ struct MfmaAtom {
 template <class Atom>
 concept MayFlush = Atom::may_flush;
 
+template <class T, int Size = 16>
+struct DeepMfmaAtom {
+    using Arch = Cdna4;
+    using Element = T;
+    using A = Words4;
+    using B = A;
+    using D = Registers<float, Size * Size / 64>;
+    static constexpr int m = Size, n = Size, k = 8 * 64 / Size;
+    static constexpr bool on_matrix_cores = true;
+
+    static CW_HOST_DEVICE constexpr InputIndex a_index(int lane, int element) {
+        return {lane % Size, lane / Size * 8 + element};
+    }
+    static CW_HOST_DEVICE constexpr InputIndex b_index(int lane, int element) { return a_index(lane, element); }
+    static CW_HOST_DEVICE constexpr OutputIndex d_index(int lane, int element) {
+        return MfmaAtom<T, Size>::d_index(lane, element);
+    }
+
+    static CW_DEVICE D multiply(A a, B b, D c) {
+        if constexpr (Size == 16) {
+            return mfma_16x16x32<T>(a, b, c);
+        } else {
+            return mfma_32x32x16<T>(a, b, c);
+        }
+    }
+};
+
 // Both halves of the wave hold all of A and B.
 template <class T>
 struct WmmaAtom {
@@ -105,6 +132,28 @@ struct WmmaAtom {
     static CW_HOST_DEVICE constexpr InputIndex b_index(int lane, int element) { return a_index(lane, element); }
     static CW_HOST_DEVICE constexpr OutputIndex d_index(int lane, int element) {
         return {2 * element + lane / 16, lane % 16};
+    }
+
+    static CW_DEVICE D multiply(A a, B b, D c) { return wmma_16x16x16<T>(a, b, c); }
+};
+
+// The instruction orders k otherwise, which is harmless as A and B share the order.
+template <class T>
+struct CompactWmmaAtom {
+    using Arch = Rdna4;
+    using Element = T;
+    using A = Words4;
+    using B = A;
+    using D = Floats8;
+    static constexpr int m = 16, n = 16, k = 16;
+    static constexpr bool on_matrix_cores = true;
+
+    static CW_HOST_DEVICE constexpr InputIndex a_index(int lane, int element) {
+        return {lane % 16, lane / 16 * 8 + element};
+    }
+    static CW_HOST_DEVICE constexpr InputIndex b_index(int lane, int element) { return a_index(lane, element); }
+    static CW_HOST_DEVICE constexpr OutputIndex d_index(int lane, int element) {
+        return {lane / 16 * 8 + element, lane % 16};
     }
 
     static CW_DEVICE D multiply(A a, B b, D c) { return wmma_16x16x16<T>(a, b, c); }

@@ -6,12 +6,13 @@
 
 namespace cw {
 
-// Cdna2 has int8 in 16 x 16; Cdna3 has twice the depth, fp8 too, and 32 x 32.
-template <class Chip, class TypeA, class TypeB = TypeA, int Size = 16>
+// `Words` is a lane's operand, which grows with the chip. The widest instruction orders k otherwise, which is harmless
+// as A and B share the order.
+template <class Chip, class Words, class TypeA, class TypeB = TypeA, int Size = 16>
 struct ByteMfmaAtom {
     using Arch = Chip;
     using Element = int8_t;
-    using A = std::conditional_t<std::is_same_v<Chip, Cdna2>, uint32_t, Words2>;
+    using A = Words;
     using B = A;
     using D = SumsOf<TypeA, Size * Size / 64>;
     static constexpr int per_lane = sizeof(A);
@@ -27,8 +28,12 @@ struct ByteMfmaAtom {
     }
 
     static CW_DEVICE D multiply(A a, B b, D c) {
-        if constexpr (std::is_same_v<Chip, Cdna2>) {
+        if constexpr (per_lane == 4) {
             return byte_mfma_16x16x16<TypeA>(a, b, c);
+        } else if constexpr (per_lane == 16) {
+            return byte_mfma_16x16x64<TypeA>(a, b, c);
+        } else if constexpr (per_lane == 32) {
+            return byte_mfma_32x32x64<TypeA, TypeB>(a, b, c);
         } else if constexpr (Size == 16) {
             return byte_mfma_16x16x32<TypeA, TypeB>(a, b, c);
         } else {
@@ -46,6 +51,16 @@ struct ByteWmmaAtom : WmmaAtom<Half> {
     using D = SumsOf<T, 8>;
 
     static CW_DEVICE D multiply(A a, B b, D c) { return byte_wmma_16x16x16<T>(a, b, c); }
+};
+
+template <class TypeA, class TypeB = TypeA>
+struct CompactByteWmmaAtom : CompactWmmaAtom<Half> {
+    using Element = int8_t;
+    using A = Words2;
+    using B = A;
+    using D = SumsOf<TypeA, 8>;
+
+    static CW_DEVICE D multiply(A a, B b, D c) { return byte_wmma_16x16x16<TypeA, TypeB>(a, b, c); }
 };
 
 template <class TypeA, class TypeB = TypeA>

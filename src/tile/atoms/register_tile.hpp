@@ -51,6 +51,8 @@ struct Fragments {
         const InputIndex shift{piece * atoms_a_piece * atom_outer, group * group_depth<Atom>};
         if constexpr (LoadsByMatrix<Atom>) {
             read_matrices(tile, first_outer, shift, lane, piece);
+        } else if constexpr (Tile::major == Major::outer) {
+            read_columns(tile, first_outer, shift, lane, piece);
         } else {
             read_run(tile, first_outer, shift, lane, piece);
         }
@@ -60,17 +62,29 @@ struct Fragments {
     // A lane's elements are neighbours along k.
     template <class Tile>
     CW_DEVICE void read_run(Tile& tile, int first_outer, InputIndex shift, int lane, int atom) {
-        static_assert(Tile::major == Major::k);
         constexpr int chunks = parts * sizeof(Operand) / chunk_bytes;
         const InputIndex first{first_outer + index(lane, 0).outer, index(lane, 0).k * parts};
         Vector<Chunk, chunks> run;
         CW_UNROLL
         for (int chunk = 0; chunk < chunks; ++chunk) {
-            run[chunk] = load<Chunk>(tile.at(first, {shift.outer, shift.k + chunk * per_chunk<Element>}));
+            run[chunk] = load_beside_copies<Chunk>(tile.at(first, {shift.outer, shift.k + chunk * per_chunk<Element>}));
         }
         const auto operands = bit_cast<Vector<Operand, parts>>(run);
         CW_UNROLL
         for (int part = 0; part < parts; ++part) values[atom][part] = operands[part];
+    }
+
+    // The same from lines that run along `outer`, four k at a time.
+    template <class Tile>
+    CW_DEVICE void read_columns(Tile& tile, int first_outer, InputIndex shift, int lane, int atom) {
+        static_assert(all_have<typename Atom::Arch, feature::transposing_reads> && sizeof(Element) == 2 && parts == 1);
+        const InputIndex own = index(lane, 0);
+        const InputIndex first{first_outer + own.outer / 16 * 16 + lane % 4 * 4, own.k + lane % 16 / 4};
+        Vector<Words2, 2> halves;
+        CW_UNROLL
+        for (int half = 0; half < 2; ++half)
+            halves[half] = load_columns(reinterpret_cast<Element*>(tile.at(first, {shift.outer, shift.k + 4 * half})));
+        values[atom][0] = bit_cast<Operand>(halves);
     }
 
     // Each group of eight lanes points ldmatrix at the lines of one register's matrix.
@@ -120,20 +134,14 @@ struct Sums {
 
     // Takes the boost out of the sums, and says whether all of the lane's are finite.
     CW_DEVICE bool remove_boost() {
-        constexpr bool fills_accumulators = sizeof(values) > 512; // so they must come out an atom at a time
         float total = 0;
         CW_UNROLL
         for (int atom = 0; atom < atom_rows * atom_columns; ++atom) {
             auto& sum = values[atom / atom_columns][atom % atom_columns];
-            if constexpr (fills_accumulators) keep_in_accumulators(sum);
             CW_UNROLL
             for (int element = 0; element < per_atom; ++element) {
                 sum[element] *= 1 / (Atom::boost * Atom::boost);
                 total += sum[element];
-            }
-            if constexpr (fills_accumulators) {
-                total = opaque(total);
-                keep_in_accumulators(sum);
             }
         }
         return total * 0 == 0;

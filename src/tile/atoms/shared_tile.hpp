@@ -18,9 +18,16 @@ constexpr int per_chunk = chunk_bytes / sizeof(T);
 template <class T>
 constexpr int step_depth = step_bytes / sizeof(T);
 
-// `Outer` x one step. Chunk c of line r lies at c ^ (r % 8). A tile that is filled by transposing also mixes in
-// r / 8, since neighbouring lanes then write lines that are a chunk's length apart.
-template <class T, int Outer, Major Order = Major::k, bool FilledByTransposing = false>
+// Which of a line's chunks change places, so that the lanes of one access use different banks.
+enum class Swizzle : uint8_t {
+    plain,      // for 32 banks: chunk c of line r lies at c ^ (r % 8)
+    transposed, // also mixes in r / 8, for a tile whose neighbouring lanes write lines that are a chunk's length apart
+    wide,       // for 64 banks; it repeats every 16 lines
+    wide_short, // the same every 8, at the price of two-way conflicts in the transposing reads of 16 x 16 atoms
+};
+
+// `Outer` x one step.
+template <class T, int Outer, Major Order = Major::k, Swizzle Pattern = Swizzle::plain>
 struct alignas(step_bytes) SharedTile {
     using Element = T;
     static constexpr Major major = Order;
@@ -34,15 +41,30 @@ struct alignas(step_bytes) SharedTile {
     // instruction's immediate, and a few registers address the whole tile.
     CW_DEVICE char* at(InputIndex index, InputIndex shift = {0, 0}) {
         const unsigned constant = offset(shift);
-        return bytes + (offset(index) ^ constant % step_bytes) + constant / step_bytes * step_bytes;
+        return bytes + (offset(index) ^ constant % span) + constant / span * span;
+    }
+
+    // What the numbers of a line's chunks are XORed with.
+    static CW_DEVICE unsigned swizzle(unsigned line) {
+        if constexpr (!is_wide) {
+            return (Pattern == Swizzle::transposed ? line ^ line / 8 : line) % 8;
+        } else if constexpr (Order == Major::k) {
+            return line / 2 % 8;
+        } else {
+            // A transposing read takes 64 bytes of four lines, or 32 bytes of those and of the four that are 8 on.
+            return (span == step_bytes ? line / 2 % 2 : line % 4) * 4 +
+                   (Pattern == Swizzle::wide ? line / 8 % 2 * 2 : 0);
+        }
     }
 
   private:
+    static constexpr bool is_wide = Pattern == Swizzle::wide || Pattern == Swizzle::wide_short;
+    static constexpr unsigned span = is_wide && line_bytes > step_bytes ? 2 * step_bytes : step_bytes; // of the swizzle
+
     static CW_DEVICE unsigned offset(InputIndex index) {
         const unsigned line = Order == Major::k ? index.outer : index.k;
         const unsigned byte = (Order == Major::k ? index.k : index.outer) * sizeof(T);
-        const unsigned swizzle = (FilledByTransposing ? line ^ line / 8 : line) % 8;
-        return line * line_bytes + (byte ^ swizzle * chunk_bytes);
+        return line * line_bytes + (byte ^ swizzle(line) * chunk_bytes);
     }
 };
 

@@ -128,7 +128,7 @@ struct MmaFragment {
     }
 };
 
-// AMD's fragments: a lane has one own line, and tiles are transposed on their way into shared memory.
+// AMD's fragments: a lane has one own line. Most have their tiles transposed on the way into shared memory.
 template <class Fragment, class T, int WaveSize>
 struct OneLineALane {
     using Element = T;
@@ -164,10 +164,10 @@ struct OneLineALane {
         return value;
     }
 
-    // AMD has no conversion to bf16. Rounding ties away from zero is as accurate as rounding them to even, and takes
+    // With no conversion to bf16, rounding ties away from zero is as accurate as rounding them to even, and takes
     // three instructions a pair instead of eleven. A NaN made from 16-bit inputs has no low bits to carry.
     static CW_DEVICE uint32_t pack(float low, float high) {
-        if constexpr (std::is_same_v<T, BFloat16>) {
+        if constexpr (std::is_same_v<T, BFloat16> && !all_have<typename Fragment::Arch, feature::bf16_conversions>) {
             return pick_bytes<2, 3, 6, 7>(bit_cast<uint32_t>(low) + 0x8000U, bit_cast<uint32_t>(high) + 0x8000U);
         } else {
             return pack_pair<T>(low, high);
@@ -180,40 +180,6 @@ struct OneLineALane {
   private:
     OneLineALane() = default;
     friend Fragment;
-};
-
-template <class T>
-struct MfmaFragment : OneLineALane<MfmaFragment<T>, T, 64> {
-    using Atom = MfmaAtom<T>;
-    using Arch = Cdna;
-    using Own = Words2;
-    using Other = Words2;
-    static constexpr int run = 4;
-    static constexpr int padding = 4;
-
-    static CW_DEVICE constexpr int other(int lane, int element) { return Atom::d_index(lane, element).row; }
-
-    template <class Tile>
-    static CW_DEVICE Own read_own(Tile& tile, int row, int column) {
-        const InputIndex first = Atom::b_index(lane_index<64>(), 0);
-        return load<Words2>(tile.at(row + first.outer, column + first.k));
-    }
-    template <class Tile>
-    static CW_DEVICE Other read_other(Tile& tile, int row, int column) {
-        return read_own(tile, row, column);
-    }
-
-    static CW_DEVICE Other as_other(Own own) { return own; }
-
-    static CW_DEVICE void write_own(char* first, uint32_t row_bytes, Own own) {
-        const InputIndex place = Atom::b_index(lane_index<64>(), 0);
-        store(first + (place.outer * row_bytes + place.k * 2U), own);
-    }
-
-    static CW_DEVICE void multiply(Floats4& sums, Own own, Other other) { sums = Atom::multiply(other, own, sums); }
-    static CW_DEVICE Own to_operand(Floats4 sums) {
-        return Own{MfmaFragment::pack(sums[0], sums[1]), MfmaFragment::pack(sums[2], sums[3])};
-    }
 };
 
 template <class T>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "platform/host/launch.hpp"
+#include "tile/chained/packed_fragments.hpp"
 #include "tile/chained/staging.hpp"
 
 namespace cw::chained {
@@ -97,7 +98,10 @@ template <class Fragment>
 constexpr bool has_wide_operands = sizeof(typename Fragment::Own) > chunk_bytes;
 
 template <class Fragment>
-constexpr int reads_ahead = all_have<typename Fragment::Arch, feature::mfma> ? 6 : 0;
+constexpr int reads_ahead = all_have<typename Fragment::Arch, feature::shallow_mfma>   ? 6
+                            : all_have<typename Fragment::Arch, feature::deep_mfma>    ? 3
+                            : all_have<typename Fragment::Arch, feature::compact_wmma> ? 2
+                                                                                       : 0;
 
 // Calls `use(index, read(index))` for each of a product's operands in shared memory. Left alone, AMD's compiler reads
 // MFMA's one by one and waits for each; and WMMA's all at first, and spills them.
@@ -110,33 +114,64 @@ CW_DEVICE void for_each_operand(const Read& read, const Use& use) {
             if (has_wide_operands<Fragment> && index % 2 == 1) schedule_fence();
         }
     } else {
-        typename Fragment::Other operands[Count];
+        constexpr int ahead = smaller(reads_ahead<Fragment>, Count);
+        decltype(read(0)) operands[Count];
         CW_UNROLL
-        for (int index = -reads_ahead<Fragment>; index < Count; ++index) {
-            if (index + reads_ahead<Fragment> < Count)
-                operands[index + reads_ahead<Fragment>] = read(index + reads_ahead<Fragment>);
-            if (index < 0) continue;
+        for (int index = 0; index < ahead; ++index) operands[index] = read(index);
+        CW_UNROLL
+        for (int index = 0; index < Count; ++index) {
+            if (index + ahead < Count) operands[index + ahead] = read(index + ahead);
             memory_schedule_fence();
             use(index, operands[index]);
         }
     }
 }
 
+// sum(row, column) += own(row, step) . read(step, column), two steps at a time.
+template <class Fragment, int Rows, int Steps, int Columns, class SumAt, class OwnAt, class Read>
+CW_DEVICE void add_pairs(const SumAt& sum, const OwnAt& own, const Read& read) {
+    using Pair = typename Fragment::Pair;
+    Pair operands[Rows] = {};
+    for_each_operand<Fragment, Steps / 2 * Columns>(
+        [&](int index) CW_INLINE_LAMBDA {
+            return Pair{read(index / Columns * 2, index % Columns), read(index / Columns * 2 + 1, index % Columns)};
+        },
+        [&](int index, const Pair& other) CW_INLINE_LAMBDA {
+            CW_UNROLL
+            for (int row = 0; row < Rows; ++row) {
+                if (index % Columns == 0)
+                    operands[row] = {own(row, index / Columns * 2), own(row, index / Columns * 2 + 1)};
+                Fragment::multiply_pair(sum(row, index % Columns), operands[row], other);
+            }
+        });
+}
+
+// sum(row, column) += own(row, step) . read(step, column), over all the steps.
+template <class Fragment, int Rows, int Steps, int Columns, class SumAt, class OwnAt, class Read>
+CW_DEVICE void add_products(const SumAt& sum, const OwnAt& own, const Read& read) {
+    if constexpr (takes_pairs<Fragment, Steps>) {
+        add_pairs<Fragment, Rows, Steps, Columns>(sum, own, read);
+    } else {
+        typename Fragment::Own operands[Rows] = {};
+        for_each_operand<Fragment, Steps * Columns>(
+            [&](int index) CW_INLINE_LAMBDA { return read(index / Columns, index % Columns); },
+            [&](int index, const auto& other) CW_INLINE_LAMBDA {
+                CW_UNROLL
+                for (int row = 0; row < Rows; ++row) {
+                    if (index % Columns == 0) operands[row] = own(row, index / Columns);
+                    Fragment::multiply(sum(row, index % Columns), operands[row], other);
+                }
+            });
+    }
+}
+
 // scores[own][other] += own[own][:] . tile[other][:]
 template <class Fragment, int Rows, int Columns, class Own, class OtherTile>
 CW_DEVICE void add_scores(typename Fragment::Sums (&scores)[Rows][Columns], const Own& own, OtherTile& tile) {
-    typename Fragment::Own operands[Rows] = {};
-    for_each_operand<Fragment, OtherTile::columns / fragment_size * Columns>(
-        [&](int index) CW_INLINE_LAMBDA {
-            return Fragment::read_other(tile, index % Columns * fragment_size, index / Columns * fragment_size);
-        },
-        [&](int index, const auto& other) CW_INLINE_LAMBDA {
-            CW_UNROLL
-            for (int row = 0; row < Rows; ++row) {
-                if (index % Columns == 0) operands[row] = own(row, index / Columns);
-                Fragment::multiply(scores[row][index % Columns], operands[row], other);
-            }
-        });
+    add_products<Fragment, Rows, OtherTile::columns / fragment_size, Columns>(
+        [&](int row, int column) CW_INLINE_LAMBDA -> auto& { return scores[row][column]; }, own,
+        [&](int step, int column)
+            CW_INLINE_LAMBDA { return Fragment::read_other(tile, column * fragment_size, step * fragment_size); });
     if constexpr (has_wide_operands<Fragment>) {
         // Or the products are put off until their first use, and all their operands wait in registers.
         CW_UNROLL
@@ -153,18 +188,11 @@ template <class Fragment, int Rows, int Columns, int Steps, class OtherTile>
 CW_DEVICE void add_weighted(typename Fragment::Sums (&sums)[Rows][Columns],
                             const typename Fragment::Sums (&weights)[Rows][Steps], OtherTile& tile,
                             int first_column = 0) {
-    typename Fragment::Own operands[Rows] = {};
-    for_each_operand<Fragment, Steps * Columns>(
-        [&](int index) CW_INLINE_LAMBDA {
-            return Fragment::read_across(tile, index / Columns * fragment_size,
-                                         first_column + index % Columns * fragment_size);
-        },
-        [&](int index, const auto& other) CW_INLINE_LAMBDA {
-            CW_UNROLL
-            for (int row = 0; row < Rows; ++row) {
-                if (index % Columns == 0) operands[row] = Fragment::to_operand(weights[row][index / Columns]);
-                Fragment::multiply(sums[row][index % Columns], operands[row], other);
-            }
+    add_products<Fragment, Rows, Steps, Columns>(
+        [&](int row, int column) CW_INLINE_LAMBDA -> auto& { return sums[row][column]; },
+        [&](int row, int step) CW_INLINE_LAMBDA { return Fragment::to_operand(weights[row][step]); },
+        [&](int step, int column) CW_INLINE_LAMBDA {
+            return Fragment::read_across(tile, step * fragment_size, first_column + column * fragment_size);
         });
 }
 

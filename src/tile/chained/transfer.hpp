@@ -93,6 +93,16 @@ class Transfer {
         }
     }
 
+    // To a tile for `read_across`.
+    template <class Destination>
+    CW_DEVICE void land_across(Destination& tile, const Matrix& matrix) {
+        if constexpr (Fragment::reads_transposed) {
+            land(tile, matrix);
+        } else {
+            land_transposed(tile, matrix);
+        }
+    }
+
     // Only `Kept` columns from `first_column` on.
     template <int Kept>
     CW_DEVICE void land_transposed(PaddedTile<Fragment, Kept, Rows>& tile, const Matrix& matrix, int first_column = 0) {

@@ -65,8 +65,8 @@ struct WaveUnit {
         CW_DEVICE void land_across(Across<Rows, Columns>& tile, const Source& source, const Window& window) {
             if constexpr (converts) {
                 convert<true>(tile, matrix_of(source, window));
-            } else if constexpr (!Fragment::reads_transposed) {
-                transfer_.land_transposed(tile, matrix_of(source, window));
+            } else {
+                transfer_.land_across(tile, matrix_of(source, window));
             }
         }
 
@@ -170,14 +170,22 @@ struct WaveUnit {
             CW_UNROLL
             for (int index = 0; index < Count; ++index) sums[index] = Sums{};
         }
-        Own operand = {};
-        for_each_operand<Fragment, Steps * Count>(
-            [&](int index)
-                CW_INLINE_LAMBDA { return read(index / Count * fragment_size, index % Count * fragment_size); },
-            [&](int index, const auto& other) CW_INLINE_LAMBDA {
-                if (index % Count == 0) operand = own(index / Count);
-                multiply_now<Fragment>(sums[index % Count], operand, other);
-            });
+        if constexpr (takes_pairs<Fragment, Steps>) {
+            add_pairs<Fragment, 1, Steps, Count>(
+                [&](int /*row*/, int column) CW_INLINE_LAMBDA -> Sums& { return sums[column]; },
+                [&](int /*row*/, int step) CW_INLINE_LAMBDA { return own(step); },
+                [&](int step, int column)
+                    CW_INLINE_LAMBDA { return read(step * fragment_size, column * fragment_size); });
+        } else {
+            Own operand = {};
+            for_each_operand<Fragment, Steps * Count>(
+                [&](int index)
+                    CW_INLINE_LAMBDA { return read(index / Count * fragment_size, index % Count * fragment_size); },
+                [&](int index, const auto& other) CW_INLINE_LAMBDA {
+                    if (index % Count == 0) operand = own(index / Count);
+                    multiply_now<Fragment>(sums[index % Count], operand, other);
+                });
+        }
     }
 };
 

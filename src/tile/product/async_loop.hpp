@@ -14,7 +14,7 @@ struct AsyncLoop {
     static_assert(all_have<Arch, feature::async_copy> && Stages >= 2);
 
     template <int Outer, Major Order>
-    using Layout = CopyLayout<typename Shape::Element, Outer, Shape::threads, Order, false>;
+    using Layout = CopyLayout<typename Shape::Element, Outer, Shape::threads, Order, Filling::plain>;
 
     template <class SourceA, class SourceB>
     struct Storage {
@@ -76,8 +76,9 @@ struct AsyncLoop {
         const auto slice = source.slice(step);
         CW_UNROLL
         for (int copy = 0; copy < Copies::copies; ++copy) {
-            if (copy * Shares / Copies::copies == share)
-                slice.copy_async(copy, tile.at(Copies::first(), Copies::shift(copy)));
+            if (copy * Shares / Copies::copies != share) continue;
+            const ChunkAddress from = slice.address(copy);
+            copy_chunk_async<Arch>(tile.at(Copies::first(), Copies::shift(copy)), from.base, from.offset, from.wanted);
         }
     }
 };

@@ -19,11 +19,13 @@ class ChunkSource {
         : origin_(static_cast<const Element*>(view.data) + start.batch * view.batch_stride +
                   start.outer * view.outer_stride),
           depth_(static_cast<int>(view.depth)) {
-        const InputIndex first = Layout::first();
+        // Opaque, or a block that takes several tiles keeps the parts of the offset through its main loop.
+        const InputIndex first = Layout::first(opaque(thread_index()));
         const auto line_bytes = static_cast<uint32_t>((k_major ? view.outer_stride : view.k_stride) * sizeof(Element));
         copy_bytes_ = Layout::lines_a_copy * line_bytes;
         offset_ = (k_major ? first.outer : first.k) * line_bytes + (k_major ? first.k : first.outer) * sizeof(Element);
-        outer_left_ = within_tile(view.outer - start.outer, Layout::outer) - first.outer;
+        const int outer_left = within_tile(view.outer - start.outer, Layout::outer) - first.outer;
+        lines_left_ = k_major ? outer_left : (outer_left > 0 ? depth_ - first.k : 0);
     }
 
     struct Slice {
@@ -33,19 +35,18 @@ class ChunkSource {
         int lines_left; // from this thread's first
 
         [[nodiscard]] CW_DEVICE bool has(int copy) const { return copy * Layout::lines_a_copy < lines_left; }
-        [[nodiscard]] CW_DEVICE Chunk load(int copy) const {
-            return load_chunk_or_zero(base, offset + copy * copy_bytes, has(copy));
+        [[nodiscard]] CW_DEVICE ChunkAddress address(int copy) const {
+            return {base, offset + copy * copy_bytes, has(copy)};
         }
-        CW_DEVICE void copy_async(int copy, void* shared) const {
-            copy_chunk_async<Layout>(shared, base, offset + copy * copy_bytes, has(copy));
-        }
+        [[nodiscard]] CW_DEVICE Chunk load(int copy) const { return address(copy).load(); }
     };
 
     // Each copy's offset is worked out afresh: arithmetic is free among matrix instructions, and registers are not.
     // ptxas sees through `opaque`, so the first offset is also made to depend on the step.
     [[nodiscard]] CW_DEVICE Slice slice(int step) const {
-        const int depth_left = (step < 0 ? 0 : depth_ - step * step_depth<Element>)-Layout::first().k;
-        const int lines_left = k_major ? (depth_left > 0 ? outer_left_ : 0) : (outer_left_ > 0 ? depth_left : 0);
+        const int first_k = step < 0 ? depth_ : step * step_depth<Element>;
+        const int lines_left =
+            k_major ? (Layout::first().k < depth_ - first_k ? lines_left_ : 0) : lines_left_ - first_k;
         const uint32_t bytes_a_step = k_major ? step_bytes : step_depth<Element> / Layout::lines_a_copy * copy_bytes_;
         const char* base =
             static_cast<const char*>(origin_) + uint64_t{bytes_a_step} * static_cast<uint32_t>(larger(step, 0));
@@ -59,7 +60,7 @@ class ChunkSource {
     int depth_;
     uint32_t copy_bytes_;
     uint32_t offset_;
-    int outer_left_;
+    int lines_left_; // from this thread's first
 };
 
 // For any sizes, strides and alignment, an element at a time. `Stored` is widened for the FMA unit.

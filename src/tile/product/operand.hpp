@@ -2,8 +2,9 @@
 //
 // Its `Source<Loop, Outer>` brings a tile from global memory, a step at a time. A source is made from its `View` and a
 // start that the schedule gives. A main loop asks only for `Layout` and `slice(step)`, whose `load(copy)` gives this
-// thread's chunk at `Layout::first() + Layout::shift(copy)`, and whose `copy_async(copy, shared)` sends it to shared
-// memory. A negative step, and anything outside the matrix, reads as zeros. For Hopper see hopper/tma_source.hpp.
+// thread's chunk at `Layout::first() + Layout::shift(copy)`, and, unless its operand denies `copies_async`,
+// whose `address(copy)` says where that is. A negative step, and anything outside the matrix, reads as zeros. For
+// Hopper see hopper/tma_source.hpp.
 #pragma once
 
 #include "platform/numbers/float8.hpp"
@@ -89,29 +90,52 @@ struct MatrixView {
     [[nodiscard]] OperandFormat format() const { return {dtype, 8 * element_bytes(), major}; }
 };
 
+// See load_chunk_or_zero.
+struct ChunkAddress {
+    const void* base;
+    uint32_t offset;
+    bool wanted;
+
+    [[nodiscard]] CW_DEVICE Chunk load() const { return load_chunk_or_zero(base, offset, wanted); }
+};
+
+// How a tile is filled.
+enum class Filling : uint8_t {
+    plain,
+    // For a chip with no transposing read: a thread's chunks of an outer-major operand are neighbours along k, so that
+    // it can turn them k-major in its registers.
+    transposing,
+    direct, // threads' chunks land side by side, so each fetches the one that the swizzle puts in its place
+};
+
 // Deals the chunks of an `Outer` x one-step tile to a block's threads; neighbouring lanes read neighbouring memory.
-// With `Transposing`, an outer-major operand is dealt so that a thread's chunks are neighbours along k, and it can
-// turn them k-major in its registers: AMD has no transposing read of shared memory.
-template <class T, int Outer, int Threads, Major Order, bool Transposing>
+template <class T, int Outer, int Threads, Major Order, Filling How>
 struct CopyLayout {
     using Element = T;
     static constexpr int outer = Outer;
     static constexpr Major major = Order;
-    static constexpr bool transposes = Transposing && Order == Major::outer;
+    static constexpr Filling filling = How;
+    static constexpr bool transposes = How == Filling::transposing && Order == Major::outer;
     static constexpr int line_chunks = Order == Major::k ? step_bytes / chunk_bytes : Outer / per_chunk<T>;
     static constexpr int copies = Outer * step_bytes / chunk_bytes / Threads;
     static constexpr int lines_a_copy = transposes ? 1 : Threads / line_chunks; // from a thread's chunk to its next
     static_assert(copies * Threads * chunk_bytes == Outer * step_bytes && Threads % line_chunks == 0);
     static_assert(!transposes || (line_chunks % 8 == 0 && copies <= per_chunk<T> && copies * sizeof(T) >= 4));
 
-    using Tile = SharedTile<T, Outer, transposes ? Major::k : Order, transposes>;
+    // Filled directly, all of a thread's lines must have one swizzle.
+    static constexpr Swizzle direct_swizzle = lines_a_copy % 16 == 0 ? Swizzle::wide : Swizzle::wide_short;
+    static_assert(How != Filling::direct || lines_a_copy % (Order == Major::k ? 16 : 8) == 0);
+    using Tile =
+        SharedTile<T, Outer, transposes ? Major::k : Order,
+                   How == Filling::direct ? direct_swizzle : (transposes ? Swizzle::transposed : Swizzle::plain)>;
 
     // This thread's first chunk.
-    static CW_DEVICE InputIndex first() {
-        const unsigned thread = thread_index();
+    static CW_DEVICE InputIndex first(unsigned thread = thread_index()) {
         if constexpr (transposes) {
             constexpr unsigned runs = step_depth<T> / copies;
             return oriented(thread / 8 % runs * copies, thread / 8 / runs * 8 + thread % 8);
+        } else if constexpr (How == Filling::direct) {
+            return oriented(thread / line_chunks, thread % line_chunks ^ Tile::swizzle(thread / line_chunks));
         } else {
             return oriented(thread / line_chunks, thread % line_chunks);
         }
@@ -119,6 +143,9 @@ struct CopyLayout {
 
     // From there to another of its chunks.
     static CW_DEVICE InputIndex shift(int copy) { return oriented(copy * lines_a_copy, 0); }
+
+    // Filled directly, the first of the tile's chunks that a copy of a wave of 64 lands in.
+    static CW_DEVICE int landing(int wave, int copy) { return wave * 64 + copy * Threads; }
 
   private:
     static CW_DEVICE InputIndex oriented(unsigned line, unsigned chunk) {

@@ -1,19 +1,21 @@
-// The main loop for chips with no asynchronous copy: AMD's, and any chip's FMA units.
+// The main loop for loads that pass through registers: on AMD's chips before gfx950, and for any chip's FMA units.
 //
 // 64 KiB of LDS holds one step of the largest tile and no more, so later steps wait in registers. Every wave both
 // loads and multiplies, and no phase is without matrix instructions: LDS reads, LDS writes and global loads are
 // each spread among the products of the group before them.
 #pragma once
 
-#include "tile/atoms/register_tile.hpp"
+#include "tile/product/interleave.hpp"
 #include "tile/product/schedule.hpp"
-#include "tile/product/tiles.hpp"
 
 namespace cw {
 
 // A slice whose chunks change form on their way into the tile. That waits until then, so the load stays in flight.
 template <class Slice>
 concept WritesItsOwnChunks = Slice::writes_its_own_chunks;
+
+template <class Shape>
+concept Unpacks = Shape::unpacks;
 
 // A thread's share of one step of one operand, between global and shared memory.
 template <class Layout>
@@ -37,7 +39,13 @@ struct StagedChunks {
             chunks[piece - writes] = next.load(piece - writes);
         } else if constexpr (WritesItsOwnChunks<Slice>) {
             next.write(tile, piece, chunks[piece]);
-        } else if constexpr (Layout::transposes) {
+        } else {
+            write(tile, piece);
+        }
+    }
+
+    CW_DEVICE void write(typename Layout::Tile& tile, int piece) const {
+        if constexpr (Layout::transposes) {
             store(tile.at(Layout::first(), {piece, 0}), column(piece));
         } else {
             store(tile.at(Layout::first(), Layout::shift(piece)), chunks[piece]);
@@ -69,7 +77,7 @@ struct StagedLoop {
     using Shape = ShapeType;
 
     template <int Outer, Major Order>
-    using Layout = CopyLayout<typename Shape::Element, Outer, Shape::threads, Order, true>;
+    using Layout = CopyLayout<typename Shape::Element, Outer, Shape::threads, Order, Filling::transposing>;
 
     template <class SourceA, class SourceB>
     struct Storage {
@@ -84,7 +92,9 @@ struct StagedLoop {
         using ChunksA = StagedChunks<typename SourceA::Layout>;
         using ChunksB = StagedChunks<typename SourceB::Layout>;
         constexpr int products = Shape::WaveSums::instructions;
-        constexpr int early_products = products * 3 / 4;
+        // Those that hide the refill; the rest hide the next reads, and any unpacking.
+        constexpr int early_products = products * (Unpacks<Shape> ? 3 : 6) / 8;
+        constexpr int waiting = all_have<typename Shape::Arch, feature::split_barriers> ? products / 8 : 0; // a barrier
         constexpr int reads = Shape::Operands::pieces;
         constexpr int refills = ChunksA::pieces + ChunksB::pieces;
         // NVIDIA's assembler has no scheduling fence. Beside a large tile of plain FMAs it reads ahead until it spills.
@@ -98,11 +108,16 @@ struct StagedLoop {
         const auto reading = [&](int group) CW_INLINE_LAMBDA {
             return [&, group](int piece) CW_INLINE_LAMBDA { operands[group % 2].read_piece(tiles, group, piece); };
         };
-        const auto refilling = [&](int slot, int turn) CW_INLINE_LAMBDA {
-            const int step = steps[turn + Prefetch];
-            return [&, slot, next_a = a.slice(step), next_b = b.slice(step)](int piece) CW_INLINE_LAMBDA {
+        const auto refilling = [&](int slot, const auto& next_a, const auto& next_b) CW_INLINE_LAMBDA {
+            return [&, slot](int piece) CW_INLINE_LAMBDA {
                 if (piece < ChunksA::pieces) return chunks_a[slot].refill_piece(tiles.a, next_a, piece);
                 chunks_b[slot].refill_piece(tiles.b, next_b, piece - ChunksA::pieces);
+            };
+        };
+        const auto multiplying = [&](int first, int last) CW_INLINE_LAMBDA {
+            return [&, first, last]() CW_INLINE_LAMBDA {
+                sums.add_product(operands[1].a, operands[1].b, first, last);
+                if (first < last) schedule_fence();
             };
         };
 
@@ -111,7 +126,9 @@ struct StagedLoop {
             chunks_a[slot].fetch(a.slice(steps[slot]));
             chunks_b[slot].fetch(b.slice(steps[slot]));
         }
-        const auto first_refill = refilling(0, 0);
+        const auto second_a = a.slice(steps[Prefetch]);
+        const auto second_b = b.slice(steps[Prefetch]);
+        const auto first_refill = refilling(0, second_a, second_b);
         CW_UNROLL
         for (int piece = 0; piece < refills; ++piece) first_refill(piece);
         shared_sync();
@@ -123,38 +140,21 @@ struct StagedLoop {
             CW_UNROLL
             for (int ahead = 1; ahead <= Prefetch; ++ahead) {
                 CW_UNROLL
-                for (int group = 0; group + 1 < Shape::groups; ++group) {
-                    interleave<reads, 0, products>(reading(group + 1), sums, operands[group % 2], boosted);
+                for (int group = 0; group + 2 < Shape::groups; ++group) {
+                    interleave<reads, 0, products, Cover>(reading(group + 1), sums, operands[group % 2], boosted);
                     if constexpr (holds_groups_apart) wave_sync();
                 }
-                const auto refill = refilling(ahead % Prefetch, turn + ahead);
-                shared_sync(); // the last group is in registers, so the tiles are free
-                interleave<refills, 0, early_products>(refill, sums, operands[1], boosted);
-                shared_sync();
-                interleave<reads, early_products, products>(reading(0), sums, operands[1], boosted);
+                const auto next = interleave_and_slice<reads, Cover, Shape>(
+                    reading(Shape::groups - 1), sums, operands[0], a, b, steps, turn + ahead + Prefetch, boosted);
+                if constexpr (holds_groups_apart) wave_sync();
+                const auto refill = refilling(ahead % Prefetch, next.a, next.b);
+                // The last group is in registers, so the tiles are free.
+                shared_sync_beside(multiplying(0, waiting));
+                interleave<refills, waiting, early_products - waiting, Cover>(refill, sums, operands[1], boosted);
+                shared_sync_beside(multiplying(early_products - waiting, early_products));
+                interleave<reads, early_products, products, Cover>(reading(0), sums, operands[1], boosted);
             }
         }
-    }
-
-  private:
-    // Deals `Pieces` accesses evenly among products [First, Last), and holds AMD's scheduler to that order. The last
-    // quarter of the products is left clear, to cover the latency of the last access. Interwave, the accesses all come
-    // first, and the products then run unbroken while the other wave makes its own.
-    template <int Pieces, int First, int Last, class Access>
-    static CW_DEVICE void interleave(const Access& access, typename Shape::WaveSums& sums,
-                                     const typename Shape::Operands& operands, bool boosted) {
-        constexpr int dealt = Cover == Overlap::intrawave ? (Last - First) * 3 / 4 : 0;
-        CW_UNROLL
-        for (int piece = 0; piece < Pieces; ++piece) {
-            access(piece);
-            sums.add_product(operands.a, operands.b, First + dealt * piece / Pieces,
-                             First + dealt * (piece + 1) / Pieces, boosted);
-            schedule_fence();
-        }
-        if constexpr (Cover == Overlap::interwave) set_wave_priority<1>();
-        sums.add_product(operands.a, operands.b, First + dealt, Last, boosted);
-        if constexpr (Cover == Overlap::interwave) set_wave_priority<0>();
-        schedule_fence();
     }
 };
 

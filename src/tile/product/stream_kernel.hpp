@@ -174,7 +174,8 @@ struct StreamKernel {
             typename Atom::A operand;
             CW_UNROLL
             for (int word = 0; word < static_cast<int>(sizeof operand) / 4; ++word) {
-                operand[word] = columns[word % Lanes::column_lines][part * Lanes::chunks + word / Lanes::column_lines];
+                operand[word] =
+                    columns[word % Lanes::column_lines][part * 4 * Lanes::chunks / parts + word / Lanes::column_lines];
             }
             CW_UNROLL
             for (int atom = 0; atom < row_atoms; ++atom)

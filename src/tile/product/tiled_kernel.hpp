@@ -5,6 +5,7 @@
 
 #include "platform/host/launch.hpp"
 #include "tile/product/async_loop.hpp"
+#include "tile/product/direct_loop.hpp"
 #include "tile/product/product.hpp"
 #include "tile/product/staged_loop.hpp"
 #include "tile/product/staging.hpp"
@@ -16,10 +17,13 @@ namespace cw {
 template <class Tile, class Atom, class A, class B>
 struct TiledForm {
     using Shape = typename B::template Shape<BlockShape<Atom, Tile::m, Tile::n, Tile::wave_rows, Tile::wave_columns>>;
+    template <Features Wanted>
+    static constexpr bool copies_with = all_have<typename Atom::Arch, Wanted> && A::copies_async && B::copies_async;
     using Loop =
-        std::conditional_t<all_have<typename Atom::Arch, feature::async_copy> && A::copies_async && B::copies_async,
-                           AsyncLoop<Shape, Tile::steps_in_flight + 1>,
-                           StagedLoop<Shape, Tile::steps_in_flight, Tile::overlap>>;
+        std::conditional_t<copies_with<feature::async_copy>, AsyncLoop<Shape, Tile::steps_in_flight + 1>,
+                           std::conditional_t<copies_with<feature::direct_loads>,
+                                              DirectLoop<Shape, larger(Tile::steps_in_flight, 2), Tile::overlap>,
+                                              StagedLoop<Shape, Tile::steps_in_flight, Tile::overlap>>>;
     using SourceA = typename A::template Source<Loop, Tile::m>;
     using SourceB = typename B::template Source<Loop, Tile::n>;
 };
@@ -51,7 +55,6 @@ struct TiledKernel {
     using Arch = typename Atom::Arch;
     using Params = ProductArguments<typename SourceA::View, typename SourceB::View, Schedule, Final>;
     static constexpr int threads = Shape::threads;
-    static constexpr int resident_blocks = Tile::resident;
     static constexpr unsigned promises = (A::access != Access::elements ? promise::no_spills : 0) |
                                          (Atom::on_matrix_cores ? promise::matrix_instructions : 0);
 
@@ -63,6 +66,11 @@ struct TiledKernel {
         };
         [[no_unique_address]] typename Task::Storage task;
     };
+
+    // A ring in LDS may leave room for fewer.
+    static constexpr int resident_blocks =
+        all_have<Arch, feature::direct_loads> ? smaller<int>(Tile::resident, Arch::shared_bytes / sizeof(SharedStorage))
+                                              : Tile::resident;
 
     template <class Arguments>
     static void launch(const Queue& queue, const Arguments& arguments, int64_t blocks, int /*pair*/) {

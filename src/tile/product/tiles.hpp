@@ -13,19 +13,33 @@ template <int Size = 16>
 struct Mfma {
     template <class A, class B>
     static auto atoms() {
-        if constexpr (sizeof(A) > 1) {
+        if constexpr (sizeof(A) == 4) {
             return OneOf<MfmaAtom<A, Size>>{};
+        } else if constexpr (sizeof(A) == 2) {
+            return OneOf<MfmaAtom<A, Size>, DeepMfmaAtom<A, Size>>{};
         } else if constexpr (std::is_same_v<A, int8_t>) {
-            return OneOf<ByteMfmaAtom<Cdna2, A>, ByteMfmaAtom<Cdna3, A, A, Size>>{};
+            return OneOf<ByteMfmaAtom<Cdna2, uint32_t, A>, ByteMfmaAtom<Cdna3, Words2, A>,
+                         ByteMfmaAtom<Cdna4, Words4, A>>{};
+        } else if constexpr (std::is_same_v<A, E4M3Fnuz> || std::is_same_v<A, E5M2Fnuz>) {
+            return OneOf<ByteMfmaAtom<Cdna3, Words2, A, B, Size>>{};
         } else {
-            return OneOf<ByteMfmaAtom<Cdna3, A, B, Size>>{};
+            // In 16 x 16 the deep form would take a whole step at once. Tiles of that size are bound by memory anyway.
+            return OneOf<ByteMfmaAtom<Cdna4, std::conditional_t<Size == 32, Words8, Words2>, A, B, Size>>{};
         }
     }
 };
 
 struct Wmma {
     template <class A, class B>
-    static OneOf<std::conditional_t<sizeof(A) == 1, ByteWmmaAtom<A>, WmmaAtom<A>>> atoms();
+    static auto atoms() {
+        if constexpr (sizeof(A) == 2) {
+            return OneOf<WmmaAtom<A>, CompactWmmaAtom<A>>{};
+        } else if constexpr (std::is_same_v<A, int8_t>) {
+            return OneOf<ByteWmmaAtom<A>, CompactByteWmmaAtom<A>>{};
+        } else {
+            return OneOf<CompactByteWmmaAtom<A, B>>{};
+        }
+    }
 };
 
 struct Mma {
@@ -66,9 +80,9 @@ struct WgmmaTile {
 
 // The tiles that products use unless they have a reason of their own.
 
-// One wave a SIMD, with its sums in all 256 accumulation registers. Only the 32 x 32 instruction updates them in
-// place: with 16 x 16 the compiler needs spare ones, and spills.
-struct MfmaLarge : Tile<Mfma<32>, 256, 256, 2, 2> {
+// Two waves a SIMD, so that one multiplies while the other is at a barrier. One wave would need every accumulation
+// register for its sums, and clang 22 then spills them.
+struct MfmaLarge : Tile<Mfma<32>, 256, 256, 2, 4> {
     static constexpr double efficiency = 0.8;
 };
 
@@ -83,7 +97,7 @@ struct MfmaFewRows : Tile<Mfma<>, 32, 64, 1, 4> {
     static constexpr double efficiency = 0.35;
 };
 
-// WMMA holds its operands twice over and has no accumulation registers, so a wave's tile stays small.
+// RDNA has no accumulation registers, and RDNA 3 holds its operands twice over, so a wave's tile stays small.
 struct WmmaMedium : Tile<Wmma, 128, 128, 2, 4> {
     static constexpr int resident = 2;
     static constexpr double efficiency = 0.7;

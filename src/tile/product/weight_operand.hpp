@@ -24,6 +24,7 @@ class PanelSource {
 
         static CW_DEVICE int first() { return thread_index(); }
         static CW_DEVICE int shift(int copy) { return copy * Threads; }
+        static CW_DEVICE int landing(int wave, int copy) { return wave * 64 + shift(copy); }
 
         struct alignas(step_bytes) Tile {
             Chunk chunks[copies * Threads];
@@ -56,12 +57,8 @@ class PanelSource {
         [[nodiscard]] CW_DEVICE bool has(int copy) const {
             return exists && (copy < code_copies || thread_index() < 2 * group_chunks);
         }
-        [[nodiscard]] CW_DEVICE Chunk load(int copy) const {
-            return load_chunk_or_zero(base(copy), offset(copy), has(copy));
-        }
-        CW_DEVICE void copy_async(int copy, void* shared) const {
-            copy_chunk_async<Layout>(shared, base(copy), offset(copy), has(copy));
-        }
+        [[nodiscard]] CW_DEVICE ChunkAddress address(int copy) const { return {base(copy), offset(copy), has(copy)}; }
+        [[nodiscard]] CW_DEVICE Chunk load(int copy) const { return address(copy).load(); }
     };
 
     [[nodiscard]] CW_DEVICE Slice slice(int step) const {
@@ -83,30 +80,33 @@ struct WeightShape : Base {
     using AtomType = typename Base::Atom;
     static constexpr int wave_size = Base::Arch::wave_size;
     static constexpr WeightLayout layout = layout_for(Base::Arch::targets);
-    static_assert(Base::n == panel_columns && Base::k == packed_step && AtomType::m == 16);
+    static constexpr bool unpacks = true;
+    static_assert(Base::n == panel_columns && Base::k == packed_step);
 
     class Operands {
         static constexpr bool in_fragments = layout == WeightLayout::fragments;
-        static constexpr int units = Base::wave_n / unit_columns;
+        static constexpr int span = larger(AtomType::n, unit_columns); // the columns that one read serves
+        static constexpr int units = Base::wave_n / span;
         static constexpr int group_octets = unit_octets / Base::groups;
-        static constexpr int lane_octets = !in_fragments && wave_size == 32 ? 2 : 1; // WMMA holds B twice over
+        static constexpr int lane_octets = all_have<typename Base::Arch, feature::doubled_wmma> ? 2 : 1;
         using Constants = Vector<uint32_t, in_fragments ? 2 : 1>;
 
       public:
         Fragments<AtomType, Side::a, Base::wave_m> a;
         Fragments<AtomType, Side::b, Base::wave_n> b;
-        static constexpr int pieces = units + decltype(a)::pieces + units;
+        static constexpr int pieces = units + decltype(a)::pieces + 1;
 
-        // The codes are read first and unpacked last, when they have long arrived.
+        // The codes are read first. They are unpacked a little after each of A's later reads, when they have arrived.
         template <class Tiles>
         CW_DEVICE void read_piece(Tiles& tiles, int group, int piece) {
             const OutputIndex origin = Base::origin_of_wave(wave_index<wave_size>());
-            if (piece < units) {
-                read_unit(tiles.b, origin.column / unit_columns, piece, group);
-            } else if (piece < units + a.pieces) {
-                a.read_piece(tiles.a, origin.row, group, piece - units);
-            } else {
-                unpack_unit(piece - units - a.pieces);
+            if (piece < units) return read_unit(tiles.b, origin.column / unit_columns, piece, group);
+            const int index = piece - units;
+            if (index < a.pieces) a.read_piece(tiles.a, origin.row, group, index);
+            constexpr int pairs = 4 * lane_octets;
+            CW_UNROLL
+            for (int pair = 0; pair < units * pairs; ++pair) {
+                if (pair * a.pieces / (units * pairs) + 1 == index) unpack_pair_of(pair / pairs, pair % pairs);
             }
         }
 
@@ -120,28 +120,27 @@ struct WeightShape : Base {
         template <class Tile>
         CW_DEVICE void read_unit(Tile& tile, int first_unit, int unit, int group) {
             const int lane = lane_index<wave_size / lane_octets>();
-            const Octet<Bits>* octets = tile.octets() + (first_unit * unit_octets + lane);
+            const int own_unit = first_unit + lane % span / unit_columns;
+            const Octet<Bits>* octets =
+                tile.octets() + (own_unit * unit_octets + lane / span * unit_columns + lane % unit_columns);
             CW_UNROLL
             for (int index = 0; index < lane_octets; ++index) {
-                octets_[unit][index] =
-                    load<Octet<Bits>>(octets + unit * unit_octets + group * group_octets + index * 16);
+                octets_[unit][index] = load_beside_copies<Octet<Bits>>(
+                    octets + unit * span / unit_columns * unit_octets + group * group_octets + index * 16);
             }
             const int column = place_of_constants(in_fragments ? lane / 4 : lane % unit_columns);
-            constants_[unit] = load<Constants>(tile.constants(2 * group / Base::groups) +
-                                               (first_unit * unit_columns + column) + unit * unit_columns);
+            constants_[unit] = load_beside_copies<Constants>(tile.constants(2 * group / Base::groups) +
+                                                             (own_unit * unit_columns + column) + unit * span);
         }
 
-        CW_DEVICE void unpack_unit(int unit) {
+        CW_DEVICE void unpack_pair_of(int unit, int index) {
             constexpr int words = sizeof(typename AtomType::B) / 4;
-            CW_UNROLL
-            for (int index = 0; index < 4 * lane_octets; ++index) {
-                const uint32_t pair = dequantise<typename AtomType::Element, Bits, layout>(
-                    octets_[unit][index / 4], index % 4, constants_[unit][in_fragments ? index % 2 : 0]);
-                if constexpr (in_fragments) {
-                    b.values[2 * unit + index % 2][0][index / 2] = pair;
-                } else {
-                    b.values[unit][index / words][index % words] = pair;
-                }
+            const uint32_t pair = dequantise<typename AtomType::Element, Bits, layout>(
+                octets_[unit][index / 4], index % 4, constants_[unit][in_fragments ? index % 2 : 0]);
+            if constexpr (in_fragments) {
+                b.values[2 * unit + index % 2][0][index / 2] = pair;
+            } else {
+                b.values[unit][index / words][index % words] = pair;
             }
         }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ops/block_sparse/product/schedule.hpp"
+#include "platform/device/scheduling.hpp"
 #include "tile/product/operand.hpp"
 
 namespace cw::block_sparse {
@@ -65,10 +66,8 @@ class ChunkSubblocks {
             return offsets[k_major ? 0 : line / subblock_depth] < window_bytes &&
                    (!k_major || copy == 0 || line < outer_left);
         }
-        [[nodiscard]] CW_DEVICE Chunk load(int copy) const { return load_chunk_or_zero(base, offset(copy), has(copy)); }
-        CW_DEVICE void copy_async(int copy, void* shared) const {
-            copy_chunk_async<Layout>(shared, base, offset(copy), has(copy));
-        }
+        [[nodiscard]] CW_DEVICE ChunkAddress address(int copy) const { return {base, offset(copy), has(copy)}; }
+        [[nodiscard]] CW_DEVICE Chunk load(int copy) const { return address(copy).load(); }
     };
 
     [[nodiscard]] CW_DEVICE Slice slice(int step) const {
@@ -77,7 +76,8 @@ class ChunkSubblocks {
         CW_UNROLL
         for (int subblock = 0; subblock < subblocks; ++subblock) {
             slice.offsets[subblock] =
-                (list_[larger(step, 0) * subblocks_a_step<Element> + subblock] + offset_) | outside;
+                (load_beside_copies<Entry>(list_ + larger(step, 0) * subblocks_a_step<Element> + subblock) + offset_) |
+                outside;
         }
         return slice;
     }

@@ -63,10 +63,10 @@ struct HalvedLayout : Whole {
     static constexpr int line_threads = k_major ? Whole::line_chunks : Whole::line_chunks / 2;
     static constexpr int lines_a_copy = Threads / 2 / line_threads;
 
-    static CW_DEVICE InputIndex first() {
-        const int half = wave_index<Threads / 2>() * (Whole::outer / 2);
-        const int line = wave_index<line_threads>() & (lines_a_copy - 1);
-        const int element = lane_index<line_threads>() * per_chunk<typename Whole::Element>;
+    static CW_DEVICE InputIndex first(unsigned thread = thread_index()) {
+        const auto half = static_cast<int>(thread / (Threads / 2) * (Whole::outer / 2));
+        const auto line = static_cast<int>(thread / line_threads % lines_a_copy);
+        const auto element = static_cast<int>(thread % line_threads * per_chunk<typename Whole::Element>);
         return k_major ? InputIndex{half + line, element} : InputIndex{half + element, line};
     }
     static CW_DEVICE InputIndex shift(int copy) {
@@ -74,8 +74,39 @@ struct HalvedLayout : Whole {
     }
 };
 
+// The same for direct loads, where a wave's chunks must be neighbours: so each half is a tile of its own.
+template <class Whole, int Threads,
+          class Half =
+              CopyLayout<typename Whole::Element, Whole::outer / 2, Threads / 2, Whole::major, Filling::direct>>
+struct TwoTileLayout : Half {
+    static constexpr int outer = Whole::outer;
+
+    struct Tile {
+        using Element = typename Half::Element;
+        static constexpr Major major = Half::major;
+
+        typename Half::Tile halves[2];
+
+        CW_DEVICE char* at(InputIndex index, InputIndex shift) {
+            const unsigned line = index.outer;
+            return halves[line / Half::outer].at({static_cast<int>(line % Half::outer), index.k}, shift);
+        }
+    };
+
+    static CW_DEVICE InputIndex first(unsigned thread = thread_index()) {
+        const InputIndex within = Half::first(thread % (Threads / 2));
+        return {static_cast<int>(thread / (Threads / 2) * Half::outer) + within.outer, within.k};
+    }
+    static CW_DEVICE int landing(unsigned wave, int copy) {
+        constexpr unsigned waves = Threads / 2 / 64;
+        return wave / waves * (sizeof(typename Half::Tile) / chunk_bytes) + Half::landing(wave % waves, copy);
+    }
+};
+
 template <class Loop, Major Order, class Whole = typename Loop::template Layout<Loop::Shape::n, Order>>
-using ExpertLayout = std::conditional_t<Whole::transposes, Whole, HalvedLayout<Whole, Loop::Shape::threads>>;
+using ExpertLayout =
+    std::conditional_t<Whole::filling == Filling::direct, TwoTileLayout<Whole, Loop::Shape::threads>,
+                       std::conditional_t<Whole::transposes, Whole, HalvedLayout<Whole, Loop::Shape::threads>>>;
 
 // This wave's matrix, and the row of it that the tile's first line stands for.
 struct WeightHalf {
@@ -108,12 +139,12 @@ class ListedRowSource {
     CW_DEVICE ListedRowSource(const InputRows& rows, const StripRows& start)
         : base_(static_cast<const Element*>(rows.first.data) + start.strip.first * rows.entry_stride),
           depth_(rows.depth) {
+        const InputIndex first = fresh_first();
         CW_UNROLL
         for (int copy = 0; copy < Layout::copies; ++copy) {
-            const int row = Layout::first().outer + Layout::shift(copy).outer;
+            const int row = first.outer + Layout::shift(copy).outer;
             const Pair pair = start.pair_at(row);
-            const auto offset =
-                static_cast<uint32_t>((rows.offset_of(pair, row) + Layout::first().k) * sizeof(Element));
+            const auto offset = static_cast<uint32_t>((rows.offset_of(pair, row) + first.k) * sizeof(Element));
             offsets_[copy] = pair.exists() ? offset : window_bytes;
         }
     }
@@ -123,21 +154,22 @@ class ListedRowSource {
         const void* base;
         uint32_t limit; // of the offsets to read: 0 past the end of k
 
-        [[nodiscard]] CW_DEVICE Chunk load(int copy) const {
-            return load_chunk_or_zero(base, source.offsets_[copy], source.offsets_[copy] < limit);
+        [[nodiscard]] CW_DEVICE ChunkAddress address(int copy) const {
+            return {base, source.offsets_[copy], source.offsets_[copy] < limit};
         }
-        CW_DEVICE void copy_async(int copy, void* shared) const {
-            copy_chunk_async<Layout>(shared, base, source.offsets_[copy], source.offsets_[copy] < limit);
-        }
+        [[nodiscard]] CW_DEVICE Chunk load(int copy) const { return address(copy).load(); }
     };
 
     [[nodiscard]] CW_DEVICE Slice slice(int step) const {
-        const bool within = step >= 0 && step * step_depth<Element> + Layout::first().k < depth_;
+        const bool within = step >= 0 && step * step_depth<Element> + fresh_first().k < depth_;
         return {*this, base_ + static_cast<uint32_t>(larger(step, 0) * step_depth<Element>),
                 opaque(within ? window_bytes : 0)};
     }
 
   private:
+    // Or what follows from it is kept from one tile to the next, in the main loop's registers.
+    static CW_DEVICE InputIndex fresh_first() { return Layout::first(opaque(thread_index())); }
+
     const Element* base_;
     int depth_;
     uint32_t offsets_[Layout::copies];

@@ -21,13 +21,13 @@ class TiledTask<moe::GroupSchedule, Form> {
 
     template <class Params, class Visit>
     static CW_DEVICE void for_each(const Params& params, Storage& /*storage*/, int64_t block, const Visit& visit) {
-        const moe::GroupSchedule& schedule = params.schedule;
-        const moe::SortedList& list = schedule.strips.list;
-        list.count_bad(schedule.bad, block, schedule.blocks, Shape::threads);
+        params.schedule.strips.list.count_bad(params.schedule.bad, block, params.schedule.blocks, Shape::threads);
         bool has_more = true;
         CW_NO_UNROLL
-        for (auto item = static_cast<unsigned>(block); has_more; item += schedule.blocks) {
+        for (auto item = static_cast<unsigned>(block); has_more; item += params.schedule.blocks) {
             // Read again for each item, since keeping them would take registers from the main loop.
+            const moe::GroupSchedule& schedule = reread_in_loop<typename Shape::Arch>(params).schedule;
+            const moe::SortedList& list = schedule.strips.list;
             const int length = wave_uniform(list.length());
             const int live_tokens = wave_uniform(list.live_tokens());
             const int strips = wave_uniform(schedule.strips.count(length));
@@ -109,7 +109,9 @@ class TiledTask<moe::GroupSchedule, Form> {
         CW_UNROLL
         for (int first = 0; first < Shape::m; first += wave_size) {
             holds_pair_ |=
-                list().pair_at(strip_.first + first + lane_index<wave_size>(), strip_.end, live_tokens).exists();
+                list()
+                    .pair_at(strip_.first + first + (opaque(thread_index()) & (wave_size - 1)), strip_.end, live_tokens)
+                    .exists();
         }
     }
 

@@ -9,15 +9,21 @@ struct ByteWmmaMedium : WmmaMedium {
     static constexpr double efficiency = 0.75;
 };
 
+struct OcpMfmaMedium : MfmaMedium {
+    using Unit = Mfma<32>; // for gfx950's full rate
+};
+
 void add_tiled_instances(Table<ScaledProblem>& table) {
     using enum Split;
     // fp8 only: with integer sums in every accumulation register, the compiler spills.
-    add_product<Scaled<MfmaLarge, KMajor<E4M3Fnuz>>>(table, "mfma_256x256", {none, stream_k});
-    add_product<Scaled<MfmaMedium, KMajor<int8_t, E4M3Fnuz, E5M2Fnuz>>>(table, "mfma_128x128",
-                                                                        {none, split_k, stream_k});
-    add_product<Scaled<MfmaFewRows, KMajor<int8_t, E4M3Fnuz>>>(table, "mfma_32x64", {none, split_k});
-    add_product<Scaled<ByteWmmaMedium, KMajor<int8_t>>>(table, "wmma_128x128", {none, split_k, stream_k});
-    add_product<Scaled<WmmaFewRows, KMajor<int8_t>>>(table, "wmma_16x64", {none, split_k});
+    add_product<Scaled<MfmaLarge, KMajor<E4M3Fnuz>>, Scaled<MfmaLarge, KMajor<E4M3>>>(table, "mfma_256x256",
+                                                                                      {none, stream_k});
+    add_product<Scaled<MfmaMedium, KMajor<int8_t, E4M3Fnuz, E5M2Fnuz>>, Scaled<OcpMfmaMedium, KMajor<E4M3, E5M2>>>(
+        table, "mfma_128x128", {none, split_k, stream_k});
+    add_product<Scaled<MfmaFewRows, KMajor<int8_t, E4M3Fnuz>>, Scaled<MfmaFewRows, KMajor<E4M3>>>(table, "mfma_32x64",
+                                                                                                  {none, split_k});
+    add_product<Scaled<ByteWmmaMedium, KMajor<int8_t, E4M3, E5M2>>>(table, "wmma_128x128", {none, split_k, stream_k});
+    add_product<Scaled<WmmaFewRows, KMajor<int8_t, E4M3>>>(table, "wmma_16x64", {none, split_k});
     add_product<Scaled<MmaMedium, KMajor<int8_t>>>(table, "mma_i8_128x128", {none, split_k, stream_k});
     add_product<Scaled<MmaFewRows, KMajor<int8_t>>>(table, "mma_i8_32x64", {none, split_k});
     add_product<Scaled<MmaMedium, KMajor<E4M3, E5M2>>>(table, "mma_fp8_128x128", {none, split_k, stream_k});

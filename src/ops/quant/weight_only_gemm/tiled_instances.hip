@@ -49,6 +49,9 @@ void add(Table<WeightOnlyProblem>& table, const char* name) {
 }
 
 void add_tiled_instances(Table<WeightOnlyProblem>& table) {
+    // Twice the rows halve the unpacking for each product.
+    add_product<Product<PanelTile<Mfma<32>, 256, 1, 1, 1, 72>, KMajor<BFloat16, Half>, Weights<4>>>(
+        table, "mfma_256x128", {Split::none, Split::stream_k});
     add<PanelTile<Mfma<>, 128, 1, 2, 1, 65>>(table, "mfma_128x128_intrawave");
     add<MfmaInterwave>(table, "mfma_128x128_interwave");
     add_product<Product<MfmaFewRows, KMajor<BFloat16>, Weights<4>>, Product<MfmaFewRows, KMajor<BFloat16>, Weights<8>>,

@@ -33,6 +33,8 @@ Methods channel_delta_methods() {
     add_channel_method<MmaUnit, 2, 10>(methods, "mma_kda");
     add_channel_method<MfmaUnit, 1, 10>(methods, "mfma_kda");
     add_channel_method<WmmaUnit, 2, 15>(methods, "wmma_kda");
+    add_channel_method<DeepMfmaUnit, 1, 6>(methods, "mfma_kda");
+    add_channel_method<CompactWmmaUnit, 2, 10>(methods, "wmma_kda");
     return methods;
 }
 

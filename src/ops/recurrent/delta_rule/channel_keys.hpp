@@ -166,7 +166,8 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         CW_UNROLL
         for (int index = 0; index < Count; ++index) values[index] = value(index);
         const auto rounded = pack<Fragment, Count>(values);
-        const int channel = Fragment::reads_transposed ? Base::thread() : opaque(Base::thread());
+        const int channel =
+            all_have<typename Unit::Arch, feature::scalar_registers> ? opaque(Base::thread()) : Base::thread();
         if constexpr (Tile::rows == Shape::size) {
             constexpr int run = Fragment::padding;
             const auto runs = bit_cast<Vector<Vector<Element, run>, Count / run>>(rounded);
@@ -189,11 +190,12 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
                 decays[token] = to_float(bit_cast<T>(static_cast<Bits>(gates_[token])));
         });
         head_.to_decays(gating, decays);
-        if (Fragment::reads_transposed && size == tokens) return decays;
+        constexpr bool converts = all_have<typename Unit::Arch, feature::bf16_conversions>; // see plain_nan
+        if (converts && size == tokens) return decays;
         keep_apart<0>();
         CW_UNROLL
         for (int token = 0; token < tokens; ++token)
-            decays[token] = token < size ? (Fragment::reads_transposed ? decays[token] : plain_nan(decays[token])) : 1;
+            decays[token] = token < size ? (converts ? decays[token] : plain_nan(decays[token])) : 1;
         return decays;
     }
 

@@ -11,6 +11,10 @@ Methods tiled_delta_methods() {
                                                                                          tiled_gradient);
     add_method<DeltaKernels<WmmaUnit, WalkShape<16, 128, 2>, HeadKeys, Rule::delta, 20>>(methods, "wmma",
                                                                                          tiled_gradient);
+    add_method<DeltaKernels<DeepMfmaUnit, WalkShape<32, 128, 2>, HeadKeys, Rule::delta, 12>>(methods, "mfma",
+                                                                                             tiled_gradient);
+    add_method<DeltaKernels<CompactWmmaUnit, WalkShape<16, 128, 2>, HeadKeys, Rule::delta, 15>>(methods, "wmma",
+                                                                                                tiled_gradient);
     return methods;
 }
 

@@ -22,6 +22,8 @@ GradientProfile tiled_gradient(const Device& device, const Backward& problem) {
     offer<MmaUnit, GradientShape<64, 64, 2>>(profile, device, problem);
     offer<MfmaUnit, GradientShape<128, 64, 2>>(profile, device, problem);
     offer<WmmaUnit, GradientShape<64, 32, 1>>(profile, device, problem);
+    offer<DeepMfmaUnit, GradientShape<128, 64, 2>>(profile, device, problem);
+    offer<CompactWmmaUnit, GradientShape<64, 32, 1>>(profile, device, problem);
     return profile;
 }
 

@@ -15,6 +15,13 @@ struct MfmaSsd {
     static constexpr double efficiency = 0.2;
 };
 
+// 160 KiB hold two blocks with longer chunks, or with a state of 256.
+struct DeepMfmaSsd {
+    template <class T, int Size, bool Reads>
+    using Of = WalkShape<Size == 128 ? 64 : 32, Size, 2>;
+    static constexpr double efficiency = 0.15;
+};
+
 // A state of 256 leaves few registers for a chunk.
 struct WmmaSsd {
     template <class T, int Size, bool Reads>
@@ -27,6 +34,8 @@ Methods tiled_ssd_methods() {
     add_method<SsdKernels<MmaUnit, MmaSsd>>(methods, "mma", tiled_gradient);
     add_method<SsdKernels<MfmaUnit, MfmaSsd>>(methods, "mfma", tiled_gradient);
     add_method<SsdKernels<WmmaUnit, WmmaSsd>>(methods, "wmma", tiled_gradient);
+    add_method<SsdKernels<DeepMfmaUnit, DeepMfmaSsd>>(methods, "mfma", tiled_gradient);
+    add_method<SsdKernels<CompactWmmaUnit, WmmaSsd>>(methods, "wmma", tiled_gradient);
     return methods;
 }
 

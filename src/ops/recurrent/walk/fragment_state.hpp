@@ -49,8 +49,7 @@ struct FragmentState {
     // These three take the slab's rows.
     CW_DEVICE void read(const Matrix& slab, Quads /*quads*/) {
         constexpr int together = Size / wave_size > 4 ? 2 : 4;
-        CW_NO_UNROLL
-        for (int part = 0; part < steps / together && slab.columns > 0; ++part) {
+        const auto read_part = [&](int part) CW_INLINE_LAMBDA {
             typename Unit::Sums values[together];
             // What lies outside reads the first element, which needs no branch.
             const auto fetch = [&]<class Bits>(Bits) CW_INLINE_LAMBDA {
@@ -66,6 +65,14 @@ struct FragmentState {
             CW_UNROLL
             for (int step = 0; step < steps; ++step)
                 sums[step] = step + together < steps ? sums[(step + together) % steps] : values[step % together];
+        };
+        if (slab.columns <= 0) return;
+        if constexpr (together == 2 && all_have<typename Unit::Arch, feature::wmma>) { // no registers to move through
+            CW_UNROLL
+            for (int part = 0; part < steps / together; ++part) read_part(part);
+        } else {
+            CW_NO_UNROLL
+            for (int part = 0; part < steps / together; ++part) read_part(part);
         }
     }
 

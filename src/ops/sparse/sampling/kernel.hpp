@@ -160,6 +160,17 @@ struct SamplingKernel : KernelDefaults {
         return runs;
     }
 
+    // Word by word: a choice between two structs would become an index, which moves their array to memory.
+    static CW_DEVICE Scalar choose(bool is_first, Scalar first, Scalar second) {
+        using Words = Vector<uint32_t, sizeof(Scalar) / 4>;
+        auto words = bit_cast<Words>(first);
+        const auto others = bit_cast<Words>(second);
+        CW_UNROLL
+        for (int word = 0; word < static_cast<int>(sizeof words) / 4; ++word)
+            words[word] = is_first ? +words[word] : +others[word];
+        return bit_cast<Scalar>(words);
+    }
+
     // Each step halves the entries that a lane has, and gives the other half to the lane that keeps them.
     template <int Count>
     static CW_DEVICE Scalar own_total(const Scalar (&sums)[Count], int member) {
@@ -171,8 +182,8 @@ struct SamplingKernel : KernelDefaults {
             Scalar kept[half];
             CW_UNROLL
             for (int entry = 0; entry < half; ++entry) {
-                Scalar own = sums[entry], given = sums[half + entry];
-                if (is_upper) own = sums[half + entry], given = sums[entry];
+                const Scalar own = choose(is_upper, sums[half + entry], sums[entry]);
+                const Scalar given = choose(is_upper, sums[entry], sums[half + entry]);
                 kept[entry] = own + shuffle_xor<half>(given);
             }
             return own_total<half>(kept, member);
