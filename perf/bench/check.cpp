@@ -118,9 +118,9 @@ void check_from(Position first, int device, const std::vector<Request>& requests
         const Request& request = requests[index];
         std::string words = request.operation;
         for (const std::string& key : request.keys) words += " " + key;
-        std::fprintf(stderr, "[%zu/%zu] %s\n", index + 1, requests.size(), words.c_str());
         // Making a problem may run kernels too.
         log.add({{"command", command_of(device, request, "")}, {"next", {index + 1, 0}}});
+        std::fprintf(stderr, "[%zu/%zu] %s\n", index + 1, requests.size(), words.c_str());
         alarm(most_seconds);
         const auto problem = make_problem(handle, request);
         const std::vector<std::string> names = instances_to_run(*problem, "all");

@@ -2,9 +2,13 @@ import json
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import matrix_busy
+import pytest
 from tool_test import ROOT, ToolTest
 
 sys.path.append(str(ROOT / "scripts"))  # for the modules that the scripts share
@@ -236,7 +240,66 @@ class BarrierCheck(ToolTest):
         assert assembly == ["v_mov_b32 v1, 0x100", "s_cbranch_scc1 0", "s_endpgm"]
 
 
+class MatrixBusy(ToolTest):
+    MFMA = "v_mfma_f32_32x32x8_f16 v[0:15], v[16:17], v[18:19], v[0:15]"
+
+    def test_the_main_loop_leaves_out_rare_branches_but_no_product(self):
+        inner = ["s_cbranch_scc1 5", "v_mov_b32 v20, 0", "v_mov_b32 v21, 0", "s_cbranch_scc1 7", self.MFMA]
+        assembly = [self.MFMA, "s_nop 0", *inner, "s_cbranch_scc0 2", "s_cbranch_scc0 1", "s_endpgm"]
+        assert matrix_busy.main_loop(assembly) == [
+            "s_cbranch_scc1 5",
+            "s_cbranch_scc1 7",
+            self.MFMA,
+            "s_cbranch_scc0 2",
+        ]
+        assert matrix_busy.main_loop([self.MFMA, "s_nop 0", "s_cbranch_scc0 1"]) == []
+
+    def test_a_loop_under_its_bar_fails(self):
+        if not shutil.which("llvm-mca-22"):
+            pytest.skip("needs scripts/setup.sh isa")
+        make = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["Kernel"]
+
+        def kernel(moves, clang=22):
+            assembly = [self.MFMA, *["v_mov_b32 v20, 0"] * moves, "s_cbranch_scc0 0", "global_store_dword v0"]
+            name = "attention::PipelinedKernel<T>"
+            return make("", "gfx942", assembly=assembly, clang_version=clang, name=name, promises=3)
+
+        assert kernel(2).busy > 0.98
+        assert kernel(14).busy == pytest.approx(0.5, abs=0.01)  # 8 cycles of 16
+        assert list(kernel(2).faults()) == list(kernel(14, clang=19).faults()) == []
+        assert list(kernel(14).faults()) == ["keeps its matrix unit busy for 50% of its main loop, under 72%"]
+
+
 class Configuration(ToolTest):
+    def ask(self, *command, **environment):
+        script = ["bash", "-c", f'source {ROOT}/scripts/environment.sh && "$@"', "bash", *command]
+        return subprocess.check_output(script, text=True, env={**os.environ, **environment}).strip()
+
+    def test_a_rocm_from_pip_is_found_under_its_isolation(self):
+        if Path("/opt/rocm").exists():
+            pytest.skip("/opt/rocm comes first")
+        self.write("rocm-sdk", b'#!/bin/sh\n[ -z "$PYTHONPATH" ] && [ "$*" = "path --root" ] && echo /its/root').chmod(
+            0o755
+        )
+        environment = {"PATH": f"{self.folder}:{os.environ['PATH']}", "PYTHONPATH": "/isolated"}
+        assert self.ask("rocm_root", ROCM_PATH="", **environment) == "/its/root"
+        assert self.ask("rocm_root", ROCM_PATH="/mine", **environment) == "/mine"
+
+    def test_a_machine_with_a_card_builds_for_that_alone(self):
+        if self.ask("toolkit_backend") != "cuda":
+            pytest.skip("needs nvcc")
+
+        def targets(asked, cards):
+            options = [f"-DCROSSWAVE_ARCHITECTURES={asked}", f"-DCROSSWAVE_EXTRA_ARCHITECTURES={cards}"]
+            options += ["-DCROSSWAVE_BUILD_TESTS=OFF", "-DCROSSWAVE_BUILD_TOOLS=OFF", "-DCROSSWAVE_FAMILIES=norm"]
+            self.ask("cmake", "-GNinja", "-S", ROOT, "-B", self.folder, "-DCROSSWAVE_BACKEND=cuda", *options)
+            header = (self.folder / "generated/platform/chips/build_configuration.hpp").read_text()
+            return re.findall(r'CW_BUILT_ARCHITECTURES "(.*)"', header)[0].split(",")
+
+        assert targets("", "sm_90") == ["sm_90a"]
+        assert targets("sm_80", "sm_90") == ["sm_80", "sm_90a"]
+        assert {"sm_80", "sm_86", "sm_90a", "compute_80"} <= set(targets("all", "sm_90")) == set(targets("", ""))
+
     def test_a_chip_that_is_not_known_is_refused_by_name(self):
         for backend, chip in ("rocm", "gfx1250"), ("rocm", "gfx1170"), ("rocm", "gfx94"), ("cuda", "sm_75"):
             options = [f"-DCROSSWAVE_BACKEND={backend}", f"-DCROSSWAVE_ARCHITECTURES={chip}"]

@@ -80,17 +80,20 @@ struct WalkFrame {
                 if (walk.checkpoints.states.present()) leave_checkpoint(walk, job, piece, state);
                 decay *= walker.advance(state, piece, cursor.piece);
             }
-            write(walk, job, saved_column, state);
+            write(afresh(walk), job, saved_column, state);
             if (saved_column < 0) break;
         }
         walker.finish();
-        // RDNA would keep the phase in a vector register all this way.
-        const Phase phase = (all_have<Arch, feature::wmma> ? reread(walk) : walk).phase;
-        if (phase == Phase::summaries && job.slab == 0 && opaque(thread_among<threads>()) == 0)
+        if (afresh(walk).phase == Phase::summaries && job.slab == 0 && opaque(thread_among<threads>()) == 0)
             walk.segments.decays[int64_t{job.segment} * walk.heads + job.head] = restarted ? -1 : decay;
     }
 
   private:
+    // RDNA would keep what it has read of the parameters in vector registers, all through the walk.
+    static CW_DEVICE const Walk& afresh(const Walk& walk) {
+        return *(all_have<Arch, feature::wmma> ? &reread(walk) : &walk);
+    }
+
     static CW_DEVICE void enter(const Walk& walk, const Job& job, State& state) {
         state.clear();
         if (walk.phase == Phase::summaries) {
