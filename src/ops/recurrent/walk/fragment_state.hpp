@@ -66,13 +66,13 @@ struct FragmentState {
             for (int step = 0; step < steps; ++step)
                 sums[step] = step + together < steps ? sums[(step + together) % steps] : values[step % together];
         };
-        if (slab.columns <= 0) return;
         if constexpr (together == 2 && all_have<typename Unit::Arch, feature::wmma>) { // no registers to move through
+            if (slab.columns <= 0) return;
             CW_UNROLL
             for (int part = 0; part < steps / together; ++part) read_part(part);
         } else {
             CW_NO_UNROLL
-            for (int part = 0; part < steps / together; ++part) read_part(part);
+            for (int part = 0; part < steps / together && slab.columns > 0; ++part) read_part(part);
         }
     }
 

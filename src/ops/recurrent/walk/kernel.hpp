@@ -9,6 +9,7 @@
 
 #include "ops/recurrent/walk/walk.hpp"
 #include "platform/host/launch.hpp"
+#include "tile/member_of.hpp"
 #include "tile/reread.hpp"
 
 namespace cw::recurrent {
@@ -110,25 +111,20 @@ struct WalkFrame {
 
     // To a saved slot, or with a negative column to where the walk ends.
     static CW_DEVICE void write(const Walk& walk, const Job& job, int saved_column, State& state) {
+        MemberOf<Arch, Walk, StateView> view(walk, walk.segments.summaries);
         int64_t index = job.segment;
         if (saved_column >= 0) {
+            view.point_at(walk.saved_states);
             index = walk.saves.slots.at(saved_column, job.sequence);
         } else if (walk.phase != Phase::summaries) {
             const Sequence sequence = walk.sequences[job.sequence];
             if (!walk.last.present() || !job.is_last(walk.reverse) || !(walk.reverse || sequence.slot.live)) return;
             if (walk.reverse && !sequence.continues)
                 return write_zeros(walk.last.of(job.sequence, job.head).from(job.first_line()));
+            view.point_at(walk.last);
             index = walk.reverse ? job.sequence : sequence.slot.index;
         }
-        // Chosen by its offset: given a choice of pointers, clang 22 copies all the parameters to scratch memory.
-        const auto offset_of = [&](const StateView& member) CW_INLINE_LAMBDA {
-            return reinterpret_cast<const char*>(&member) - reinterpret_cast<const char*>(&walk);
-        };
-        const auto offset = saved_column >= 0                ? offset_of(walk.saved_states)
-                            : walk.phase != Phase::summaries ? offset_of(walk.last)
-                                                             : offset_of(walk.segments.summaries);
-        const auto& view = *reinterpret_cast<const StateView*>(reinterpret_cast<const char*>(&walk) + offset);
-        state.write(view.of(index, job.head).from(job.first_line()), view.quads);
+        state.write(view->of(index, job.head).from(job.first_line()), view->quads);
     }
 
     static CW_DEVICE void write_zeros(const Matrix& slab) {
