@@ -55,6 +55,10 @@ class SsdWalker : public ChunkWalker<Unit, Shape> {
     CW_DEVICE SsdWalker(const Walk& walk, const Sources& sources, Shared& shared, const Job& job)
         : walk_(walk), sources_(sources), shared_(shared), job_(job), value_feed_(shared.value_feed),
           key_feed_(shared.key_feed), query_feed_(shared.query_feed), head_(HeadGate::of(walk.gating, job.head)) {
+        if constexpr (all_have<typename Unit::Arch, feature::wmma>) { // whose lanes have no two registers to spare
+            for (float* constant : {&head_.rate, &head_.bias})
+                *constant = bit_cast<float>(wave_uniform(bit_cast<int>(*constant)));
+        }
         CW_UNROLL
         for (int slot = 0; slot < Fragment::lines; ++slot) {
             const int value = job.first_line() + State::first_line() + own_line<Fragment>(slot);
