@@ -36,6 +36,8 @@ struct Position {
 // "operation instance", as `list` prints them.
 using InstanceNames = std::set<std::string>;
 
+std::string name_of(const std::string& operation, const std::string& instance) { return operation + " " + instance; }
+
 std::string for_shell(const std::string& word) {
     const auto is_plain = [](unsigned char letter) {
         return std::isalnum(letter) != 0 || std::strchr("_=,.:/+-", letter) != nullptr;
@@ -63,7 +65,7 @@ InstanceNames all_instances(cw_handle handle) {
     InstanceNames names;
     for (const std::string& operation : crosswave::operations()) {
         for (const std::string& instance : crosswave::instances(handle, operation))
-            names.insert(operation + " " + instance);
+            names.insert(name_of(operation, instance));
     }
     return names;
 }
@@ -127,7 +129,7 @@ void check_from(Position first, int device, const std::vector<Request>& requests
         for (size_t turn = index == first.problem ? first.instance : 0; turn < names.size(); ++turn) {
             log.add({{"command", command_of(device, request, names[turn])},
                      {"next", {index, turn + 1}},
-                     {"instance", problem->library_operation() + " " + names[turn]}});
+                     {"instance", name_of(problem->library_operation(), names[turn])}});
             alarm(most_seconds);
             problem->run(names[turn].empty() ? nullptr : names[turn].c_str());
             if (const std::string mismatch = problem->verify(); !mismatch.empty()) log.add({{"fault", mismatch}});
@@ -175,7 +177,7 @@ void list_checks(int device, const std::vector<Request>& requests) {
         const auto problem = make_problem(handle, request);
         for (const std::string& instance : instances_to_run(*problem, "all")) {
             std::puts(command_of(device, request, instance).c_str());
-            reached.insert(problem->library_operation() + " " + instance);
+            reached.insert(name_of(problem->library_operation(), instance));
         }
     }
     for (const std::string& name : unreached(all_instances(handle), reached))
@@ -206,7 +208,7 @@ bool check(int device, const std::vector<Request>& requests, const std::string& 
                 fail(entry["fault"]);
             } else {
                 ending = entry["error"];
-                if (entry["is_bad_input"]) throw problems::BadInput(command + ": " + ending);
+                if (entry["is_bad_input"]) throw problems::BadInput(command.append(": ").append(ending));
             }
         }
         if (ending.empty()) break;

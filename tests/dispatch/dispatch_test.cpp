@@ -55,7 +55,7 @@ TEST_CASE("selection on real devices", "[host]") {
         {"sm_100", 148, 227, "mma_128x", "mma_32x64"},
         {"sm_121", 48, 99, "mma_128x256_shallow", "mma_32x64"},
         {"sm_89", 128, 99, "mma_128x256_shallow", "mma_32x64"},
-        {"sm_120", 170, 99, "mma_128x256_shallow", "mma_32x64"},
+        {"sm_120", 170, 99, "mma_128x", "mma_32x64"},
         {"sm_90", 132, 227, has_wgmma ? "wgmma_128x256" : "mma_128x", has_wgmma ? "wgmma_64x" : "mma_32x64"},
     };
     for (const Chip& chip : chips) {

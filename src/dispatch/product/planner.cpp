@@ -51,8 +51,6 @@ const char* ProductPlanner::choose_types(OperandFormat a, OperandFormat b) {
         if (!profile.a.takes(a) || !profile.b.takes(b)) continue;
         kernel_ = profile;
         kernel_.resident = std::min(profile.resident, device_.unit_shared_bytes() / profile.shared_bytes);
-        // A tile that counts on its neighbours to cover its barriers loses that.
-        if (kernel_.resident == 1 && profile.resident > 1) kernel_.efficiency *= 0.9;
         return workers() == 0 ? "the device has too few compute units" : nullptr;
     }
     if (taken == dtype_set<float>) return "it takes f32 only";

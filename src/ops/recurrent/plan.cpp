@@ -226,8 +226,13 @@ struct BackwardPlan {
         if (in.z.present()) differentiate_gate(queue, in, gated);
         launch_walk(queue, method, dstates);
         if (in.rule != Rule::channel_delta) sum_exponents(queue, gradient);
-        if (in.tokens() > 0 && in.sequences.count() > 0) method.gradient(queue.device, in).launch(queue, gradient);
-        finish_gradients(queue, in, gradient, gates);
+        Gradient computed = gradient;
+        if (in.tokens() > 0 && in.sequences.count() > 0) {
+            method.gradient(queue.device, in).launch(queue, gradient);
+        } else {
+            computed.states.intervals.count = 0; // none has left any terms to sum
+        }
+        finish_gradients(queue, in, computed, gates);
     }
 
   private:

@@ -269,13 +269,15 @@ int64_t Attention::diagonal(int64_t batch) const {
     return args_.diagonal == CW_DIAGONAL_BOTTOM_RIGHT ? keys_.of(batch).length - queries_.of(batch).length : 0;
 }
 
-Value Attention::score(const Position& at) const {
+bool Attention::is_in_band(const Position& at) const {
     const int64_t distance = at.key - at.query - diagonal(at.batch);
-    if (at.query >= queries_.of(at.batch).length || at.key >= keys_.of(at.batch).length ||
-        (args_.window_left >= 0 && -distance > args_.window_left) ||
-        (args_.window_right >= 0 && distance > args_.window_right)) {
-        return {-INFINITY, 0};
-    }
+    return at.query < queries_.of(at.batch).length && at.key < keys_.of(at.batch).length &&
+           (args_.window_left < 0 || -distance <= args_.window_left) &&
+           (args_.window_right < 0 || distance <= args_.window_right);
+}
+
+Value Attention::score(const Position& at) const {
+    if (!is_in_band(at)) return {-INFINITY, 0};
     const Value product = dot(q_row(at), k_row(at), size_);
     double bias = 0;
     if (bias_ != nullptr) {
@@ -291,7 +293,7 @@ Value Attention::score(const Position& at) const {
     double alibi = 0;
     if (slopes_ != nullptr) {
         const double slope = slopes_->values().at((at.batch * queries_.heads + at.head) % slopes_->values().count());
-        alibi = slope * static_cast<double>(std::abs(distance));
+        alibi = slope * static_cast<double>(std::abs(at.key - at.query - diagonal(at.batch)));
     }
     const double scaled = scale_ * product.value;
     const double error = std::abs(scale_) * product.error + 0x1p-21 * std::abs(scaled);

@@ -70,6 +70,8 @@ class Attention : public Problem {
     void widen_inputs();
     [[nodiscard]] Value dot(const float* first, const float* second, int64_t size) const;
     // -inf where the key is not visible.
+    // Whether the lengths and the window show it, whatever the bias.
+    [[nodiscard]] bool is_in_band(const Position& at) const;
     [[nodiscard]] Value score(const Position& at) const;
     // Of all the keys of a query.
     [[nodiscard]] std::vector<Value> scores(Position at) const;

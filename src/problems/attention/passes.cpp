@@ -141,8 +141,13 @@ class Backward : public Attention {
 
     std::optional<Terms> terms(const Position& at) {
         const Value raw = score(at);
-        if (raw.value == -INFINITY) return std::nullopt;
+        if (!is_in_band(at)) return std::nullopt;
         const int64_t row = queries_.row(at.batch, at.head, at.query);
+        if (raw.value == -INFINITY) {
+            // A bias hides a score by a weight of 0, and that times an output that has overflowed has no value.
+            if (std::isfinite(dot(d_o_row(at), o_.data() + row * value_size_, value_size_).value)) return std::nullopt;
+            return Terms{{0, 0}, {0, INFINITY}};
+        }
         Value p = probability(at, raw, lse_->values().at(row));
         p.error += std::min(p.value, 0x1p-125); // the exponential gives no subnormals
         const double gain = kept(at);

@@ -57,6 +57,9 @@ TEST_CASE("empty and unit sizes", "[medium]") {
         for (const auto& [keys, values] : {std::pair{0, 8}, {8, 0}, {1, 1}})
             kind.check(kind.sized(keys, values) + "length=5 initial_state=1");
     }
+    for (const std::string sizes : {"batch=3 length=0 lengths=0,0,0", "length=5 sequence_starts=3"})
+        testing::Sweep("delta_rule_backward")
+            .check("heads=1 keys=16 values=16 gate=channel A_log=1 dt_bias=1 " + sizes);
 }
 
 TEST_CASE("lengths around the edges of chunks and intervals, and empty sequences, packed", "[medium]") {
