@@ -30,13 +30,15 @@ def remaining(emulator: Path, built: list[str]) -> dict[str, list[str]]:
     """For each further architecture, the objects to make for it."""
     target_of = runpy.run_path(str(REPORT))["target_of"]
     cards = re.findall(r'\.emulated = {"(\w+)"', (ROOT / "src/platform/chips/chips.hpp").read_text())
-    # The latest first, as it has the most of the others' kernels.
-    others = [card for card in reversed(cards) if card.startswith("gfx") == built[0].startswith("gfx")]
     wanted = defaultdict(list)
     paths = [path for kind in ("hip", "cu") for path in emulator.glob(f"CMakeFiles/crosswave.dir/**/*.{kind}.o")]
     traits = {path: traits_of(path) for path in sorted(paths)}
     if not any(traits.values()):
         sys.exit(f"compile-remaining: found no kernel in {emulator}; run scripts/build.sh emu")
+    # First the chip that has the most kinds of kernel.
+    kinds = set().union(*traits.values())
+    others = [card for card in cards if card.startswith("gfx") == built[0].startswith("gfx")]
+    others.sort(key=lambda card: -sum(bool(trait & target_of(card)) for trait in kinds))
     for path, own in traits.items():
         missing = {trait for trait in own if not any(trait & target_of(card) for card in built)}
         for card in others:
