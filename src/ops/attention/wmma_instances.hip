@@ -59,10 +59,6 @@ struct CompactForward64 : WmmaForward64 {
     static constexpr int waves = 4;
 };
 
-struct CompactForward128 : WmmaForward128 {
-    static constexpr int other_lines = 64;
-};
-
 struct CompactBackward64 : WmmaBackward64 {
     static constexpr bool own_in_registers = true;
 };
@@ -74,7 +70,7 @@ void add_wmma_instances(Table<Forward>& table) {
     add_forward_rows<WmmaFragment, WmmaForward128>(table, "wmma_128");
     add_forward_rows<WmmaFragment, WmmaForwardGeneral>(table, "general");
     add_forward_rows<CompactWmmaFragment, CompactForward64>(table, "wmma_64");
-    add_forward_rows<CompactWmmaFragment, CompactForward128>(table, "wmma_128");
+    add_forward_rows<CompactWmmaFragment, WmmaForward128>(table, "wmma_128");
     add_forward_rows<CompactWmmaFragment, WmmaForwardGeneral>(table, "general");
 }
 

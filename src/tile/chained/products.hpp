@@ -100,7 +100,7 @@ constexpr bool has_wide_operands = sizeof(typename Fragment::Own) > chunk_bytes;
 template <class Fragment>
 constexpr int reads_ahead = all_have<typename Fragment::Arch, feature::shallow_mfma>   ? 6
                             : all_have<typename Fragment::Arch, feature::deep_mfma>    ? 3
-                            : all_have<typename Fragment::Arch, feature::compact_wmma> ? 2
+                            : all_have<typename Fragment::Arch, feature::compact_wmma> ? 1
                                                                                        : 0;
 
 // Calls `use(index, read(index))` for each of a product's operands in shared memory. Left alone, AMD's compiler reads
@@ -172,7 +172,7 @@ CW_DEVICE void add_scores(typename Fragment::Sums (&scores)[Rows][Columns], cons
         [&](int row, int column) CW_INLINE_LAMBDA -> auto& { return scores[row][column]; }, own,
         [&](int step, int column)
             CW_INLINE_LAMBDA { return Fragment::read_other(tile, column * fragment_size, step * fragment_size); });
-    if constexpr (has_wide_operands<Fragment>) {
+    if constexpr (has_wide_operands<Fragment> || all_have<typename Fragment::Arch, feature::wmma>) {
         // Or the products are put off until their first use, and all their operands wait in registers.
         CW_UNROLL
         for (int index = 0; index < Rows * Columns; ++index) {

@@ -98,7 +98,7 @@ template <class Fragment>
 CW_DEVICE void multiply_now(typename Fragment::Sums& sums, const typename Fragment::Own& own,
                             const typename Fragment::Other& other) {
     Fragment::multiply(sums, own, other);
-    if constexpr (sizeof own > chunk_bytes) {
+    if constexpr (sizeof own > chunk_bytes || all_have<typename Fragment::Arch, feature::wmma>) {
         sums[0] = opaque<float>(sums[0]);
         schedule_fence();
     }
