@@ -117,7 +117,9 @@ struct WeightHalf {
     static CW_DEVICE WeightHalf of(const ExpertWeights& weights, int tile_column) {
         constexpr int half = Layout::outer / 2;
         static_assert(!Layout::transposes || half % (8 * per_chunk<typename Layout::Element>) == 0);
-        const int which = wave_uniform(Layout::first(opaque(thread_index())).outer / half);
+        // CDNA's largest tile has no register to keep this in from one tile to the next.
+        const int thread = chip_has<feature::mfma>() ? opaque(thread_index()) : thread_index();
+        const int which = wave_uniform(Layout::first(thread).outer / half);
         const MatrixView& weight = weights.weight;
         const MatrixView& gate = weights.gate;
         const auto pick = [&](auto first, auto second) CW_INLINE_LAMBDA { return which == 0 ? first : second; };
