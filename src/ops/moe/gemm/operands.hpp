@@ -108,6 +108,12 @@ using ExpertLayout =
     std::conditional_t<Whole::filling == Filling::direct, TwoTileLayout<Whole, Loop::Shape::threads>,
                        std::conditional_t<Whole::transposes, Whole, HalvedLayout<Whole, Loop::Shape::threads>>>;
 
+// Worked out again on CDNA, whose largest tile has no register to keep it in from one tile to the next.
+template <class Layout>
+CW_DEVICE InputIndex fresh_first() {
+    return Layout::first(chip_has<feature::mfma>() ? opaque(thread_index()) : thread_index());
+}
+
 // This wave's matrix, and the row of it that the tile's first line stands for.
 struct WeightHalf {
     MatrixView view;
@@ -117,9 +123,7 @@ struct WeightHalf {
     static CW_DEVICE WeightHalf of(const ExpertWeights& weights, int tile_column) {
         constexpr int half = Layout::outer / 2;
         static_assert(!Layout::transposes || half % (8 * per_chunk<typename Layout::Element>) == 0);
-        // CDNA's largest tile has no register to keep this in from one tile to the next.
-        const int thread = chip_has<feature::mfma>() ? opaque(thread_index()) : thread_index();
-        const int which = wave_uniform(Layout::first(thread).outer / half);
+        const int which = wave_uniform(fresh_first<Layout>().outer / half);
         const MatrixView& weight = weights.weight;
         const MatrixView& gate = weights.gate;
         const auto pick = [&](auto first, auto second) CW_INLINE_LAMBDA { return which == 0 ? first : second; };
@@ -141,7 +145,7 @@ class ListedRowSource {
     CW_DEVICE ListedRowSource(const InputRows& rows, const StripRows& start)
         : base_(static_cast<const Element*>(rows.first.data) + start.strip.first * rows.entry_stride),
           depth_(rows.depth) {
-        const InputIndex first = fresh_first();
+        const InputIndex first = fresh_first<Layout>();
         CW_UNROLL
         for (int copy = 0; copy < Layout::copies; ++copy) {
             const int row = first.outer + Layout::shift(copy).outer;
@@ -163,15 +167,12 @@ class ListedRowSource {
     };
 
     [[nodiscard]] CW_DEVICE Slice slice(int step) const {
-        const bool within = step >= 0 && step * step_depth<Element> + fresh_first().k < depth_;
+        const bool within = step >= 0 && step * step_depth<Element> + fresh_first<Layout>().k < depth_;
         return {*this, base_ + static_cast<uint32_t>(larger(step, 0) * step_depth<Element>),
                 opaque(within ? window_bytes : 0)};
     }
 
   private:
-    // Or what follows from it is kept from one tile to the next, in the main loop's registers.
-    static CW_DEVICE InputIndex fresh_first() { return Layout::first(opaque(thread_index())); }
-
     const Element* base_;
     int depth_;
     uint32_t offsets_[Layout::copies];
