@@ -53,12 +53,13 @@ struct StagedChunks {
     }
 
   private:
+    static constexpr int column_words = Layout::copies * sizeof(Element) / 4;
+
     // Element `index` of every chunk.
-    [[nodiscard]] CW_DEVICE auto column(int index) const {
-        constexpr int count = Layout::copies * sizeof(Element) / 4;
-        Vector<uint32_t, count> words;
+    [[nodiscard]] CW_DEVICE Vector<uint32_t, column_words> column(int index) const {
+        Vector<uint32_t, column_words> words;
         CW_UNROLL
-        for (int word = 0; word < count; ++word) {
+        for (int word = 0; word < column_words; ++word) {
             if constexpr (sizeof(Element) == 4) {
                 words[word] = chunks[word][index];
             } else {
