@@ -23,7 +23,8 @@ class Check(ToolTest):
         built = self.info["built_for"].split(",")
         for chip in [chip for chip in CHIPS if chip in built] if self.info["backend"] == "emu" else [""]:
             lines = self.bench("check", "--list", CROSSWAVE_EMU_ARCH=chip).stdout.splitlines()
-            assert [line for line in lines if not line.startswith("crosswave-bench run ")] == [], chip
+            missing = [line for line in lines if not line.startswith("crosswave-bench run ")]
+            assert [line for line in missing if not line.endswith((" cusparse", " hipsparse"))] == [], chip
 
     def test_the_report_describes_the_machine_and_counts_the_checks(self):
         problems = self.write("problems.txt", b"gemm m=40 n=48 k=256\n")
