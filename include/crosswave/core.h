@@ -70,6 +70,14 @@ enum {
     CW_ACTIVATION_SQUARED_RELU = 5 /* max(x, 0)^2 */
 };
 
+/* Whether a tensor of u8 holds two 4-bit codes in each element, along k. The even one is the low nibble. */
+typedef int32_t cw_packing;
+enum {
+    CW_PACKING_NONE = 0,
+    CW_PACKING_E2M1 = 1, /* fp4: 0, 0.5, 1, 1.5, 2, 3, 4 and 6, with the sign in bit 3 */
+    CW_PACKING_U4 = 2    /* 0 to 15, less a zero point that defaults to 8 */
+};
+
 /* A view of device memory. Strides are in elements and not negative; `data` is aligned to one element.
  * A zeroed cw_tensor is absent. This layout never changes. */
 typedef struct cw_tensor {

@@ -42,9 +42,9 @@ endforeach()
 list(TRANSFORM architectures REPLACE "^sm_90$" sm_90a) # Hopper is only worth building with wgmma
 # fp8 has its full rate only in code for the chip itself or, from CUDA 12.9, for its family: sm_120f runs on sm_121 too.
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.9)
-  list(TRANSFORM architectures APPEND a REGEX "^sm_12[0-9]$")
+  list(TRANSFORM architectures APPEND a REGEX "_12[0-9]$")
 else()
-  list(TRANSFORM architectures APPEND f REGEX "^sm_12[0-9]$")
+  list(TRANSFORM architectures APPEND f REGEX "_12[0-9]$")
 endif()
 list(REMOVE_DUPLICATES architectures)
 

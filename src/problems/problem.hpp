@@ -63,6 +63,7 @@ class Problem {
         return std::any_cast<const Args&>(call_.args);
     }
     [[nodiscard]] std::deque<Operand>& operands() { return operands_; }
+    [[nodiscard]] const std::deque<Operand>& operands() const { return operands_; }
     [[nodiscard]] Operand& operand(const std::string& name);
 
     // A null instance lets the library choose.

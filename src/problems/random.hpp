@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <initializer_list>
 #include <numbers>
+#include <numeric>
+#include <vector>
 
 namespace problems {
 
@@ -41,6 +43,14 @@ class Random {
     template <class T>
     T pick(std::initializer_list<T> choices) {
         return choices.begin()[bits() % choices.size()];
+    }
+
+    // 0 to count - 1.
+    std::vector<int64_t> shuffled(int64_t count) {
+        std::vector<int64_t> order(count);
+        std::iota(order.begin(), order.end(), 0);
+        for (int64_t last = count - 1; last > 0; --last) std::swap(order[last], order[integer(0, last)]);
+        return order;
     }
 
   private:

@@ -50,6 +50,7 @@ struct Rdna3 : Architecture<having<feature::doubled_wmma>> {};
 struct Rdna4 : Architecture<having<feature::compact_wmma>> {};
 struct Ampere : Architecture<having<feature::mma>> {};
 struct Ada : Architecture<having<feature::fp8_mma>> {};
+struct ScaledMma : Architecture<having<feature::scaled_mma>> {};
 struct Hopper : Architecture<having<feature::wgmma>> {};
 
 // For kernels that never work across lanes, and so need only one copy for both wave sizes.

@@ -19,13 +19,16 @@ struct OperandProfile {
     DtypeSet dtypes;
     int bits; // 0 for any
     Major major;
+    Scalings scalings;
+    bool widens;
 
     template <class Operand>
     static OperandProfile of() {
-        return {Operand::dtypes, Operand::bits, Operand::major};
+        return {Operand::dtypes, Operand::bits, Operand::major, Operand::scalings, Operand::widens};
     }
     [[nodiscard]] bool takes(OperandFormat format) const {
-        return (dtypes >> format.dtype & 1) != 0 && (bits == 0 || bits == format.bits);
+        return (dtypes >> format.dtype & 1) != 0 && (bits == 0 || bits == format.bits) &&
+               (scalings & format.scaling) != 0;
     }
 };
 

@@ -57,6 +57,12 @@ const char* ProductPlanner::choose_types(OperandFormat a, OperandFormat b) {
     return taken == sixteen_bit_dtypes ? "it takes f16 and bf16 only" : "it is not built for these types";
 }
 
+const char* ProductPlanner::choose_coded_types(OperandFormat a, OperandFormat b) {
+    const char* const refusal = choose_types(a, b);
+    if (refusal == nullptr || !is_code(a.dtype) || has_integer_sums(a, b)) return refusal;
+    return choose_types({CW_BF16, 16}, b) == nullptr && kernel_.b.widens ? nullptr : refusal;
+}
+
 const ProductKernel* ProductPlanner::find(Major a, Major b) const {
     for (const ProductKernel& candidate : kernels_) {
         const KernelProfile& profile = candidate.profile;
@@ -121,6 +127,7 @@ void* ProductPlanner::pack(PackJob job, int element_bytes) {
     add_cost((pack_count_ == 0 ? launch_cost : 0) + memory_time(traffic * static_cast<double>(bytes)));
     job.destination = reserve(bytes);
     packs_[pack_count_++] = job;
+    packed_element_bytes_ = element_bytes;
     return job.destination;
 }
 
@@ -148,7 +155,7 @@ const char* ProductPlanner::plan_matrices(MatrixView& a, MatrixView& b, int64_t 
 void ProductPlanner::launch_product(const void* arguments, Major a, Major b) {
     const ProductKernel* chosen = find(a, b);
     if (chosen == nullptr) fail(CW_INTERNAL_ERROR, "a product was planned for majors that it has no kernel for");
-    if (pack_count_ != 0) pack_operands(*queue_, packs_[0], packs_[1], a_.bits / 8);
+    if (pack_count_ != 0) pack_operands(*queue_, packs_[0], packs_[1], packed_element_bytes_);
     chosen->launch(*queue_, arguments, blocks_, chosen->pair);
 }
 

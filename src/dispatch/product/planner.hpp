@@ -10,6 +10,7 @@
 #include "dispatch/workspace.hpp"
 #include "tile/product/pack_job.hpp"
 #include "tile/product/product.hpp"
+#include "tile/product/widening.hpp"
 
 namespace cw {
 
@@ -37,6 +38,12 @@ class ProductPlanner {
 
     // Comes first: finds the instance's kernels for these types. They differ only in the majors that they read.
     const char* choose_types(OperandFormat a, OperandFormat b);
+    // The same for codes. Those of A, if no kernel takes them, may yet go as bf16 to one that widens B.
+    const char* choose_coded_types(OperandFormat a, OperandFormat b);
+    // Of a copy of A for such a kernel.
+    [[nodiscard]] KOrder order_of_k() const {
+        return kernel_.access != Access::tma ? KOrder::plain : b_.bits == 4 ? KOrder::nibbles : KOrder::bytes;
+    }
     [[nodiscard]] const KernelProfile& kernel() const { return kernel_; }
     [[nodiscard]] bool reads(Major a, Major b) const { return find(a, b) != nullptr; }
     [[nodiscard]] int workers() const { return device_.compute_units / kernel_.cluster * kernel_.resident; }
@@ -93,6 +100,7 @@ class ProductPlanner {
     int64_t blocks_ = 0;
     PackJob packs_[2];
     int pack_count_ = 0;
+    int packed_element_bytes_ = 0; // of both
 };
 
 template <class Arguments>

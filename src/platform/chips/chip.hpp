@@ -40,6 +40,9 @@ constexpr Features scalar_registers = 1U << 20; // a wave-uniform value of any k
 // Every chip has one of these two. The same kernel needs more registers a lane on a chip with the second.
 constexpr Features roomy_registers = 1U << 21;
 constexpr Features tight_registers = 1U << 22;
+constexpr Features tightest_registers = 1U << 23; // with the second, where it needs more still
+
+constexpr Features scaled_mma = 1U << 24; // mma.sync on fp8 and fp4, with a scale for each block of k
 } // namespace feature
 
 // All per microsecond. The figures come from data sheets, and only rank instances.

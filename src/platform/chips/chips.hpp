@@ -104,13 +104,15 @@ constexpr Chip chips[] = {
      .emulated = {"sm_100", 148}, // B200
      .wave_size = 32,
      .shared_kibibytes = 227,
-     .features = nvidia_features | feature::fp8_mma | feature::pair_atomics | feature::tight_registers,
+     .features = nvidia_features | feature::fp8_mma | feature::pair_atomics | feature::tight_registers |
+                 feature::tightest_registers,
      .rates = {3.8e6, 3.8e6, 4.5e5, 1.2e5, 4.6e4}},
     {.architectures = "sm_120",
      .emulated = {"sm_120", 170}, // RTX 5090
      .wave_size = 32,
      .shared_kibibytes = 99,
-     .features = nvidia_features | feature::fp8_mma | feature::pair_atomics | feature::tight_registers,
+     .features = nvidia_features | feature::scaled_mma | feature::fp8_mma | feature::pair_atomics |
+                 feature::tight_registers | feature::tightest_registers,
      .rates = {1.2e6, 4.9e6, 6e5, 5e4, 9.5e3}},
 };
 

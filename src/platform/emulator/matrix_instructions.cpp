@@ -104,6 +104,46 @@ void resolve_product(Lanes lanes) {
     }
 }
 
+template <class Layout, class Codes>
+void resolve_scaled_product(Lanes lanes) {
+    require_features(Layout::needs, Layout::name);
+    require_whole_wave(lanes, Layout::name);
+    const auto of_lane = [&](Place place) { return static_cast<ScaledOperands*>(lanes[place.lane]); };
+    const auto value = [](const void* registers, int element, uint32_t scale) -> double {
+        const uint32_t byte = element_of<uint8_t>(registers, element * Codes::code_bits / 8);
+        const float code =
+            Codes::code_bits == 8 ? to_float(E4M3{static_cast<uint8_t>(byte)}) : from_e2m1(byte >> element % 2 * 4);
+        return double{code} * (Codes::scale_dtype == CW_U8 ? from_e8m0(scale & 0xFFU)
+                                                           : to_float(E4M3{static_cast<uint8_t>(scale & 0x7FU)}));
+    };
+
+    double b[Layout::k][Layout::n];
+    for (int depth = 0; depth < Layout::k; ++depth) {
+        for (int j = 0; j < Layout::n; ++j) {
+            const Place code = Layout::b(depth, j), scale = Layout::b_scale(depth / Codes::block, j);
+            b[depth][j] = value(of_lane(code)->operands.b, code.element, of_lane(scale)->b_scales >> 8 * scale.element);
+        }
+    }
+    for (int i = 0; i < Layout::m; ++i) {
+        double row[Layout::n] = {};
+        for (int depth = 0; depth < Layout::k; ++depth) {
+            const Place code = Layout::a(i, depth), scale = Layout::a_scale(i, depth / Codes::block);
+            const double a =
+                value(of_lane(code)->operands.a, code.element, of_lane(scale)->a_scales >> 8 * scale.element);
+            for (int j = 0; j < Layout::n; ++j) row[j] += a * b[depth][j];
+        }
+        for (int j = 0; j < Layout::n; ++j) {
+            const Place place = Layout::d(i, j);
+            static_cast<float*>(of_lane(place)->operands.sums)[place.element] += static_cast<float>(row[j]);
+        }
+    }
+}
+
+template void resolve_scaled_product<BlockScaledMfmaLayout<8>, MxFp8>(Lanes);
+template void resolve_scaled_product<BlockScaledMfmaLayout<4>, MxFp4>(Lanes);
+template void resolve_scaled_product<BlockScaledMmaLayout<8>, MxFp8>(Lanes);
+template void resolve_scaled_product<BlockScaledMmaLayout<4>, MxFp4>(Lanes);
+template void resolve_scaled_product<BlockScaledMmaLayout<4>, NvFp4>(Lanes);
 template void resolve_product<MfmaLayout<16, 16>, Half>(Lanes);
 template void resolve_product<MfmaLayout<16, 16>, BFloat16>(Lanes);
 template void resolve_product<MfmaLayout<32, 8>, Half>(Lanes);

@@ -15,6 +15,15 @@ struct MatrixOperands {
 template <class Layout, class A, class B = A, class Sum = float>
 void resolve_product(Lanes lanes);
 
+struct ScaledOperands {
+    MatrixOperands operands;
+    uint32_t a_scales;
+    uint32_t b_scales;
+};
+
+template <class Layout, class Codes>
+void resolve_scaled_product(Lanes lanes);
+
 template <class Layout, class A, class B = A, class Sum = float, class AWords, class BWords, class Sums>
 Sums multiply(const AWords& a, const BWords& b, Sums sums) {
     MatrixOperands operands{&a, &b, &sums};

@@ -4,6 +4,8 @@
 // code with them: an atom that is wrong cannot agree with its instruction by sharing a mistake.
 #pragma once
 
+#include <type_traits>
+
 #include "platform/chips/chip.hpp"
 
 namespace cw::emulator {
@@ -75,6 +77,19 @@ struct MmaLayout {
         return {4 * j + depth % half / run, depth % run + run * (depth / half)};
     }
     static constexpr Place d(int i, int j) { return {4 * (i % 8) + j / 2, j % 2 + 2 * (i / 8)}; }
+};
+
+// These two also say which lane has the scale of a line's block of k, and in which byte.
+template <int Bits>
+struct BlockScaledMfmaLayout : std::conditional_t<Bits == 8, ScaledMfmaLayout, MfmaLayout<32, 64, feature::deep_mfma>> {
+    static constexpr Place a_scale(int i, int block) { return {i + 32 * block, 0}; }
+    static constexpr Place b_scale(int block, int j) { return a_scale(j, block); }
+};
+
+template <int Bits>
+struct BlockScaledMmaLayout : MmaLayout<256 / Bits, feature::scaled_mma> {
+    static constexpr Place a_scale(int i, int block) { return {4 * (i % 8) + i / 8, block}; }
+    static constexpr Place b_scale(int block, int j) { return {4 * j, block}; }
 };
 
 } // namespace cw::emulator

@@ -30,6 +30,10 @@ struct KernelDefaults {
     struct SharedStorage {};
 };
 
+// For `resident_blocks`, where the last block would leave a chip with these features a few registers short.
+template <Features Wanted, int Blocks, bool IsShort = true>
+constexpr int one_fewer_with = IsShort && Blocks > 1 && compiling_with<Wanted> ? Blocks - 1 : Blocks;
+
 template <class Kernel>
 constexpr int shared_bytes_of =
     std::is_empty_v<typename Kernel::SharedStorage> ? 0 : static_cast<int>(sizeof(typename Kernel::SharedStorage));

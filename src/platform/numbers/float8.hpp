@@ -70,4 +70,26 @@ CW_HOST_DEVICE float to_float(Float8<Dtype> value) {
     return Float8Format::of(Dtype).decode(value.bits);
 }
 
+// A scale that is only an exponent. Its least, 2^-127, is subnormal, and all ones are NaN.
+CW_HOST_DEVICE float from_e8m0(uint32_t byte) {
+    return bit_cast<float>(byte << 23 | (((byte + 1) & 0xFEU) == 0 ? 0x400000U : 0));
+}
+
+CW_HOST_DEVICE float from_e2m1(uint32_t nibble) {
+    return bit_cast<float>((nibble & 7U) << 22 | (nibble & 8U) << 28) * 0x1p126F;
+}
+
+// Bytes of codes, for the matrix instructions that multiply each block of k by a scale.
+template <int Bits, int Block, cw_dtype ScaleDtype>
+struct ScaledCodes {
+    static constexpr cw_dtype dtype = Bits == 8 ? CW_F8_E4M3 : CW_U8;
+    static constexpr cw_dtype scale_dtype = ScaleDtype;
+    static constexpr int code_bits = Bits, block = Block;
+    uint8_t bits;
+};
+
+using MxFp8 = ScaledCodes<8, 32, CW_U8>;
+using MxFp4 = ScaledCodes<4, 32, CW_U8>;
+using NvFp4 = ScaledCodes<4, 16, CW_F8_E4M3>;
+
 } // namespace cw

@@ -33,4 +33,22 @@ CW_DEVICE SumsOf<A, 4> byte_mma_16x8x32(Words4 a, Words2 b, SumsOf<A, 4> c) {
     return c;
 }
 
+template <class Codes>
+CW_DEVICE Floats4 scaled_mma_16x8(Words4 a, Words2 b, Floats4 c, uint32_t a_scales, uint32_t b_scales) {
+#define CW_SCALED_MMA(form)                                                                                            \
+    asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3}, "                   \
+        "%10, {0, 0}, %11, {0, 0};"                                                                                    \
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                               \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]), "r"(a_scales), "r"(b_scales))
+    if constexpr (std::is_same_v<Codes, MxFp8>) {
+        CW_SCALED_MMA("m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_vec::1X.f32.e4m3.e4m3.f32.ue8m0");
+    } else if constexpr (std::is_same_v<Codes, MxFp4>) {
+        CW_SCALED_MMA("m16n8k64.row.col.kind::mxf4.block_scale.scale_vec::2X.f32.e2m1.e2m1.f32.ue8m0");
+    } else {
+        CW_SCALED_MMA("m16n8k64.row.col.kind::mxf4nvf4.block_scale.scale_vec::4X.f32.e2m1.e2m1.f32.ue4m3");
+    }
+#undef CW_SCALED_MMA
+    return c;
+}
+
 } // namespace cw

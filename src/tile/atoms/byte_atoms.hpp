@@ -80,6 +80,42 @@ struct ByteMmaAtom : MmaAtom<Half> {
     static CW_DEVICE D multiply(A a, B b, D c) { return byte_mma_16x8x32<TypeA, TypeB>(a, b, c); }
 };
 
+// These two take ScaledCodes, and count k in bytes. A lane gives a `Scale` for each operand: that of line
+// `scale_line`, from byte `scale_byte` of the instruction's `scale_bytes`.
+template <class Codes>
+struct ScaledMfmaAtom : ByteMfmaAtom<Cdna4, std::conditional_t<Codes::code_bits == 8, Words8, Words4>, E4M3, E4M3, 32> {
+    using Words = typename ScaledMfmaAtom::A;
+    using Scale = uint8_t;
+    static constexpr int scale_bytes = 2;
+
+    // Scales go by the instruction's own k, so here its order matters.
+    static CW_HOST_DEVICE constexpr InputIndex a_index(int lane, int element) {
+        return {lane % 32, element / 16 * 32 + lane / 32 * 16 + element % 16};
+    }
+    static CW_HOST_DEVICE constexpr InputIndex b_index(int lane, int element) { return a_index(lane, element); }
+    static CW_HOST_DEVICE constexpr int scale_line(bool /*of_a*/, int lane) { return lane % 32; }
+    static CW_HOST_DEVICE constexpr int scale_byte(int lane) { return lane / 32; }
+
+    static CW_DEVICE Floats16 multiply(Words a, Words b, Floats16 c, uint32_t a_scale, uint32_t b_scale) {
+        return scaled_mfma_32x32x64<Codes>(a, b, c, a_scale, b_scale);
+    }
+};
+
+template <class Codes>
+struct ScaledMmaAtom : ByteMmaAtom<E4M3> {
+    using Arch = ScaledMma;
+    static constexpr int scale_bytes = 256 / Codes::code_bits / Codes::block;
+    using Scale =
+        std::conditional_t<scale_bytes == 1, uint8_t, std::conditional_t<scale_bytes == 2, uint16_t, uint32_t>>;
+
+    static CW_HOST_DEVICE constexpr int scale_line(bool of_a, int lane) { return lane / 4 + (of_a ? lane % 2 * 8 : 0); }
+    static CW_HOST_DEVICE constexpr int scale_byte(int /*lane*/) { return 0; }
+
+    static CW_DEVICE D multiply(A a, B b, D c, uint32_t a_scales, uint32_t b_scales) {
+        return scaled_mma_16x8<Codes>(a, b, c, a_scales, b_scales);
+    }
+};
+
 // FmaAtom for int8 values, widened to words: f32 could not hold their sums exactly.
 template <int WaveSize>
 struct IntegerFmaAtom : FmaAtom<WaveSize> {

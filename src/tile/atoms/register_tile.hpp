@@ -67,7 +67,8 @@ struct Fragments {
         Vector<Chunk, chunks> run;
         CW_UNROLL
         for (int chunk = 0; chunk < chunks; ++chunk) {
-            run[chunk] = load_beside_copies<Chunk>(tile.at(first, {shift.outer, shift.k + chunk * per_chunk<Element>}));
+            run[chunk] = load_beside_copies<Chunk>(
+                tile.at(first, {shift.outer, shift.k + index(0, chunk * per_chunk<Element>).k}));
         }
         const auto operands = bit_cast<Vector<Operand, parts>>(run);
         CW_UNROLL

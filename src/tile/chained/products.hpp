@@ -40,16 +40,15 @@ class OwnLines {
     using Fragment = typename Shape::Fragment;
     static constexpr bool in_registers = Shape::own_in_registers;
     static constexpr int depth = Shape::size / fragment_size;
-    using WaveTransfer = Transfer<Fragment, in_registers ? fragment_size : Shape::wave_lines, Shape::size,
-                                  Shape::Arch::wave_size, Shape::any_strides>;
-    using WaveTiles = typename WaveTransfer::Plain[Shape::waves];
+    using WaveTile = PaddedTile<Fragment, in_registers ? fragment_size : Shape::wave_lines, Shape::size>;
+    using WaveTiles = WaveTile[Shape::waves];
 
   public:
     // Lines on their way to registers pass through `Passage`, which is free again after the next barrier.
     using Home = std::conditional_t<in_registers, NoTile, WaveTiles>;
     using Passage = std::conditional_t<in_registers, WaveTiles, NoTile>;
 
-    // `matrix` may also be anything that has `from(row)` and `gather(tile)`.
+    // `matrix` may also be anything that has `from(row)` and `gather(tile, wave size)`.
     template <class Source>
     CW_DEVICE OwnLines([[maybe_unused]] Home& home, [[maybe_unused]] Passage& passage, int wave, const Source& matrix) {
         if constexpr (in_registers) {
@@ -77,13 +76,13 @@ class OwnLines {
 
   private:
     template <class Source>
-    static CW_DEVICE void bring(typename WaveTransfer::Plain& tile, const Source& source) {
-        source.gather(tile);
+    static CW_DEVICE void bring(WaveTile& tile, const Source& source) {
+        source.gather(tile, Shape::Arch::wave_size);
         wave_sync();
     }
 
-    static CW_DEVICE void bring(typename WaveTransfer::Plain& tile, const Matrix& matrix) {
-        WaveTransfer transfer;
+    static CW_DEVICE void bring(WaveTile& tile, const Matrix& matrix) {
+        Transfer<Fragment, WaveTile::rows, Shape::size, Shape::Arch::wave_size, Shape::any_strides> transfer;
         transfer.send(tile, matrix);
         transfer.land(tile, matrix);
         await_transfers<typename Shape::Arch>();
@@ -91,7 +90,7 @@ class OwnLines {
     }
 
     typename Fragment::Own values_[Shape::fragments][in_registers ? depth : 1];
-    typename WaveTransfer::Plain* tile_ = nullptr;
+    WaveTile* tile_ = nullptr;
 };
 
 template <class Fragment>

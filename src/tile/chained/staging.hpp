@@ -12,8 +12,9 @@ class alignas(chunk_bytes) FragmentStaging {
     using PerLine = Vector<float, Fragment::lines>;
 
   public:
-    template <class Sums, int Count>
-    CW_DEVICE void write(const Sums (&sums)[Count], const PerLine& factors, const Matrix& matrix) {
+    // `Rows` is a Matrix, or has its members.
+    template <class Sums, int Count, class Rows>
+    CW_DEVICE void write(const Sums (&sums)[Count], const PerLine& factors, const Rows& matrix) {
         if (matrix.rows <= 0) return;
         pass(sums, factors, matrix.columns,
              [&](int first, int lane) CW_INLINE_LAMBDA { drain(matrix.from(0, first), lane); });
@@ -81,7 +82,8 @@ class alignas(chunk_bytes) FragmentStaging {
         }
     }
 
-    CW_DEVICE void drain(const Matrix& matrix, int lane) {
+    template <class Rows>
+    CW_DEVICE void drain(const Rows& matrix, int lane) {
         const int column = lane % runs * run_length;
         if (column >= matrix.columns) return;
         CW_NO_UNROLL

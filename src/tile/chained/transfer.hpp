@@ -19,6 +19,17 @@ struct alignas(chunk_bytes) PaddedTile {
     CW_DEVICE Element* at(int row, int column) { return values + row * pitch + column; }
 };
 
+// Some of a tile's columns.
+template <class Tile, int Columns>
+struct ColumnWindow {
+    static constexpr int rows = Tile::rows, columns = Columns, pitch = Tile::pitch;
+
+    Tile& tile;
+    int first;
+
+    [[nodiscard]] CW_DEVICE auto* at(int row, int column) const { return tile.at(row, first + column); }
+};
+
 struct NoTile {};
 
 // Brings `Rows` x `Columns` of a matrix to shared memory, with zeros beyond its edges. `send` starts that and `land`
@@ -27,6 +38,7 @@ struct NoTile {};
 template <class Fragment, int Rows, int Columns, int Threads, bool AnyStrides, bool Transposes = false,
           bool Streaming = false>
 class Transfer {
+  protected:
     using Element = typename Fragment::Element;
     using Arch = typename Fragment::Arch;
     static constexpr bool is_async = all_have<Arch, feature::async_copy>;
@@ -73,7 +85,8 @@ class Transfer {
         for (const Chunk& chunk : chunks_) await_load(chunk);
     }
 
-    CW_DEVICE void land([[maybe_unused]] Plain& tile, [[maybe_unused]] const Matrix& matrix) {
+    template <class Destination>
+    CW_DEVICE void land([[maybe_unused]] Destination& tile, [[maybe_unused]] const Matrix& matrix) {
         if constexpr (!is_async) {
             settle();
             if (AnyStrides && !matrix.has_chunks) return copy_elements<false>(tile, matrix);
@@ -127,7 +140,7 @@ class Transfer {
         }
     }
 
-  private:
+  protected:
     static CW_DEVICE OutputIndex first() {
         const unsigned thread = static_cast<unsigned>(is_async ? thread_index() : opaque(thread_index())) % Threads;
         if constexpr (takes_neighbours) {

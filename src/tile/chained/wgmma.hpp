@@ -82,12 +82,14 @@ struct TmaView {
                 view.head_bytes != 0 ? 1 : 0, view.batch_bytes != 0 ? 1 : 0};
     }
 
+    // One box of rows, to the tile from `tile_row` on.
     template <class Tile>
-    CW_DEVICE void fetch(Tile& tile, int batch, int head, int row, int column, TransactionBarrier& done) const {
+    CW_DEVICE void fetch(Tile& tile, int batch, int head, int row, int column, TransactionBarrier& done,
+                         int tile_row = 0) const {
         CW_UNROLL
         for (int panel = 0; panel < Tile::panels; ++panel) {
-            tma_load(tile.bytes + panel * Tile::panel_size, map, column + panel * panel_outer, row, head * head_step,
-                     batch * batch_step, done);
+            tma_load(tile.bytes + panel * Tile::panel_size + tile_row * step_bytes, map, column + panel * panel_outer,
+                     row, head * head_step, batch * batch_step, done);
         }
     }
 };

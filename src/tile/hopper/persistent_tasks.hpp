@@ -61,6 +61,10 @@ struct PersistentTasks<Schedule, Form> {
 
         [[nodiscard]] CW_DEVICE int steps() const { return segment.steps.count; }
         [[nodiscard]] CW_DEVICE Origin origin() const { return schedule.origin_of(segment.tile); }
+        // These three are for a main loop that reads scales itself.
+        [[nodiscard]] CW_DEVICE int step(int turn) const { return segment.steps[turn]; }
+        [[nodiscard]] CW_DEVICE Start start_of_a() const { return {origin().batch, origin().row}; }
+        [[nodiscard]] CW_DEVICE Start start_of_b() const { return {origin().batch, origin().column}; }
         [[nodiscard]] CW_DEVICE bool is_partial() const { return segment.slot >= 0; }
         [[nodiscard]] CW_DEVICE PartialRows partial_rows(int row) const {
             return {schedule.sums_in(segment.slot) + row * Form::Tile::n, Form::Tile::n, Form::Tile::n};

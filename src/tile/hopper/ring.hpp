@@ -28,9 +28,9 @@ class RingBarriers {
     using Cursor = RingCursor<Stages>;
 
     // By every thread of the block.
-    CW_DEVICE void initialize(int consumer_waves) {
+    CW_DEVICE void initialize(int consumer_waves, int producers = 1) {
         if (thread_index() < Stages) {
-            filled_[thread_index()].initialize(1);
+            filled_[thread_index()].initialize(producers);
             freed_[thread_index()].initialize(consumer_waves * Cluster);
             publish_barriers();
         }

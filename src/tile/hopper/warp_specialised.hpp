@@ -27,12 +27,15 @@ struct WarpSpecialised {
 
     // Calls `produce()` in one thread, and `consume(wave)` in the warpgroups before it. Unless the two sides
     // share `wave`, the producer finds its own; which of the two spares a register depends on the kernel.
-    template <bool SharesWave = false, class Produce, class Consume>
-    static CW_DEVICE void specialise(int wave, const Produce& produce, const Consume& consume) {
+    // The other waves of the producer's warpgroup call any `assist(1 to 3)`.
+    template <bool SharesWave = false, class Produce, class Consume, class... Assist>
+    static CW_DEVICE void specialise(int wave, const Produce& produce, const Consume& consume,
+                                     const Assist&... assist) {
         constexpr int producer_registers = Consumers == 2 ? 40 : 32;
         if (wave >= consumer_waves) {
             if constexpr (trades_registers) shrink_registers<producer_registers>();
             if (is_producer(SharesWave ? wave : fresh_wave())) produce();
+            if (wave > consumer_waves) (assist(wave - consumer_waves), ...);
             wave_sync();
         } else {
             if constexpr (trades_registers) grow_registers<(512 - producer_registers) / Consumers / 8 * 8>();

@@ -2,8 +2,7 @@
 // one unit of the panel, and the rows of A are the instruction's width.
 #pragma once
 
-#include "tile/hopper/persistent_tasks.hpp"
-#include "tile/product/staging.hpp"
+#include "tile/hopper/transposed_store.hpp"
 #include "tile/product/weight_operand.hpp"
 
 namespace cw {
@@ -34,8 +33,10 @@ struct TmaSource<WeightOperand<Type, Bits>, panel_columns, 1, Steps> {
 
     // As the loops of wgmma_loop.hpp. A warpgroup's registers are busy until its products end; the other one multiplies
     // while this one unpacks.
-    template <class T, int Count, class Shared, class Cursor>
-    CW_DEVICE void unpacking_loop(float (&sums)[Count], Shared& shared, Cursor& cursor, int wave, int steps) const {
+    template <class T, int Count, class Shared, class Cursor, class Task>
+    CW_DEVICE void unpacking_loop(float (&sums)[Count], Shared& shared, Cursor& cursor, int wave,
+                                  const Task& task) const {
+        const int steps = task.steps();
         constexpr int slices = packed_step / 16;
         const int lane = lane_index<32>();
         const int first_octet = wave * unit_octets + lane;
@@ -85,52 +86,6 @@ struct TmaSource<WeightOperand<Type, Bits>, panel_columns, 1, Steps> {
     [[nodiscard]] CW_DEVICE int constant_bytes() const {
         return larger(depth >> weights.group_shift, 1) * panel_columns * sizeof(uint32_t);
     }
-};
-
-// WaveStore (see row_store.hpp) for a transposed product, whose staging tile turns the sums back.
-template <class Form>
-class TransposedStore {
-    using Final = typename Form::Final;
-    static constexpr int piece_rows = smaller(Form::Tile::m, 32);
-    static constexpr int pieces = Form::Tile::m / piece_rows;
-
-  public:
-    using Params = NoStoreParams;
-    using Storage = StagingTile<32, piece_rows, unit_columns>;
-
-    CW_DEVICE TransposedStore(const Params& /*output*/, const Final& epilogue, Storage& staging, const Worker& worker)
-        : epilogue_(epilogue), staging_(staging), wave_(worker.wave) {}
-
-    template <class Task>
-    static CW_DEVICE Params preload(const Task& /*task*/) {
-        return {};
-    }
-    static CW_DEVICE void continue_during(int /*step*/) {}
-    static CW_DEVICE void finish() {}
-
-    template <class Task>
-    CW_DEVICE void take(const float (&sums)[Form::sums_a_lane], Params /*preloaded*/, const Task& task) {
-        const SegmentOutput output(epilogue_, task.schedule, task.segment);
-        CW_NO_UNROLL
-        for (int piece = 0; piece < pieces; ++piece) {
-            const Origin corner = task.origin().moved(piece * piece_rows, wave_ * unit_columns);
-            if (!output.contains(corner)) break;
-            with_constant<pieces>(piece, [&]<class Piece>(Piece) CW_INLINE_LAMBDA {
-                const int lane = opaque(thread_index()) & 31;
-                CW_UNROLL
-                for (int index = 0; index < piece_rows / 2; ++index) {
-                    const OutputIndex at = wgmma_index(lane, index);
-                    *staging_.at(at.column, at.row) = sums[Piece::value * piece_rows / 2 + index];
-                }
-            });
-            staging_.drain(output, corner, opaque(lane_index<32>()));
-        }
-    }
-
-  private:
-    const Final& epilogue_;
-    Storage& staging_;
-    int wave_;
 };
 
 } // namespace cw

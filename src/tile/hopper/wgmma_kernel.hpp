@@ -34,7 +34,7 @@ struct WgmmaForm {
     static constexpr int sums_a_lane = (is_transposed ? Tile::m : Tile::n) / 2;
 };
 
-template <class Form>
+template <class Final, class Form>
 class TransposedStore;
 
 template <class Product>
@@ -43,7 +43,8 @@ struct WgmmaKernel : WarpSpecialised<WgmmaForm<Product>::consumers, Product::Til
     using Form = WgmmaForm<Product>;
     using Tile = typename Form::Tile;
     using Tasks = PersistentTasks<typename Form::Schedule, Form>;
-    using Store = std::conditional_t<Form::is_transposed, TransposedStore<Form>, WaveStore<typename Form::Final, Form>>;
+    using Store = std::conditional_t<Form::is_transposed, TransposedStore<typename Form::Final, Form>,
+                                     WaveStore<typename Form::Final, Form>>;
 
     struct alignas(1024) Stage {
         typename Form::SourceA::Tile a[Tile::steps_a_stage];
@@ -126,7 +127,7 @@ struct WgmmaKernel : WarpSpecialised<WgmmaForm<Product>::consumers, Product::Til
             float sums[Form::sums_a_lane] = {};
             with_constant<Product::Pairs::count>(params.pair, [&]<class Index>(Index) CW_INLINE_LAMBDA {
                 multiply<TypeAt<Index::value, typename Product::Pairs>>(
-                    sums, params, shared, cursor, worker.wave, task.steps(),
+                    sums, params, shared, cursor, worker, task,
                     [&](int step) CW_INLINE_LAMBDA { store.continue_during(step); });
             });
             store.take(sums, preloaded, task);
@@ -135,15 +136,19 @@ struct WgmmaKernel : WarpSpecialised<WgmmaForm<Product>::consumers, Product::Til
     }
 
     // Integer sums are left in the floats as their bits.
-    template <class Pair, class Meanwhile>
+    template <class Pair, class Task, class Meanwhile>
     static CW_DEVICE void multiply(float (&sums)[Form::sums_a_lane], const Params& params, SharedStorage& shared,
-                                   RingCursor<stages>& cursor, int wave, int steps, const Meanwhile& meanwhile) {
+                                   RingCursor<stages>& cursor, const Worker& worker, const Task& task,
+                                   const Meanwhile& meanwhile) {
+        const int wave = worker.wave;
         using A = typename Pair::A;
         using B = typename Pair::B;
+        [[maybe_unused]] const int steps = task.steps();
         if constexpr (Form::is_transposed) {
-            params.b.template unpacking_loop<typename B::Type>(sums, shared, cursor, wave, steps);
+            params.b.template unpacking_loop<typename B::Type>(sums, shared, cursor, wave, task);
         } else if constexpr (Form::promotes) {
-            promoting_loop<A, B>(sums, shared, cursor, wave / 4, steps);
+            promoting_loop<A, B>(sums, shared, cursor, wave / 4, steps,
+                                 step_scales(params.a, params.b, task, wave + worker.rank * Frame::consumer_waves));
         } else if constexpr (Form::has_integer_sums) {
             int32_t integers[Form::sums_a_lane] = {};
             wgmma_loop<A, B>(integers, shared, cursor, wave / 4, steps, meanwhile);

@@ -2,6 +2,8 @@
 // Each overwrites `sums` with the product of the ring's next `steps` stages, of which there is at least one.
 #pragma once
 
+#include <cmath>
+
 #include "tile/arithmetic.hpp"
 #include "tile/hopper/ring.hpp"
 #include "tile/hopper/wgmma_atom.hpp"
@@ -31,10 +33,22 @@ CW_DEVICE void wgmma_loop(Sums& sums, Shared& shared, Cursor& cursor, int warpgr
     shared.ring.release(previous);
 }
 
+// What multiplies the sums of a step. Sources with scales along k have a `step_scales` of their own.
+struct NoStepScales {
+    static CW_DEVICE void advance(int /*turn*/) {}
+    static CW_DEVICE float of(int /*row*/, int /*half*/) { return 1; } // of a lane's two rows, and of the columns
+};
+
+template <class SourceA, class SourceB, class Task>
+CW_DEVICE NoStepScales step_scales(const SourceA& /*a*/, const SourceB& /*b*/, const Task& /*task*/, int /*wave*/) {
+    return {};
+}
+
 // The fp8 instruction adds with too few bits for a long k, so each step's sums start afresh and are then added in f32.
 // That makes a warpgroup wait for its own products; the other one keeps the tensor cores busy meanwhile.
-template <class A, class B, int Count, class Shared, class Cursor>
-CW_DEVICE void promoting_loop(float (&sums)[Count], Shared& shared, Cursor& cursor, int warpgroup, int steps) {
+template <class A, class B, int Count, class Shared, class Cursor, class Scales>
+CW_DEVICE void promoting_loop(float (&sums)[Count], Shared& shared, Cursor& cursor, int warpgroup, int steps,
+                              Scales scales) {
     constexpr int part = smaller(Count, 64); // the registers hold no more beside the sums
     CW_UNROLL
     for (float& sum : sums) sum = 0;
@@ -47,11 +61,14 @@ CW_DEVICE void promoting_loop(float (&sums)[Count], Shared& shared, Cursor& curs
             float fresh[part];
             start_wgmma_step<A, B>(fresh, stage.a[0] + warpgroup * panel_bytes, stage.b + 2 * first * step_bytes,
                                    false);
+            if (first == 0) scales.advance(step);
             wgmma_wait<0>();
             pin_registers(fresh);
             if (first + part == Count) shared.ring.release(cursor.stage);
             CW_UNROLL
-            for (int index = 0; index < part; ++index) sums[first + index] += fresh[index];
+            for (int index = 0; index < part; ++index)
+                sums[first + index] =
+                    fmaf(fresh[index], scales.of(index / 2 % 2, 2 * (first + index) / Count), sums[first + index]);
         }
         cursor.advance();
     }

@@ -36,11 +36,24 @@ inline constexpr DtypeSet dtype_set<int8_t> = 1U << CW_I8;
 constexpr DtypeSet sixteen_bit_dtypes = dtype_set<Half> | dtype_set<BFloat16>;
 constexpr DtypeSet float8_dtypes = dtype_set<E4M3> | dtype_set<E5M2> | dtype_set<E4M3Fnuz> | dtype_set<E5M2Fnuz>;
 
+// What scales an operand has along k, as far as a kernel cares. An operand takes a set of these.
+using Scalings = uint32_t;
+namespace scaling {
+constexpr Scalings none = 1U << 0;
+constexpr Scalings steps = 1U << 1; // of f32, for whole steps of 8-bit codes
+constexpr Scalings tiles = 1U << 2; // the same, and for multiples of 128 lines
+constexpr Scalings mx = 1U << 3;    // of e8m0, for 32 floating codes of a line, in aligned words
+constexpr Scalings nv = 1U << 4;    // the same, of e4m3 for 16
+constexpr Scalings other = 1U << 5;
+constexpr Scalings any = ~0U;
+} // namespace scaling
+
 // How a problem's operand is stored. Every view has a `format()`.
 struct OperandFormat {
     cw_dtype dtype; // of its values
     int bits;       // of a stored one: fewer than the type's, where scales along k make up the rest
     Major major = Major::k;
+    Scalings scaling = scaling::none;
 };
 
 // `T` is what the matrix instruction multiplies.
@@ -51,6 +64,8 @@ struct Operand {
     static constexpr int bits = 0; // any
     static constexpr Major major = Major::k;
     static constexpr Access access = Access::chunks;
+    static constexpr Scalings scalings = scaling::none;
+    static constexpr bool widens = false; // codes of any type to T, whatever the other operand is
     static constexpr bool copies_async = true;
     static constexpr double unpacking_time = 0; // in microseconds a step, for which a wave multiplies nothing
 

@@ -142,10 +142,7 @@ CW_DEVICE uint32_t dequantise(const Octet<Bits>& octet, int index, uint32_t cons
         const uint32_t bytes = (Bits == 4 ? opaque(masked) : masked) >> bit % 16 / 8 * 8;
         const float low = fmaf(static_cast<float>(bytes & 0xFFU), pair[0], start);
         const float high = fmaf(static_cast<float>(bytes >> 16 & 0xFFU), pair[0], start);
-        if (in_fragments || chip_has<feature::bf16_conversions>()) return pack_pair<T>(low, high);
-        // Rounding can spare the test for NaN, whose low half is zero here.
-        const auto rounded = [](uint32_t value) CW_INLINE_LAMBDA { return value + 0x7FFFU + (value >> 16 & 1U); };
-        return pick_bytes<2, 3, 6, 7>(rounded(bit_cast<uint32_t>(low)), rounded(bit_cast<uint32_t>(high)));
+        return round_pair<T>(low, high);
     }
 }
 

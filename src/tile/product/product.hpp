@@ -24,9 +24,11 @@ struct OperandPair {
     using B = OperandB;
 };
 
-// Both have one type, except that the fp8 formats mix.
+// Both have one type, except that the fp8 formats mix, and that codes are widened to either.
 template <class A, class B>
-constexpr bool operands_pair = (A::dtypes & B::dtypes) != 0 || (A::dtypes | B::dtypes | float8_dtypes) == float8_dtypes;
+constexpr bool operands_pair =
+    B::widens ? std::is_same_v<typename A::Type, typename B::Type>
+              : (A::dtypes & B::dtypes) != 0 || (A::dtypes | B::dtypes | float8_dtypes) == float8_dtypes;
 
 template <class OperandsA, class OperandsB>
 struct PairsOf;

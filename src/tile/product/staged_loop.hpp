@@ -17,6 +17,16 @@ concept WritesItsOwnChunks = Slice::writes_its_own_chunks;
 template <class Shape>
 concept Unpacks = Shape::unpacks;
 
+// What such a slice's `load` gives, if that is more than a chunk.
+template <class Layout>
+auto held_by() {
+    if constexpr (requires { typename Layout::Held; }) {
+        return typename Layout::Held{};
+    } else {
+        return Chunk{};
+    }
+}
+
 // A thread's share of one step of one operand, between global and shared memory.
 template <class Layout>
 struct StagedChunks {
@@ -24,7 +34,7 @@ struct StagedChunks {
     static constexpr int writes = Layout::transposes ? per_chunk<Element> : Layout::copies;
     static constexpr int pieces = writes + Layout::copies;
 
-    Chunk chunks[Layout::copies];
+    decltype(held_by<Layout>()) chunks[Layout::copies];
 
     template <class Slice>
     CW_DEVICE void fetch(const Slice& slice) {

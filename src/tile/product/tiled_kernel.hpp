@@ -16,6 +16,7 @@ namespace cw {
 // What a pair of operands makes of a tile.
 template <class Tile, class Atom, class A, class B>
 struct TiledForm {
+    using OperandB = B;
     using Shape = typename B::template Shape<BlockShape<Atom, Tile::m, Tile::n, Tile::wave_rows, Tile::wave_columns>>;
     template <Features Wanted>
     static constexpr bool copies_with = all_have<typename Atom::Arch, Wanted> && A::copies_async && B::copies_async;
@@ -91,6 +92,7 @@ struct TiledKernel {
                 task.for_each_pass(params,
                                    [&](Steps steps) CW_INLINE_LAMBDA { Loop::run(shared.tiles, a, b, steps, sums); });
             }
+            if constexpr (requires { sums.settle(); }) sums.settle();
             // RDNA's scalar registers cannot hold the larger epilogues through the main loop.
             constexpr bool rereads = all_have<Arch, feature::wmma> && sizeof(Final) > sizeof(Epilogue);
             task.store(sums, rereads ? reread(params.epilogue) : params.epilogue, shared.staging);

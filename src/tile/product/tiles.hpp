@@ -47,6 +47,17 @@ struct Mma {
     static OneOf<std::conditional_t<sizeof(A) == 1, ByteMmaAtom<A, B>, MmaAtom<A>>> atoms();
 };
 
+// The instructions that apply the scales of ScaledCodes themselves.
+struct ScaledMfma {
+    template <class A, class B>
+    static OneOf<ScaledMfmaAtom<A>> atoms();
+};
+
+struct ScaledMmaUnit {
+    template <class A, class B>
+    static OneOf<ScaledMmaAtom<A>> atoms();
+};
+
 template <int WaveSize>
 struct Fma {
     template <class A, class B>
@@ -111,6 +122,12 @@ struct WmmaFewRows : Tile<Wmma, 16, 64, 1, 4> {
 struct MmaMedium : Tile<Mma, 128, 128, 2, 2> {
     static constexpr int resident = 2, steps_in_flight = 2;
     static constexpr double efficiency = 0.85;
+};
+
+// Half the sums a lane, for a product that needs the registers.
+struct MmaEightWaves : Tile<Mma, 128, 128, 2, 4> {
+    static constexpr int steps_in_flight = 2;
+    static constexpr double efficiency = 0.8;
 };
 
 struct MmaFewRows : Tile<Mma, 32, 64, 1, 4> {

@@ -1,4 +1,4 @@
-// A run is the neighbouring elements of a row that one thread moves at once. Three policies say how:
+// A run is the neighbouring elements of a row that one thread moves at once. A policy says how:
 //
 //   const Runs::Raw raw = Runs::fetch(matrix, row, column, wanted);   // zeros if it is not wanted
 //   const Vector<float, Runs::length> values = Runs::floats(matrix, raw);
@@ -119,6 +119,20 @@ struct ElementRuns {
 
     static CW_DEVICE float read(const FloatMatrix& matrix, int64_t row, int64_t column, bool wanted = true) {
         return floats(matrix, fetch(matrix, row, column, wanted))[0];
+    }
+};
+
+// Whole runs of any type, with any strides. A fetch of these does wait.
+struct GatheredRuns {
+    static constexpr int length = 8;
+    using Raw = Vector<float, length>;
+
+    static CW_DEVICE Raw fetch(const FloatMatrix& matrix, int64_t row, int64_t column, bool wanted) {
+        return wanted ? matrix.at(row, column).gather<length>(matrix.column_stride, length) : Raw{};
+    }
+    static CW_DEVICE Raw floats(const FloatMatrix& /*matrix*/, const Raw& raw) { return raw; }
+    static CW_DEVICE void write(const FloatMatrix& matrix, int64_t row, int64_t column, const Raw& values) {
+        matrix.at(row, column).scatter(matrix.column_stride, length, values);
     }
 };
 
