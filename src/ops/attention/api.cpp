@@ -4,31 +4,25 @@
 #include <cmath>
 
 #include "dispatch/operation.hpp"
-#include "dispatch/views.hpp"
+#include "ops/attention/arguments.hpp"
 #include "ops/attention/plan.hpp"
 #include "tile/architecture.hpp"
 
 namespace cw::attention {
 namespace {
 
-constexpr std::array<cw_dtype, 2> input_types = {CW_F16, CW_BF16};
 // Keeps the count of a launch's tiles within 31 bits.
 constexpr int64_t most_rows_of_all_heads = int64_t{1} << 35;
 constexpr int64_t most_bias_terms = int64_t{1} << 30;
-
-// `row_axis` counts from the end; the axes after it that the tensor lacks have size 1.
-View view_of(const Argument& tensor, int row_axis = -2) {
-    return chained_view(tensor, {row_axis - 2, row_axis - 1, row_axis, row_axis + 1});
-}
 
 // Checks what the two argument structs have in common.
 template <class Args>
 class SharedArguments {
   public:
     SharedArguments(const Args& args, const Checks& checks)
-        : q(checks.input("q", args.q).types(input_types).rank(4)),
-          k(checks.input("k", args.k).type_of(q).rank(4).axis_size(3, q.size(3), "q's head size")),
-          v(checks.input("v", args.v).type_of(q).rank(4).sizes({k.size(0), k.size(1), k.size(2), args.v.sizes[3]})),
+        : q(checks.input("q", args.q).types(floating_types).rank(4)),
+          k(keys_like(checks.input("k", args.k), q).rank(4).axis_size(3, q.size(3), "q's head size")),
+          v(checks.input("v", args.v).type_of(k).rank(4).sizes({k.size(0), k.size(1), k.size(2), args.v.sizes[3]})),
           bias(checks.optional_input("bias", args.bias)
                    .types(std::array<cw_dtype, 3>{q.dtype(), CW_F32, CW_BOOL})
                    .rank(0, 4)),
@@ -42,14 +36,17 @@ class SharedArguments {
           offset_(checks.optional_input("device_offset", args.device_offset).type(CW_I64)) {
         read_heads();
         in.queries = sequences(q, query_starts_, query_lengths_, "max_queries", args.max_queries);
-        in.keys = sequences(k, key_starts_, key_lengths_, "max_keys", args.max_keys);
+        if constexpr (is_forward) read_cache(args, checks);
+        if (!in.pages.present()) in.keys = sequences(k, key_starts_, key_lengths_, "max_keys", args.max_keys);
+        in.sinks = view_of(checks.optional_input("sinks", args.sinks).type(CW_F32).sizes({in.heads}), 0);
         read_scores(args);
         read_dropout(args);
         in.q = view_of(q);
         in.k = view_of(k);
         in.v = view_of(v);
         const Argument bad_count = checks.counter(args.bad_count);
-        if (in.queries.are_ragged() || in.keys.are_ragged()) in.bad_count = counter_in(bad_count);
+        const bool has_scales = in.k_scale.present() || in.v_scale.present();
+        if (in.queries.are_ragged() || in.keys.are_ragged() || has_scales) in.bad_count = counter_in(bad_count);
     }
 
     [[nodiscard]] Argument like_o(const Argument& tensor) const {
@@ -63,8 +60,22 @@ class SharedArguments {
     Inputs in{};
 
   private:
-    static Argument integers(const Checks& checks, const char* name, const cw_tensor& view) {
-        return checks.optional_input(name, view).type(CW_I32).rank(1).contiguous();
+    static constexpr bool is_forward = std::is_same_v<Args, cw_attention_args>;
+
+    static Argument keys_like(const Argument& keys, const Argument& queries) {
+        return is_forward && is_float8(keys.dtype()) ? keys : keys.type_of(queries);
+    }
+
+    void read_cache(const Args& args, const Checks& checks) {
+        const Argument table = checks.optional_input("page_table", args.page_table);
+        in.pages = page_table_of(table, k, in.batches);
+        in.k_scale = cache_scales_of(checks.optional_input("k_scale", args.k_scale), k, in.batches);
+        in.v_scale = cache_scales_of(checks.optional_input("v_scale", args.v_scale), v, in.batches);
+        if (!table.present()) return;
+        check_needs(table, key_lengths_.axis_size(0, in.batches, "the batch"));
+        check_not_both(table, {key_starts_}, "a sequence's keys are where its pages are");
+        const auto longest = static_cast<int>(table.size(1) * k.size(2));
+        in.keys = {{}, packed_integers(key_lengths_), longest, longest};
     }
 
     void read_heads() {
@@ -100,10 +111,7 @@ class SharedArguments {
         check_limit("the length of a sequence", longest, most_rows);
         const int64_t pairs = int64_t{in.batches} * std::max(in.heads, in.key_heads);
         check_limit("batch times heads", pairs, most_rows_of_all_heads / round_up(std::max<int64_t>(longest, 1), 128));
-        return {{static_cast<const int32_t*>(starts.data()), starts.present()},
-                {static_cast<const int32_t*>(lengths.data()), lengths.present()},
-                static_cast<int>(rows),
-                static_cast<int>(longest)};
+        return {packed_integers(starts), packed_integers(lengths), static_cast<int>(rows), static_cast<int>(longest)};
     }
 
     void read_scores(const Args& args) {
@@ -118,6 +126,10 @@ class SharedArguments {
         if (std::isinf(args.scale)) fail(CW_INVALID_ARGUMENT, "scale is %g: it must not be infinite", args.scale);
         in.scale =
             std::isnan(args.scale) ? static_cast<float>(1 / std::sqrt(std::max<int64_t>(q.size(3), 1))) : args.scale;
+        if (!(args.softcap == 0 || (args.softcap >= 0x1p-20F && args.softcap <= 0x1p60F)))
+            fail(CW_INVALID_ARGUMENT, "softcap is %g: it must be 0, or from 2^-20 to 2^60", args.softcap);
+        if (args.softcap != 0 && in.scale != 0)
+            in.softcap = {args.softcap, in.scale / args.softcap, args.softcap / in.scale};
 
         const int64_t sizes[] = {in.batches, in.heads, in.queries.longest, in.keys.longest};
         const char* const rules[] = {"the batch, or 1", "the heads, or 1", "the queries, or 1", "the keys, or 1"};
@@ -165,7 +177,7 @@ void fold_group_into_rows(Forward& problem) {
         in.slopes.present() || in.dropout.active()) {
         return;
     }
-    for (View* view : {&in.q, &in.bias, &problem.o, &problem.lse}) {
+    for (View* view : {&in.q, &in.bias, &in.sinks, &problem.o, &problem.lse}) {
         view->first.rows = in.group;
         view->first.row_bytes = view->head_bytes;
         view->first.has_chunks = view->first.has_chunks && view->head_bytes < INT32_MAX / most_tile_lines;
@@ -214,9 +226,11 @@ Backward describe_backward(const cw_attention_backward_args& args, const Checks&
     const Argument dv = checks.output("dv", args.dv).type_of(shared.q).sizes_of(shared.v);
     const Argument dbias = checks.optional_output("dbias", args.dbias);
     check_bias_gradient(dbias, shared.bias, shared.in);
+    const Argument dsinks = checks.optional_output("dsinks", args.dsinks).type(CW_F32).sizes({shared.in.heads});
+    check_needs(dsinks, Argument("sinks", args.sinks));
     check_range("allow_atomics", args.allow_atomics, 0, 1);
 
-    const bool has_outputs = dq.elements() + dk.elements() + dv.elements() + dbias.elements() != 0;
+    const bool has_outputs = dq.elements() + dk.elements() + dv.elements() + dbias.elements() + dsinks.elements() != 0;
     return {shared.in,
             view_of(o),
             view_of(lse, -1),
@@ -229,17 +243,19 @@ Backward describe_backward(const cw_attention_backward_args& args, const Checks&
             static_cast<int>(dbias.size(-4)),
             static_cast<int>(dbias.size(-3)),
             args.allow_atomics != 0,
-            has_outputs};
+            has_outputs,
+            view_of(dsinks, 0)};
 }
 
 template <class Problem>
 void fill_table(Table<Problem>& table) {
-    if constexpr (built_for<Hopper>) add_wgmma_instances(table);
     if constexpr (std::is_same_v<Problem, Forward>) add_decode_instances(table);
+    if constexpr (built_for<Hopper>) add_wgmma_instances(table);
     add_mma_instances(table);
     add_mfma_instances(table);
     add_wmma_instances(table);
     add_fma_instances(table);
+    add_sliced_instances(table);
 }
 
 } // namespace
@@ -253,6 +269,9 @@ std::string Inputs::summary() const {
     if (bias.present()) text += bias_in_tiles ? " bias" : formatted(" bias=%s", cw_dtype_name(bias.first.dtype));
     if (slopes.present()) text += " alibi";
     if (dropout.active()) text += " dropout";
+    if (softcap.active()) text += " softcap";
+    if (pages.present()) text += formatted(" page_size=%d", pages.page_size.value);
+    if (k.first.dtype != dtype()) text += formatted(" cache=%s", cw_dtype_name(k.first.dtype));
     return text;
 }
 

@@ -217,9 +217,11 @@ struct BackwardKernel : Shape<Fragment, Configuration> {
                 if constexpr (OwnsKeys) {
                     at.to_probabilities(scores[row], stage.statistics[0]);
                     at.to_gradients(gradients[row], scores[row], stage.statistics[1]);
+                    at.through_cap(gradients[row], scores[row], stage.statistics[0]);
                 } else {
                     at.to_probabilities(scores[row], lse[row]);
                     at.to_gradients(gradients[row], scores[row], delta[row]);
+                    at.through_cap(gradients[row], scores[row], lse[row]);
                 }
             }
             if constexpr (OwnsKeys)

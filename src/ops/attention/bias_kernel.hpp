@@ -29,7 +29,7 @@ struct BiasKernel : Shape<Fragment, Configuration> {
 
     // A slice in flight needs a buffer of its own. One in registers needs only a barrier, and that leaves CDNA the room
     // for a second block.
-    static constexpr int buffers = all_have<Arch, feature::mfma> ? 1 : 2;
+    static constexpr int buffers = all_have<Arch, feature::mfma> || sizeof(typename Fragment::Element) == 4 ? 1 : 2;
 
     struct Operands {
         typename QueryTransfer::Plain own;

@@ -82,7 +82,8 @@ struct ForwardKernel : Shape<Fragment, Configuration> {
         for (int row = 0; row < S::fragments; ++row) {
             const int line = place.tile * S::own_lines + wave * S::wave_lines + row * fragment_size;
             const Matrix lse = params.lse.of(batch, place.head, first_row, queries.room).from(line);
-            const auto factors = softmax[row].finish(lse, Hooks::unit(in), in.dropout.gain);
+            const auto factors = softmax[row].finish(lse, in.sinks.of(0, place.head, 0, queries.room).from(line),
+                                                     Hooks::unit(in), in.dropout.gain);
             shared.staging[wave].write(output[row], factors,
                                        params.o.of(batch, place.head, first_row, queries.room).from(line));
         }

@@ -63,6 +63,36 @@ struct Band {
     }
 };
 
+// As count_clamped, and also the bad page numbers and scales. A team of threads shares each sequence.
+CW_DEVICE void count_bad_inputs(const Inputs& in, int64_t thread, int64_t threads) {
+    if (in.bad_count == nullptr) return;
+    count_clamped(in, thread, threads);
+    const auto teams = static_cast<uint32_t>(smaller<int64_t>(in.batches, threads));
+    const auto members = static_cast<uint32_t>(smaller<int64_t>(threads, INT32_MAX)) / teams;
+    if (thread >= int64_t{teams} * members) return;
+    const auto member = static_cast<int>(static_cast<uint32_t>(thread) % members);
+    int64_t count = 0;
+    CW_NO_UNROLL
+    for (uint32_t next = static_cast<uint32_t>(thread) / members; next < static_cast<uint32_t>(in.batches);
+         next += teams) {
+        const auto batch = static_cast<int>(next);
+        CW_NO_UNROLL
+        for (int64_t head = member; head < in.key_heads; head += members) {
+            count += is_usable_scale(scale_in(in.k_scale, batch, static_cast<int>(head))) ? 0 : 1;
+            count += is_usable_scale(scale_in(in.v_scale, batch, static_cast<int>(head))) ? 0 : 1;
+        }
+        if (!in.pages.present()) continue;
+        const Span queries = in.queries.of(batch);
+        const Range seen = Band::of<false>(in, queries, in.keys.of(batch)).seen_by(0, queries.length);
+        const int last = seen.count() == 0 ? -1 : in.pages.page_size.divide(seen.end - 1).quotient;
+        CW_NO_UNROLL
+        for (int64_t column = int64_t{in.pages.page_size.divide(seen.begin).quotient} + member; column <= last;
+             column += members)
+            count += in.pages.has(in.pages.at(batch, static_cast<int>(column))) ? 0 : 1;
+    }
+    add_to_counter(in.bad_count, count);
+}
+
 struct Place {
     int batch;
     int head;

@@ -6,89 +6,9 @@
 #include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 #include "tile/floats.hpp"
-#include "tile/rows/row_team.hpp"
 #include "tile/wave.hpp"
 
 namespace cw::attention {
-
-// A thread an element of O.
-struct CombineSplits : KernelDefaults {
-    using Arch = AnyChip;
-    static constexpr int threads = 256;
-    static constexpr int together = 8; // splits that a thread has in flight
-
-    struct Params {
-        Forward problem;
-        Splits splits;
-        int columns;    // at least one, for the log-sum-exp
-        int team_shift; // log2 of the threads that share an element's splits
-    };
-
-    // Of some splits, relative to their top score.
-    struct Partial {
-        float top, total, sum;
-
-        [[nodiscard]] CW_DEVICE float origin() const { return top == -INFINITY ? 0 : top; }
-        CW_DEVICE void add(const Partial& other) {
-            const float before = top;
-            top = fmaxf(top, other.top);
-            const float ours = fast_exp2((before - origin()) * log2_e),
-                        theirs = fast_exp2((other.top - origin()) * log2_e);
-            total = total * ours + other.total * theirs;
-            sum = sum * ours + other.sum * theirs;
-        }
-    };
-
-    struct SharedStorage {
-        Partial partials[threads];
-    };
-
-    static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
-        const auto& [in, o, lse] = params.problem;
-        const int elements = threads >> params.team_shift, member = thread_index() / elements;
-        const auto element = static_cast<uint32_t>(block * elements + thread_index() % elements);
-        const auto column = static_cast<int>(element % params.columns);
-        const auto row = static_cast<int>(element / params.columns % in.queries.longest);
-        const auto pair = static_cast<int>(element / params.columns / in.queries.longest);
-        const int batch = pair / in.heads;
-        const int head = pair % in.heads;
-        const Span queries = batch < in.batches ? in.queries.of(batch) : Span{};
-        const bool has_column = column < o.first.columns;
-
-        Partial all{-INFINITY, 0, 0};
-        CW_NO_UNROLL
-        for (int first = member * together; first < params.splits.count && row < queries.room;
-             first += together << params.team_shift) {
-            Partial parts[together];
-            CW_UNROLL
-            for (int next = 0; next < together; ++next) {
-                const int split = smaller(first + next, params.splits.count - 1) * in.batches + batch;
-                const auto statistics = load_constant<Vector<float, 2>>(params.splits.lse.of(split, head).at(row, 0));
-                parts[next] = {statistics[0], statistics[1],
-                               has_column ? load_constant<float>(params.splits.o.of(split, head).at(row, column)) : 0};
-            }
-            CW_UNROLL
-            for (int next = 0; next < together; ++next) {
-                if (first + next < params.splits.count)
-                    all.add({parts[next].top, parts[next].total, parts[next].total * parts[next].sum});
-            }
-        }
-        shared.partials[thread_index()] = all;
-        shared_sync();
-        if (member != 0 || row >= queries.room) return;
-        CW_NO_UNROLL
-        for (int other = thread_index() + elements; other < threads; other += elements) all.add(shared.partials[other]);
-
-        const float top = all.origin(), total = all.total, sum = all.sum;
-        if (has_column) {
-            const AnyFloats result{o.of(batch, head).at(queries.first + row, column), o.first.dtype};
-            result.write<1>({total == 0 ? 0 : sum * fast_reciprocal(total)});
-        }
-        if (column == 0 && lse.present()) {
-            store(lse.of(batch, head).at(queries.first + row, 0), top + fast_log2(total) * ln_2);
-        }
-    }
-};
 
 // Eight lanes a query. They lie within one wave of either size.
 struct GatherStatistics : KernelDefaults {
@@ -140,8 +60,51 @@ struct GatherStatistics : KernelDefaults {
 
   private:
     static CW_DEVICE Vector<float, 8> read_run(const Matrix& matrix, int column) {
-        const AnyFloats run{matrix.at(0, column), matrix.dtype == CW_F16 ? CW_F16 : CW_BF16};
-        return matrix.has_chunks ? run.read<8>() : run.gather<8>(matrix.column_bytes / 2, matrix.columns - column);
+        const AnyFloats run = matrix.floats_at(0, column);
+        if (matrix.has_chunks) return run.read<8>();
+        return run.gather<8>(matrix.column_bytes / float_bytes(matrix.dtype), matrix.columns - column);
+    }
+};
+
+// A block a head. A sink's gradient is minus the sum of its probability times each query's delta.
+struct SumSinkGradients : KernelDefaults {
+    using Arch = AnyChip;
+    static constexpr int threads = 512;
+
+    struct Params {
+        Backward problem;
+        Statistics statistics;
+        float unit;
+    };
+
+    struct SharedStorage {
+        float sums[threads];
+    };
+
+    static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
+        const Inputs& in = params.problem.in;
+        const Statistics& statistics = params.statistics;
+        const auto head = static_cast<int>(block);
+        const auto sink = load_constant<float>(in.sinks.of(0, head).data);
+        float sum = 0;
+        CW_NO_UNROLL
+        for (int batch = 0; batch < in.batches; ++batch) {
+            const Span queries = in.queries.of(batch);
+            const int64_t first = statistics.index(in.queries, queries, batch, head);
+            for (int64_t index = first + thread_index(); index < first + queries.length; index += threads) {
+                const float score = fmaf(-statistics.origin[index], params.unit, sink);
+                const float probability = fast_exp2(fminf(fmaf(score, log2_e, -statistics.lse[index]), 0));
+                sum -= probability == 0 ? 0 : probability * statistics.delta[index];
+            }
+        }
+        CW_NO_UNROLL
+        for (int count = threads; count > 1; count /= 2) {
+            shared.sums[thread_index()] = sum;
+            shared_sync();
+            if (thread_index() < count / 2) sum += shared.sums[thread_index() + count / 2];
+            shared_sync();
+        }
+        if (thread_index() == 0) store(params.problem.dsinks.of(0, head).data, sum);
     }
 };
 
@@ -227,13 +190,8 @@ void sum_group_parts(const Queue& queue, const Backward& whole, const Backward& 
         {{whole.dk, whole.dv}, {parts.dk, parts.dv}, in.keys, in.key_heads, in.group_parts, key_runs, runs, blocks});
 }
 
-void combine_splits(const Queue& queue, const Forward& problem, const Splits& splits) {
-    if (!splits.exist()) return;
-    const int columns = larger(problem.o.first.columns, 1);
-    const int64_t elements = int64_t{problem.in.batches} * problem.in.heads * problem.in.queries.longest * columns;
-    const int team_shift = team_shift_for(divide_up(splits.count, CombineSplits::together), 16);
-    launch<CombineSplits>(queue, {divide_up(elements, CombineSplits::threads >> team_shift)},
-                          {problem, splits, columns, team_shift});
+void sum_sink_gradients(const Queue& queue, const Backward& problem, const Statistics& statistics, float unit) {
+    if (problem.dsinks.present()) launch<SumSinkGradients>(queue, {problem.in.heads}, {problem, statistics, unit});
 }
 
 void gather_statistics(const Queue& queue, const Backward& problem, const Statistics& statistics) {

@@ -5,6 +5,7 @@
 #include "ops/attention/bias_kernel.hpp"
 #include "ops/attention/forward_kernel.hpp"
 #include "ops/attention/origin_kernel.hpp"
+#include "ops/attention/sliced_kernels.hpp"
 #include "ops/attention/variants.hpp"
 
 namespace cw::attention {
@@ -92,6 +93,54 @@ struct BackwardRow {
             const Order order = make_order(queue.device, problem.in, Kernel::own_lines, OwnsKeys);
             cw::launch<Kernel>(queue, {order.count() * Kernel::passes}, {problem, plan.statistics, order});
         });
+    }
+};
+
+// Of a kernel whose blocks each form all the scores for one of `passes` shares of the output.
+template <class Kernel>
+Profile sliced_profile(const Device& device, const Inputs& in, int passes) {
+    const Rates rates = rates_of(device);
+    const bool is_f32 = sizeof(typename Kernel::Fragment::Element) == 4;
+    const double share = is_f32 ? 0.04 * std::min(rates.f32_flops / rates.matrix_flops, 1.0) : 0.04;
+    return {.size = std::max(in.size(), 256),
+            .own_lines = Kernel::own_lines,
+            .other_lines = Kernel::other_lines,
+            .resident = 1,
+            .options = is_f32 ? ~Options{0} : ~option::f32,
+            .any_strides = true,
+            .efficiency = share / std::max(passes, 1)};
+}
+
+template <template <class> class Fragment, class BiasConfiguration>
+struct SlicedBackwardRow {
+    using Typical = SlicedBackwardKernel<Fragment<Half>, true>;
+    using Arch = typename Typical::Arch;
+
+    static Offer assess(const Device& device, const Backward& problem) {
+        const Profile profile = sliced_profile<Typical>(device, problem.in, passes_over(problem.dq));
+        if (const char* reason = refusal(profile, problem)) return Offer::refuse(reason);
+        return Offer::accept(estimate_backward(device, profile, problem.in, 8),
+                             plan_backward(device, Typical::own_lines, problem, nullptr).workspace_bytes);
+    }
+
+    static void launch(const Queue& queue, const Backward& problem, void* workspace) {
+        const BackwardPlan plan = plan_backward(queue.device, Typical::own_lines, problem, workspace);
+        gather_statistics(queue, problem, plan.statistics);
+        find_origins<Fragment>(queue, problem, plan.statistics, false);
+        dispatch_input_type(problem.in, [&]<class T>(T) {
+            launch_side<SlicedBackwardKernel<Fragment<T>, true>>(queue, problem, plan, true);
+            launch_side<SlicedBackwardKernel<Fragment<T>, false>>(queue, problem, plan, false);
+            cw::launch<BiasKernel<Fragment<T>, BiasConfiguration>>(queue, {plan.bias.blocks},
+                                                                   {problem, plan.statistics, plan.bias});
+        });
+        sum_bias_parts(queue, problem, plan.bias);
+    }
+
+  private:
+    template <class Kernel>
+    static void launch_side(const Queue& queue, const Backward& problem, const BackwardPlan& plan, bool owns_keys) {
+        const Order order = make_order(queue.device, problem.in, Kernel::own_lines, owns_keys);
+        cw::launch<Kernel>(queue, {order.count() * Kernel::passes(problem)}, {problem, plan.statistics, order});
     }
 };
 

@@ -79,6 +79,8 @@ void add_mfma_instances(Table<Backward>& table) {
     add_rows<BackwardRow<DeepMfmaFragment, Longer<MfmaBackward64>, MfmaBias>>(table, "mfma_64");
     add_rows<BackwardRow<DeepMfmaFragment, Longer<MfmaBackward128>, MfmaBias, MfmaQueryBackward128>>(table, "mfma_128");
     add_rows<BackwardRow<DeepMfmaFragment, Longer<MfmaBackwardGeneral>, MfmaBias>>(table, "general");
+    table.add<SlicedBackwardRow<MfmaFragment, MfmaBias>>("sliced");
+    table.add<SlicedBackwardRow<DeepMfmaFragment, MfmaBias>>("sliced");
 }
 
 } // namespace cw::attention

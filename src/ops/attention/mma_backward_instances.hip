@@ -45,6 +45,7 @@ void add_mma_instances(Table<Backward>& table) {
     add_rows<BackwardRow<MmaFragment, MmaBackward128, MmaBias>>(table, "mma_128");
     add_rows<BackwardRow<MmaFragment, MmaBackward256, MmaBias>>(table, "mma_256");
     add_rows<BackwardRow<MmaFragment, MmaBackwardGeneral, MmaBias>>(table, "general");
+    table.add<SlicedBackwardRow<MmaFragment, MmaBias>>("sliced");
 }
 
 } // namespace cw::attention

@@ -32,7 +32,7 @@ struct MmaForward128 : Defaults {
 struct MmaForward32 : Plain {
     static constexpr int size = 32;
     static constexpr int other_lines = 64;
-    static constexpr int resident = 5;
+    static constexpr int resident = one_fewer_with<feature::tightest_registers, 5>;
     static constexpr double efficiency = 0.25;
 };
 

@@ -256,7 +256,8 @@ struct PipelinedKernel {
         const auto rows_of = [&](const View& view) CW_INLINE_LAMBDA {
             return view.of(place.batch, place.head, queries.first, queries.room).from(first_query_of(place));
         };
-        const float factor = results.softmax.finish(rows_of(params.lse), PlainScores::unit(in), 1)[0];
+        const float factor =
+            results.softmax.finish(rows_of(params.lse), rows_of(in.sinks), PlainScores::unit(in), 1)[0];
         const Matrix o = rows_of(params.o);
         const int lane = opaque(thread_index()) & (Arch::wave_size - 1);
         CW_UNROLL

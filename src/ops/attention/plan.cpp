@@ -12,12 +12,19 @@ namespace {
 
 constexpr int most_splits = 256;
 
-const char* refusal(const Profile& kernel, const Inputs& in, std::initializer_list<const View*> others) {
+const char* refusal(const Profile& kernel, const Inputs& in, Options needed,
+                    std::initializer_list<const View*> others) {
     if (in.q.first.columns > kernel.size || in.v.first.columns > kernel.value_size)
         return "the head size is larger than its own";
-    const Options missing = in.options() & ~kernel.options;
-    if (missing != 0 && kernel.options == 0) return "it takes no bias, ALiBi or dropout, and only a positive scale";
+    const Options missing = needed & ~kernel.options;
+    if ((missing & option::f32) != 0) return "it takes f16 and bf16 only";
+    if ((missing & option::pages) != 0) return "it takes no page table";
+    if ((missing & option::float8) != 0) return "it takes no fp8 cache";
+    if (missing != 0 && (kernel.options & option::any_scale) == 0)
+        return "it takes no bias, ALiBi, soft cap or dropout, and only a positive scale";
     if ((missing & option::dropout) != 0) return "it has no dropout";
+    if ((missing & option::any_softcap) != 0)
+        return "it takes a soft cap only from 1 to 128, and with no added bias, ALiBi or dropout";
     if ((missing & option::tiled_bias) != 0) return "it takes a bias only of f32 or bool";
     if (missing != 0) return "it takes a bias only of q's type";
     if (kernel.any_strides) return nullptr;
@@ -37,7 +44,7 @@ double keys_seen(const Inputs& in, int lines) {
 
 int64_t query_tiles(const Inputs& in, const Profile& kernel) {
     if (kernel.packs_groups)
-        return int64_t{in.batches} * in.key_heads * divide_up(in.group * in.queries.longest, kernel.own_lines);
+        return int64_t{in.batches} * in.key_heads * divide_up(int64_t{in.group} * in.queries.longest, kernel.own_lines);
     return int64_t{in.batches} * in.heads * divide_up(in.queries.longest, kernel.own_lines);
 }
 
@@ -61,15 +68,6 @@ double idle_time(const Device& device, const Profile& kernel, const Inputs& in, 
     const double end =
         usual > 0.8 * longest ? rounds * heads * usual : std::max(even + 0.2 * heads * usual, heads * longest);
     return end - even;
-}
-
-// Packed f32 in the workspace.
-View add_floats(WorkspaceLayout& layout, void* workspace, int64_t batches, int heads, int rows, int columns) {
-    const int64_t row_bytes = int64_t{columns} * 4;
-    const int64_t head_bytes = rows * row_bytes;
-    const size_t offset = layout.add(batches * heads * head_bytes);
-    char* const data = workspace != nullptr ? workspace_part<char>(workspace, offset) : nullptr;
-    return {{data, row_bytes, 4, rows, columns, CW_F32, columns % 8 == 0}, heads * head_bytes, head_bytes};
 }
 
 BiasParts plan_bias_parts(const Device& device, int lines, const Backward& problem, WorkspaceLayout& layout,
@@ -104,10 +102,24 @@ BiasParts plan_bias_parts(const Device& device, int lines, const Backward& probl
 
 } // namespace
 
-const char* refusal(const Profile& kernel, const Forward& problem) { return refusal(kernel, problem.in, {}); }
+const char* refusal(const Profile& kernel, const Forward& problem) {
+    return refusal(kernel, problem.in, problem.in.options(), {});
+}
 
 const char* refusal(const Profile& kernel, const Backward& problem) {
-    return refusal(kernel, problem.in, {&problem.d_o});
+    const Inputs& in = problem.in;
+    const bool adds = in.slopes.present() || (in.bias.present() && in.bias.first.dtype != CW_BOOL);
+    const bool is_awkward = adds || in.dropout.active() || in.softcap.cap < 1 || in.softcap.cap > 128;
+    return refusal(kernel, in, in.options() | (in.softcap.active() && is_awkward ? option::any_softcap : 0),
+                   {&problem.d_o});
+}
+
+View add_floats(WorkspaceLayout& layout, void* workspace, int64_t batches, int heads, int rows, int columns) {
+    const int64_t row_bytes = int64_t{columns} * 4;
+    const int64_t head_bytes = rows * row_bytes;
+    const size_t offset = layout.add(batches * heads * head_bytes);
+    char* const data = workspace != nullptr ? workspace_part<char>(workspace, offset) : nullptr;
+    return {{data, row_bytes, 4, rows, columns, CW_F32, columns % 8 == 0}, heads * head_bytes, head_bytes};
 }
 
 Order make_order(const Device& device, const Inputs& in, int own_lines, bool owns_keys) {
@@ -138,12 +150,11 @@ double estimate_backward(const Device& device, const Profile& kernel, const Inpu
     return estimate(device, kernel, in, products) + (in.group > 1 ? idle_time(device, kernel, in, in.group) : 0);
 }
 
-double estimate_decoding(const Device& device, const Profile& kernel, const Inputs& in, const Splits& splits) {
+double estimate_decoding(const Device& device, const Profile& kernel, const Inputs& in, int splits) {
     // Waves without lines do no arithmetic, but one wave alone does not reach its share of the rate.
     Profile busy = kernel;
-    busy.efficiency *=
-        kernel.own_lines / std::clamp(2.0 * in.group * in.queries.longest, 2.0 * fragment_size, 1.0 * kernel.own_lines);
-    return estimate(device, busy, in, 2, splits.count) - memory_latency; // its first keys come with the queries
+    busy.efficiency *= std::max(kernel.own_lines / (2.0 * std::max(in.group * in.queries.longest, fragment_size)), 1.0);
+    return estimate(device, busy, in, 2, splits) - memory_latency; // its first keys come with the queries
 }
 
 GroupParts plan_group_parts(const Device& device, const Profile& kernel, const Backward& problem, void* workspace) {
@@ -178,7 +189,7 @@ Splits plan_splits(const Device& device, const Profile& kernel, const Forward& p
     const int64_t most =
         std::max<int64_t>(std::min({places / query_tiles(in, kernel), divide_up(steps, 2), int64_t{most_splits}}), 1);
     const int64_t count = steps == 0 ? 1 : divide_up(steps, divide_up(steps, most)); // with none left empty
-    if (count == 1 && !(kernel.packs_groups && in.group > 1)) return {};
+    if (count == 1) return {};
 
     WorkspaceLayout layout;
     const int64_t batches = count * in.batches;

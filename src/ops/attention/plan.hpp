@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dispatch/table.hpp"
+#include "dispatch/workspace.hpp"
 #include "ops/attention/geometry.hpp"
 #include "platform/host/device.hpp"
 #include "platform/numbers/number.hpp"
@@ -26,6 +27,9 @@ struct Profile {
 const char* refusal(const Profile& kernel, const Forward& problem);
 const char* refusal(const Profile& kernel, const Backward& problem);
 
+// Packed f32 in the workspace, which is null when only the size matters.
+View add_floats(WorkspaceLayout& layout, void* workspace, int64_t batches, int heads, int rows, int columns);
+
 Order make_order(const Device& device, const Inputs& in, int own_lines, bool owns_keys);
 
 // `products` is how many matrix products the instance spends on a tile of scores.
@@ -46,11 +50,10 @@ struct Splits {
     [[nodiscard]] bool exist() const { return o.present(); }
 };
 
-// `workspace` may be null when only the size matters. One split means that there is no use in more. It
-// exists only for packed groups, whose lines `combine_splits` puts in their places.
+// One split means that there is no use in more.
 Splits plan_splits(const Device& device, const Profile& kernel, const Forward& problem, void* workspace);
 void combine_splits(const Queue& queue, const Forward& problem, const Splits& splits);
-double estimate_decoding(const Device& device, const Profile& kernel, const Inputs& in, const Splits& splits);
+double estimate_decoding(const Device& device, const Profile& kernel, const Inputs& in, int splits);
 
 struct GroupParts {
     Backward problem; // whose dK and dV are in the workspace, with a head for each part
@@ -90,6 +93,8 @@ BackwardPlan plan_backward(const Device& device, int bias_lines, const Backward&
 void gather_statistics(const Queue& queue, const Backward& problem, const Statistics& statistics);
 // For Hopper's instances too: wgmma and mma.sync give a product the same bits. See origin_kernel.hpp.
 void find_origins_by_mma(const Queue& queue, const Backward& problem, const Statistics& statistics, bool folds_scale);
+// `unit` is that of the origins.
+void sum_sink_gradients(const Queue& queue, const Backward& problem, const Statistics& statistics, float unit);
 void sum_bias_parts(const Queue& queue, const Backward& problem, const BiasParts& parts);
 
 template <class Visit>
@@ -111,5 +116,7 @@ void add_wmma_instances(Table<Forward>& table);
 void add_wmma_instances(Table<Backward>& table);
 void add_fma_instances(Table<Forward>& table);
 void add_fma_instances(Table<Backward>& table);
+void add_sliced_instances(Table<Forward>& table);
+void add_sliced_instances(Table<Backward>& table);
 
 } // namespace cw::attention

@@ -6,6 +6,7 @@
 #include "ops/attention/direct_bias.hpp"
 #include "ops/attention/dropout.hpp"
 #include "ops/attention/geometry.hpp"
+#include "tile/activation.hpp"
 #include "tile/reread.hpp"
 
 namespace cw::attention {
@@ -25,6 +26,28 @@ struct ScoreHook {
     static CW_DEVICE bool differentiate(const Row& /*at*/, Scores& /*gradients*/, Scores& /*probabilities*/,
                                         const Statistic& /*delta*/) {
         return false;
+    }
+};
+
+// The product whose scaled value is the capped score.
+CW_DEVICE float capped_product(float product, float inward, float outward) {
+    const float argument = product * inward, square = argument * argument;
+    // Near zero the exponential would cancel.
+    const float near = product * polynomial(square, 1.0F, -1.0F / 3, 2.0F / 15, -17.0F / 315);
+    const float far = outward * (1 - 2 * fast_reciprocal(1 + fast_exp2(2 * log2_e * argument)));
+    return square < 0.0625F ? near : far;
+}
+
+struct Capping : ScoreHook {
+    static constexpr Options options = option::softcap;
+
+    template <class Row, class Sums, int Count, class BiasTile>
+    static CW_DEVICE void adjust(const Row& at, Sums (&scores)[Count], BiasTile& /*bias*/, int /*bias_line*/) {
+        if (!at.in.softcap.active()) return;
+        const SoftCap& cap = reread_in_loop<typename Row::Fragment::Arch>(at.in).softcap;
+        for_each_element<typename Row::Fragment, Count>([&](int column, int element) CW_INLINE_LAMBDA {
+            scores[column][element] = opaque(capped_product(scores[column][element], cap.inward, cap.outward));
+        });
     }
 };
 
@@ -172,10 +195,10 @@ struct Scoring {
 };
 
 struct PlainScores : Scoring<> {};
-struct AnyScores : Scoring<ScaleAndBias<option::tiled_bias | option::direct_bias>, Alibi, Dropping> {};
+struct AnyScores : Scoring<Capping, ScaleAndBias<option::tiled_bias | option::direct_bias>, Alibi, Dropping> {};
 // For a kernel with too few registers for dropout's generator, or for a direct bias on its way.
-struct BiasedScores : Scoring<ScaleAndBias<option::tiled_bias>, Alibi> {};
+struct BiasedScores : Scoring<Capping, ScaleAndBias<option::tiled_bias>, Alibi> {};
 // For one with no shared memory left for tiles of a bias, and no registers for dropout's generator.
-struct UntiledScores : Scoring<ScaleAndBias<option::direct_bias>, Alibi> {};
+struct UntiledScores : Scoring<Capping, ScaleAndBias<option::direct_bias>, Alibi> {};
 
 } // namespace cw::attention

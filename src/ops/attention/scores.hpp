@@ -87,6 +87,18 @@ struct ScoreRow {
         hide(gradients, 0); // a hidden product may not be finite
     }
 
+    // Multiplies `terms` by the derivative of a soft cap. No register holds the capped scores by now, so they are taken
+    // back from P: which needs a moderate cap, and no bias, ALiBi or dropout.
+    template <class Sums, int Count, class Statistic>
+    CW_DEVICE void through_cap(Sums (&terms)[Count], const Sums (&probabilities)[Count], const Statistic& lse) const {
+        if ((Hooks::options & option::softcap) == 0 || !in.softcap.active()) return;
+        const float factor = ln_2 * fast_reciprocal(reread_in_loop<typename Fragment::Arch>(in).softcap.cap);
+        for_each_element<Fragment, Count>([&](int column, int element) CW_INLINE_LAMBDA {
+            const float tangent = (fast_log2(probabilities[column][element]) + lse(column, element)) * factor;
+            terms[column][element] *= fmaxf(fmaf(-tangent, tangent, 1), 0);
+        });
+    }
+
     // For rare branches, whose arithmetic must not be hoisted out of the main loop.
     static CW_DEVICE int fresh_lane() { return opaque(thread_index()) & (Fragment::Arch::wave_size - 1); }
 };

@@ -11,6 +11,22 @@
 
 namespace cw::attention {
 
+// Of some of a query's keys: the top score, and relative to it the total of the weights and a weighted sum.
+struct Partial {
+    float top, total, sum;
+
+    [[nodiscard]] CW_DEVICE float origin() const { return top == -INFINITY ? 0 : top; }
+    CW_DEVICE void add(const Partial& other) {
+        const float before = top;
+        top = fmaxf(top, other.top);
+        const float ours = fast_exp2((before - origin()) * log2_e), theirs = fast_exp2((other.top - origin()) * log2_e);
+        total = total * ours + other.total * theirs;
+        sum = sum * ours + other.sum * theirs;
+    }
+    [[nodiscard]] CW_DEVICE float normalised() const { return total == 0 ? 0 : sum * fast_reciprocal(total); }
+    [[nodiscard]] CW_DEVICE float log_sum_exp() const { return origin() + fast_log2(total) * ln_2; }
+};
+
 // `unit` is that of the scores (see Scoring::unit), and `factor` is that times log2(e).
 template <class Fragment>
 class RunningSoftmax {
@@ -126,21 +142,24 @@ class RunningSoftmax {
         return Fragment::across_line(total_[line], [](float first, float second) { return first + second; });
     }
 
-    // Writes the log-sum-exp, if there is a matrix for it; to one of two columns, the top and the total.
-    // Returns what normalises the sums.
-    [[nodiscard]] CW_DEVICE PerLine finish(const Matrix& lse, float unit, float gain) const {
+    // Writes the log-sum-exp, if there is a matrix for it, and returns what normalises the sums. One of two columns is
+    // a split's: it gets the top and the total, and the sinks wait for the sum of the splits.
+    template <class Rows>
+    [[nodiscard]] CW_DEVICE PerLine finish(const Rows& lse, const Rows& sinks, float unit, float gain) const {
         const int lane = lane_index<Fragment::Arch::wave_size>();
         PerLine factors;
         CW_UNROLL
         for (int line = 0; line < Fragment::lines; ++line) {
-            const float sum = total(line);
-            factors[line] = sum == 0 ? 0 : gain * fast_reciprocal(sum);
             const int row = Fragment::own(lane, 2 * line);
-            if (lse.dtype == CW_NONE || Fragment::other(lane, 0) != 0 || row >= lse.rows) continue;
+            Partial all{top_[line] * unit, total(line), gain};
+            if (sinks.present() && lse.columns != 2 && row < sinks.rows)
+                all.add({load_constant<float>(sinks.at(row, 0)), 1, 0});
+            factors[line] = all.normalised();
+            if (!lse.present() || Fragment::other(lane, 0) != 0 || row >= lse.rows) continue;
             if (lse.columns == 2) {
-                store(lse.at(row, 0), Vector<float, 2>{top_[line] * unit, sum});
+                store(lse.at(row, 0), Vector<float, 2>{all.top, all.total});
             } else {
-                store(lse.at(row, 0), top_[line] * unit + fast_log2(sum) * ln_2);
+                store(lse.at(row, 0), all.log_sum_exp());
             }
         }
         return factors;

@@ -185,6 +185,7 @@ struct WgmmaBackwardKernel : WgmmaShape {
             await_product<0>(gradients);
             if (!adds_to_dq && is_last) shared.jobs.release(); // the next job's lines can be on their way
             at.to_gradients(gradients, scores, either<owns_keys>(shared.statistics[stage][1], delta));
+            at.through_cap(gradients, scores, either<owns_keys>(shared.statistics[stage][0], lse));
 
             OperandRow<other_lines> weights[2];
             to_operands<T>(weights[0], gradients);

@@ -7,6 +7,8 @@
 
 namespace cw::attention {
 
+constexpr int most_fetchers = 4;
+
 struct WgmmaForwardParams {
     TmaView q;
     TmaView k;
@@ -14,6 +16,8 @@ struct WgmmaForwardParams {
     TmaView bias;
     Forward problem;
     TileQueue queue;
+    int box_keys; // of k and v
+    int fetchers; // the waves that share a tile's boxes
 };
 
 template <class T, int Size, int Keys, int Stages, class Hooks, int Groups, int ValueSize>
@@ -42,14 +46,15 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& shared, int64_t block) {
-        count_clamped(params.problem.in, block * Shape::threads + thread_index(),
-                      int64_t{params.queue.blocks} * Shape::threads);
-        shared.jobs.initialize(consumer_waves);
-        shared.k_ring.initialize(consumer_waves);
-        shared.v_ring.initialize(consumer_waves);
+        count_bad_inputs(params.problem.in, block * Shape::threads + thread_index(),
+                         int64_t{params.queue.blocks} * Shape::threads);
+        shared.jobs.initialize(consumer_waves + params.fetchers - 1);
+        shared.k_ring.initialize(consumer_waves, params.fetchers);
+        shared.v_ring.initialize(consumer_waves, params.fetchers);
         Shape::specialise(
             Shape::wave(), [&]() CW_INLINE_LAMBDA { produce(params, shared, block); },
-            [&](int wave) CW_INLINE_LAMBDA { consume(params, shared, wave); });
+            [&](int wave) CW_INLINE_LAMBDA { consume(params, shared, wave); },
+            [&](int fetcher) CW_INLINE_LAMBDA { assist(params, shared, fetcher); });
     }
 
   private:
@@ -58,30 +63,88 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
 
     static CW_DEVICE void produce(const Params& params, SharedStorage& shared, int64_t block) {
         const Inputs& in = params.problem.in;
-        const bool biased = Hooks::has_bias && in.bias_in_tiles;
         Cursor cursor;
-        post_jobs<own_lines, false>(
+        post_jobs<own_lines, false, true>(
             shared.jobs, params.queue, in, block, sizeof(QueryTile),
             [&](const Job& job, TransactionBarrier& posted) CW_INLINE_LAMBDA {
                 const Place& place = job.place;
-                const int query = place.tile * own_lines;
+                params.q.fetch(shared.q, place.batch, place.head, job.queries.first + place.tile * own_lines, 0,
+                               posted);
                 const int key_head = place.head / in.group;
-                params.q.fetch(shared.q, place.batch, place.head, job.queries.first + query, 0, posted);
-
                 const Range walk = job.seen.tiles(Keys);
                 CW_NO_UNROLL
                 for (int key = walk.begin * Keys; key < walk.end * Keys; key += Keys, cursor.advance()) {
-                    TransactionBarrier& filled =
-                        shared.k_ring.acquire(cursor, sizeof(KeyTile) + (biased ? sizeof(BiasTile) : 0));
-                    params.k.fetch(shared.k[cursor.stage], place.batch, key_head, job.keys.first + key, 0, filled);
-                    if constexpr (Hooks::has_bias) {
-                        if (biased)
-                            params.bias.fetch(shared.bias[cursor.stage], place.batch, place.head, query, key, filled);
+                    if (in.pages.present()) {
+                        fetch_pages(params, shared, cursor, job, key_head, key, 0);
+                        continue;
                     }
+                    params.k.fetch(shared.k[cursor.stage], place.batch, key_head, job.keys.first + key, 0,
+                                   start_stage(params, shared, cursor, job, key, sizeof(KeyTile)));
                     params.v.fetch(shared.v[cursor.stage], place.batch, key_head, job.keys.first + key, 0,
                                    shared.v_ring.acquire(cursor, sizeof(ValueTile)));
                 }
             });
+    }
+
+    // Acquires a stage for `bytes` of keys, and sends any bias.
+    static CW_DEVICE TransactionBarrier& start_stage(const Params& params, SharedStorage& shared, Cursor cursor,
+                                                     const Job& job, int key, int bytes) {
+        const bool biased = Hooks::has_bias && params.problem.in.bias_in_tiles;
+        TransactionBarrier& filled = shared.k_ring.acquire(cursor, bytes + (biased ? sizeof(BiasTile) : 0));
+        if constexpr (Hooks::has_bias) {
+            const auto [batch, head, tile] = job.place;
+            if (biased) params.bias.fetch(shared.bias[cursor.stage], batch, head, tile * own_lines, key, filled);
+        }
+        return filled;
+    }
+
+    // A thread takes over 100 cycles to send a box, so one alone cannot keep up with small pages.
+    static CW_DEVICE void assist(const Params& params, SharedStorage& shared, int fetcher) {
+        if (fetcher >= params.fetchers) return;
+        Cursor cursor;
+        take_jobs(shared.jobs, [&](const Job& job) CW_INLINE_LAMBDA {
+            shared.jobs.release();
+            const int key_head = job.place.head / params.problem.in.group;
+            const Range walk = job.seen.tiles(Keys);
+            CW_NO_UNROLL
+            for (int key = walk.begin * Keys; key < walk.end * Keys; key += Keys, cursor.advance()) {
+                if (elect_one()) fetch_pages(params, shared, cursor, job, key_head, key, fetcher);
+                wave_sync();
+            }
+        });
+    }
+
+    // A fetcher's one or two boxes of a stage. Their pages are looked up while the stage is still in use. A box that is
+    // not needed, or whose page does not exist, is asked for outside the tensor, and comes as zeros.
+    static CW_DEVICE void fetch_pages(const Params& params, SharedStorage& shared, Cursor cursor, const Job& job,
+                                      int key_head, int first_key, int fetcher) {
+        static_assert(std::has_single_bit(unsigned{Keys}));
+        constexpr int most_boxes = Keys / page_granule / most_fetchers;
+        const PageTable& table = params.problem.in.pages;
+        const int rows = larger(params.box_keys, Keys / most_fetchers), first_row = fetcher * rows;
+        int pages[most_boxes], page_rows[most_boxes];
+        CW_UNROLL
+        for (int box = 0; box < most_boxes; ++box) {
+            const int key = first_key + first_row + box * params.box_keys;
+            const auto [column, row] = table.page_size.divide(key);
+            const bool is_needed = key + params.box_keys > job.seen.begin && key < job.seen.end;
+            pages[box] = is_needed ? table.at(job.place.batch, column) : -1;
+            page_rows[box] = row;
+        }
+        const auto fetch = [&](const TmaView& view, auto& tile, TransactionBarrier& filled) CW_INLINE_LAMBDA {
+            CW_UNROLL
+            for (int box = 0; box < most_boxes; ++box) {
+                const bool exists = table.has(pages[box]);
+                if (box * params.box_keys < rows)
+                    view.fetch(tile, exists ? pages[box] : 0, key_head, exists ? page_rows[box] : -Keys, 0, filled,
+                               first_row + box * params.box_keys);
+            }
+        };
+        const int key_bytes = rows * Size * sizeof(T);
+        fetch(params.k, shared.k[cursor.stage],
+              fetcher == 0 ? start_stage(params, shared, cursor, job, first_key, key_bytes)
+                           : shared.k_ring.acquire(cursor, key_bytes));
+        fetch(params.v, shared.v[cursor.stage], shared.v_ring.acquire(cursor, rows * ValueSize * sizeof(T)));
     }
 
     static CW_DEVICE void await_turn(int group) { group_sync<2 * warpgroup_threads>(turn_barrier + group); }
@@ -102,7 +165,8 @@ struct WgmmaForwardKernel : WgmmaGroups<Groups> {
                 return view.of(job.place.batch, job.place.head, job.queries.first, job.queries.room)
                     .from(job.place.tile * own_lines + wave * fragment_size);
             };
-            const auto factors = softmax.finish(rows_of(problem.lse), Hooks::unit(problem.in), problem.in.dropout.gain);
+            const auto factors = softmax.finish(rows_of(problem.lse), rows_of(problem.in.sinks),
+                                                Hooks::unit(problem.in), problem.in.dropout.gain);
             write_rows<T>(shared.staging[wave], output, factors, rows_of(problem.o));
         });
         if (wave / 4 == 0) await_turn(0); // the last turn that was passed

@@ -168,7 +168,28 @@ struct WgmmaPairedKernel : WarpSpecialised<2> {
             store(&shared.probabilities[chunk][thread_among<warpgroup_threads>()],
                   Floats4{values[0], values[1], values[2], values[3]});
         }
+        if (at.in.softcap.active()) post_through_cap(shared, at, scores, lse);
         group_arrive<consumer_threads>(posted_barrier);
+    }
+
+    // The other warpgroup has no lse, and needs P only as a factor of dS: so it gets P times the cap's derivative.
+    template <class Lse>
+    static CW_DEVICE void post_through_cap(SharedStorage& shared, const Row& at, const Scores& probabilities,
+                                           const Lse& lse) {
+        CW_UNROLL
+        for (int column = 0; column < lines / fragment_size; ++column) {
+            FragmentRow<fragment_size> terms;
+            CW_UNROLL
+            for (int element = 0; element < 8; ++element) terms[0][element] = probabilities[column][element];
+            at.through_cap(terms, terms,
+                           [&](int /*column*/, int element) CW_INLINE_LAMBDA { return lse(column, element); });
+            CW_UNROLL
+            for (int half = 0; half < 2; ++half) {
+                const float* const values = &terms[0][4 * half];
+                store(&shared.probabilities[2 * column + half][thread_among<warpgroup_threads>()],
+                      Floats4{values[0], values[1], values[2], values[3]});
+            }
+        }
     }
 
     template <class Delta>

@@ -3,6 +3,7 @@
 
 #include "ops/attention/plan.hpp"
 #include "ops/attention/scores.hpp"
+#include "ops/attention/tile_list.hpp"
 #include "platform/device/next_launch.hpp"
 #include "platform/host/runtime.hpp"
 #include "tile/chained/wgmma.hpp"
@@ -36,6 +37,7 @@ struct TileQueue {
     Order order;
     uint32_t* taken; // null if the tiles are dealt
     uint32_t blocks;
+    const TileList* list = nullptr; // of a head's tiles, in place of the order's
 
     static TileQueue start(const Queue& queue, const Order& order, void* counter) {
         constexpr int most_dealt_rounds = 4;
@@ -62,14 +64,16 @@ struct Job {
 
 // `fetch(job, barrier)` must start `bytes` of copies of the own lines on the barrier, and then go on to the walked
 // tiles.
-template <int OwnLines, bool OwnsKeys, class Fetch>
+template <int OwnLines, bool OwnsKeys, bool MayBeListed = false, class Fetch>
 CW_DEVICE void post_jobs(JobRing<Job>& jobs, const TileQueue& queue, const Inputs& in, int64_t block, int bytes,
                          const Fetch& fetch) {
     JobRing<Job>::Cursor cursor;
     admit_next_launch();
+    const bool is_listed = MayBeListed && queue.list != nullptr;
     CW_NO_UNROLL
     for (auto index = static_cast<uint32_t>(block); index < queue.order.count(); index = queue.after(index)) {
-        const Place place = queue.order.at(index);
+        const Place place = is_listed ? queue.list->at(index, queue.order.heads) : queue.order.at(index);
+        if (is_listed && place.tile < 0) break;
         Job job{place, in.queries.of(place.batch), in.keys.of(place.batch)};
         if (place.tile * OwnLines >= (OwnsKeys ? job.keys : job.queries).room) continue;
         job.seen = Band::of<OwnsKeys>(in, job.queries, job.keys)

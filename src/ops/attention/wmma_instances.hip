@@ -81,6 +81,8 @@ void add_wmma_instances(Table<Backward>& table) {
     add_rows<BackwardRow<CompactWmmaFragment, CompactBackward64, WmmaBias>>(table, "wmma_64");
     add_rows<BackwardRow<CompactWmmaFragment, WmmaBackward128, WmmaBias>>(table, "wmma_128");
     add_rows<BackwardRow<CompactWmmaFragment, WmmaBackwardGeneral, WmmaBias>>(table, "general");
+    table.add<SlicedBackwardRow<WmmaFragment, WmmaBias>>("sliced");
+    table.add<SlicedBackwardRow<CompactWmmaFragment, WmmaBias>>("sliced");
 }
 
 } // namespace cw::attention

@@ -33,7 +33,7 @@ cw_dtype bias_type(Setup& setup, cw_dtype of_queries) {
 } // namespace
 
 WeightedSum::WeightedSum(int64_t size, cw_dtype dtype, double smallest)
-    : columns_(size), roundoff_(dtype == CW_F16 ? 0x1p-11 : 0x1p-8),
+    : columns_(size), roundoff_(dtype == CW_F32 ? 0x1p-24 : (dtype == CW_F16 ? 0x1p-11 : 0x1p-8)),
       smallest_weight_(std::max(smallest, dtype == CW_F16 ? 0x1p-25 : 0x1p-120)), smallest_value_(smallest),
       largest_weight_(range_of(dtype).largest) {}
 
@@ -83,26 +83,27 @@ int64_t Attention::Side::row(int64_t batch, int64_t head, int64_t line) const {
     return ((starts.empty() ? batch : 0) * heads + head) * rows + of(batch).first + line;
 }
 
-Attention::Attention(Setup& setup) : Problem(setup), args_(crosswave::make_args<cw_attention_args>()) {
+Attention::Attention(Setup& setup) : BulkProblem(setup), args_(crosswave::make_args<cw_attention_args>()) {
     Options& options = setup.options;
     add_sequences(setup);
     size_ = setup.size("size", 64, {{"q", 3}, {"k", 3}, {"v", 3}});
     value_size_ = setup.size("value_size", size_, {{"v", 3}});
     group_ = queries_.heads / std::max<int64_t>(keys_.heads, 1);
-    // There is no f32 attention, so f32 files are rounded to the nearer of the two types unless the key says otherwise.
-    const cw_dtype of_files = setup.float_type(CW_BF16, {"q", "k", "v"});
-    const cw_dtype dtype = options.dtype("dtype", of_files == CW_F32 ? CW_F16 : of_files);
+    const cw_dtype dtype = setup.float_type(CW_BF16, {"q", "k", "v"});
     smallest_kept_ = smallest_kept(handle(), dtype);
 
     args_.q = input(setup, "q", dtype, sizes_of(queries_, size_), -2, 2).tensor();
-    args_.k = input(setup, "k", dtype, sizes_of(keys_, size_), -2, 2).tensor();
-    args_.v = input(setup, "v", dtype, sizes_of(keys_, value_size_)).tensor();
     args_.scale = static_cast<float>(options.number("scale", NAN));
     scale_ = std::isnan(args_.scale) ? 1 / std::sqrt(std::max<int64_t>(size_, 1)) : args_.scale;
     args_.window_left = options.integer("left", CW_WINDOW_UNBOUNDED);
     args_.window_right = options.integer("right", options.flag("causal") ? 0 : CW_WINDOW_UNBOUNDED);
     if (options.choice("diagonal", {"top_left", "bottom_right"}) != "top_left")
         args_.diagonal = CW_DIAGONAL_BOTTOM_RIGHT;
+    args_.softcap = static_cast<float>(options.number("softcap", 0));
+    add_cache(setup, options.dtype("cache_dtype", dtype));
+    if (options.flag("sinks", setup.file("sinks") != nullptr))
+        sinks_ = &optional_input(setup, "sinks", CW_F32, {queries_.heads}, -INFINITY, -2, 6);
+    args_.sinks = tensor_of(sinks_);
     add_bias(setup);
     add_dropout(setup);
 }
@@ -133,7 +134,12 @@ void Attention::add_sequences(Setup& setup) {
     };
     read(queries_, "query", "queries", {{"q", 2}});
     read(keys_, "key", "keys", {{"k", 2}, {"v", 2}});
-    if (batches_ < 0) batches_ = setup.size("batch", 1, {{"q", 0}, {"k", 0}, {"v", 0}});
+    if (batches_ < 0) batches_ = setup.size("batch", 1, {{"q", 0}, {"page_table", 0}, {"k", 0}, {"v", 0}});
+    page_size_ = setup.size("page_size", 0, {{setup.file("page_table") != nullptr ? "k" : "", 2}});
+    if (keys_.lengths.empty() && (page_size_ != 0 || setup.options.has("least_keys"))) {
+        const int64_t least = std::min(setup.size("least_keys", keys_.rows), keys_.rows);
+        for (int64_t batch = 0; batch < batches_; ++batch) keys_.lengths.push_back(random().integer(least, keys_.rows));
+    }
 
     args_.query_starts = add_integers(setup, "query_starts", CW_I32, queries_.starts);
     args_.key_starts = add_integers(setup, "key_starts", CW_I32, keys_.starts);
@@ -239,23 +245,14 @@ Operand& Attention::output_of(Setup& setup, const std::string& name, const Side&
     return operand;
 }
 
-void Attention::widen_inputs() {
-    q_ = operand("q").values().floats();
-    k_ = operand("k").values().floats();
-    v_ = operand("v").values().floats();
-}
+void Attention::widen_inputs() { q_ = operand("q").values().floats(); }
 
 const float* Attention::q_row(const Position& at) const {
     return q_.data() + queries_.row(at.batch, at.head, at.query) * size_;
 }
 
-const float* Attention::k_row(const Position& at) const {
-    return k_.data() + keys_.row(at.batch, at.head / group_, at.key) * size_;
-}
-
-const float* Attention::v_row(const Position& at) const {
-    return v_.data() + keys_.row(at.batch, at.head / group_, at.key) * value_size_;
-}
+const float* Attention::k_row(const Position& at) const { return row_in(k_, at, size_); }
+const float* Attention::v_row(const Position& at) const { return row_in(v_, at, value_size_); }
 
 Value Attention::dot(const float* first, const float* second, int64_t size) const {
     const Dot product = Dot::of(first, second, size, smallest_kept_);
@@ -295,8 +292,13 @@ Value Attention::score(const Position& at) const {
         const double slope = slopes_->values().at((at.batch * queries_.heads + at.head) % slopes_->values().count());
         alibi = slope * static_cast<double>(std::abs(at.key - at.query - diagonal(at.batch)));
     }
-    const double scaled = scale_ * product.value;
-    const double error = std::abs(scale_) * product.error + 0x1p-21 * std::abs(scaled);
+    double scaled = scale_ * product.value;
+    double error = std::abs(scale_) * product.error + 0x1p-21 * std::abs(scaled);
+    if (const double cap = args_.softcap; cap != 0) {
+        const double nearest = std::max(std::abs(scaled) - error, 0.0); // to zero, where the cap is steepest
+        scaled = cap * std::tanh(scaled / cap);
+        error = std::min(error / std::pow(std::cosh(nearest / cap), 2), 2 * cap) + 0x1p-19 * std::abs(scaled);
+    }
     if (std::abs(bias) <= coarse_score) return {scaled + bias - alibi, error + 0x1p-21 * (1 + std::abs(bias) + alibi)};
 
     // Scores are f32, so a large bias swallows the product's last digits, or all of them and their error too.
@@ -305,9 +307,24 @@ Value Attention::score(const Position& at) const {
     return {value, std::max(rounded(scaled + error) - value, value - rounded(scaled - error)) + 0x1p-21 * coarse_score};
 }
 
+Value Attention::cap_slope(const Position& at, double lse) const {
+    const double cap = args_.softcap;
+    if (cap == 0) return {1, 0};
+    const Value product = dot(q_row(at), k_row(at), size_);
+    const double argument = std::abs(scale_ * product.value) / cap;
+    const double spread = std::abs(scale_) * product.error / cap + 0x1p-21 * argument;
+    const auto slope = [](double value) { return std::pow(std::cosh(std::max(value, 0.0)), -2); };
+    // The tuned kernels take the capped score back from its probability.
+    const double recovering = 0x1p-18 * (1 + std::min(std::abs(lse), coarse_score) / std::max(cap, 1.0));
+    return {slope(argument), slope(argument - spread) - slope(argument + spread) + recovering};
+}
+
 std::vector<Value> Attention::scores(Position at) const {
     std::vector<Value> row;
     for (at.key = 0; at.key < keys_.of(at.batch).length; ++at.key) row.push_back(score(at));
+    if (sinks_ != nullptr)
+        row.push_back(
+            {sinks_->values().at(at.head), 0x1p-21 * (1 + std::min(std::abs(sinks_->values().at(at.head)), 0x1p127))});
     return row;
 }
 
@@ -318,7 +335,8 @@ void Attention::expect_bad_count() {
     const bool reads = queries_.heads != 0 && queries_.longest != 0 && writes;
     double count = bad_count_->values().at(0);
     for (int64_t batch = 0; reads && batch < batches_; ++batch)
-        count += (queries_.is_bad(batch) ? 1 : 0) + (keys_.is_bad(batch) ? 1 : 0);
+        count +=
+            (queries_.is_bad(batch) ? 1 : 0) + (keys_.is_bad(batch) ? 1 : 0) + static_cast<double>(bad_in_cache(batch));
     bad_count_->expect(0, count);
 }
 

@@ -2,9 +2,11 @@
 // the keys.
 #pragma once
 
+#include <unordered_map>
+
 #include "crosswave/attention.h"
 #include "problems/attention/softmax.hpp"
-#include "problems/problem.hpp"
+#include "problems/bulk_values.hpp"
 
 namespace problems::attention {
 
@@ -42,7 +44,7 @@ class WeightedSum {
     bool overflows_ = false;
 };
 
-class Attention : public Problem {
+class Attention : public BulkProblem {
   protected:
     explicit Attention(Setup& setup);
 
@@ -73,7 +75,9 @@ class Attention : public Problem {
     // Whether the lengths and the window show it, whatever the bias.
     [[nodiscard]] bool is_in_band(const Position& at) const;
     [[nodiscard]] Value score(const Position& at) const;
-    // Of all the keys of a query.
+    // The derivative of the soft cap, as a backward pass that has this log-sum-exp finds it.
+    [[nodiscard]] Value cap_slope(const Position& at, double lse) const;
+    // Of all the keys of a query, and then of any sink.
     [[nodiscard]] std::vector<Value> scores(Position at) const;
     // 0 for what dropout drops, and its gain for the rest.
     [[nodiscard]] double kept(const Position& at) const;
@@ -85,6 +89,8 @@ class Attention : public Problem {
     void for_sampled_rows(const Side& side, int64_t Position::* line, double operations,
                           const std::function<void(Position)>& visit);
     [[nodiscard]] double visible_scores() const;
+    // Of the keys and values that some query sees.
+    [[nodiscard]] double cache_bytes() const;
     // A call with no query, or with nothing to write, reads no starts or lengths.
     void expect_bad_count();
 
@@ -101,8 +107,28 @@ class Attention : public Problem {
     Side queries_;
     Side keys_;
     const Operand* bias_ = nullptr;
+    const Operand* sinks_ = nullptr;
 
   private:
+    // The keys or the values. Rows are decoded as they are needed: a sample reads few of them.
+    struct Cache {
+        const Operand* codes;
+        const Operand* scales;
+        mutable std::unordered_map<int64_t, std::vector<float>> rows;
+    };
+
+    void add_cache(Setup& setup, cw_dtype dtype);
+    int64_t add_page_table(Setup& setup);
+    void poison_unused_slots(Array& cache) const;
+    [[nodiscard]] int64_t page_of(int64_t batch, int64_t key) const;
+    // Among the rows of the cache; negative if its page does not exist.
+    [[nodiscard]] int64_t cache_row(int64_t batch, int64_t head, int64_t key) const;
+    [[nodiscard]] const float* row_in(const Cache& cache, const Position& at, int64_t size) const;
+    [[nodiscard]] double scale_of(const Cache& cache, int64_t batch, int64_t key_head) const;
+    // The first and the end of the keys that any query of a sequence sees.
+    [[nodiscard]] std::pair<int64_t, int64_t> seen_keys(int64_t batch) const;
+    [[nodiscard]] int64_t bad_in_cache(int64_t batch) const;
+
     void add_sequences(Setup& setup);
     void add_bias(Setup& setup);
     Array padding_mask(const Setup& setup, cw_dtype dtype, const Sizes& sizes, const std::string& padding);
@@ -117,8 +143,12 @@ class Attention : public Problem {
     uint64_t offset_;
     double smallest_kept_;
     std::vector<float> q_;
-    std::vector<float> k_;
-    std::vector<float> v_;
+    Cache k_{};
+    Cache v_{};
+    const Operand* page_table_ = nullptr;
+    int64_t page_size_ = 0; // 0 with no pages
+    int64_t pages_ = 0;
+    bool heads_interleave_ = false; // the cache's arrays are [pages, page_size, key_heads, size]
 };
 
 } // namespace problems::attention

@@ -18,7 +18,10 @@ class Forward : public Attention {
     }
 
     [[nodiscard]] Work work() const override {
-        return {Problem::work().bytes, 2 * visible_scores() * static_cast<double>(size_ + value_size_)};
+        double bytes = Problem::work().bytes + cache_bytes();
+        for (const Operand& each : operands())
+            bytes -= each.name() == "k" || each.name() == "v" ? static_cast<double>(each.values().byte_count()) : 0;
+        return {bytes, 2 * visible_scores() * static_cast<double>(size_ + value_size_)};
     }
 
   private:
@@ -30,14 +33,16 @@ class Forward : public Attention {
             const std::vector<Value> row_scores = scores(at);
             const RowSoftmax softmax(row_scores);
             WeightedSum sum = weighted_sum(value_size_);
-            for (at.key = 0; at.key < std::ssize(row_scores); ++at.key) {
+            double gain = 1; // dropout's, which comes after P is rounded
+            for (at.key = 0; at.key < keys_.of(at.batch).length; ++at.key) {
                 if (row_scores[at.key].value == -INFINITY) continue;
                 const Value probability = softmax.probability(at.key, row_scores[at.key]);
-                const double factor = softmax.total() * kept(at);
+                const double factor = kept(at) != 0 ? softmax.total() : 0;
+                gain = std::max(gain, kept(at));
                 sum.add(probability.value * factor, probability.error * factor, v_row(at));
             }
             const int64_t row = queries_.row(at.batch, at.head, at.query);
-            sum.expect(*o_, row * value_size_, softmax.total() == 0 ? 0 : 1 / softmax.total());
+            sum.expect(*o_, row * value_size_, softmax.total() == 0 ? 0 : gain / softmax.total());
             const Value lse = softmax.log_sum_exp();
             if (lse_ != nullptr) lse_->expect(row, lse.value, lse.error);
         });
@@ -68,6 +73,9 @@ class Backward : public Attention {
             d_lse_ = &optional_input(setup, "d_lse", CW_F32, sizes_of(queries_), 0);
         args.d_lse = tensor_of(d_lse_);
         args.dbias = tensor_of(dbias_);
+        if (sinks_ != nullptr && setup.options.flag("dsinks", true))
+            dsinks_ = &output(setup, "dsinks", CW_F32, {queries_.heads});
+        args.dsinks = tensor_of(dsinks_);
         args.allow_atomics = setup.options.flag("atomics") ? 1 : 0;
         bind(args);
     }
@@ -80,6 +88,7 @@ class Backward : public Attention {
     struct Terms {
         Value dropped;  // P after dropout
         Value gradient; // dS
+        Value uncapped; // that of the product before any cap
     };
 
     [[nodiscard]] cw_attention_backward_args forward_arguments() const {
@@ -88,7 +97,7 @@ class Backward : public Attention {
             return std::tie(of.q, of.k, of.v, of.bias, of.alibi_slopes, of.query_starts, of.key_starts,
                             of.query_lengths, of.key_lengths, of.max_queries, of.max_keys, of.window_left,
                             of.window_right, of.diagonal, of.scale, of.dropout, of.seed, of.offset, of.device_seed,
-                            of.device_offset, of.bad_count);
+                            of.device_offset, of.bad_count, of.softcap, of.sinks);
         };
         shared(args) = shared(args_);
         return args;
@@ -146,7 +155,7 @@ class Backward : public Attention {
         if (raw.value == -INFINITY) {
             // A bias hides a score by a weight of 0, and that times an output that has overflowed has no value.
             if (std::isfinite(dot(d_o_row(at), o_.data() + row * value_size_, value_size_).value)) return std::nullopt;
-            return Terms{{0, 0}, {0, INFINITY}};
+            return Terms{{0, 0}, {0, INFINITY}, {0, INFINITY}};
         }
         Value p = probability(at, raw, lse_->values().at(row));
         p.error += std::min(p.value, 0x1p-125); // the exponential gives no subnormals
@@ -156,8 +165,35 @@ class Backward : public Attention {
         const double d_lse = d_lse_ != nullptr ? d_lse_->values().at(row) : 0;
         const Value factor{gain * product.value - delta.value + d_lse,
                            gain * product.error + delta.error + 0x1p-22 * std::abs(d_lse)};
+        const Value gradient = times(p, factor);
         return Terms{{p.value * gain, p.error * gain},
-                     {p.value * factor.value, p.error * std::abs(factor.value) + (p.value + p.error) * factor.error}};
+                     gradient,
+                     args_.softcap == 0 ? gradient : times(gradient, cap_slope(at, lse_->values().at(row)))};
+    }
+
+    static Value times(const Value& first, const Value& second) {
+        return {first.value * second.value,
+                first.error * std::abs(second.value) + (std::abs(first.value) + first.error) * second.error};
+    }
+
+    // A sink is a key whose value is zero.
+    void expect_dsink(Position at) {
+        Value sum{0, 0};
+        for (at.batch = 0; at.batch < batches_; ++at.batch) {
+            at.key = keys_.of(at.batch).length;
+            for (at.query = 0; at.query < queries_.of(at.batch).length; ++at.query) {
+                const int64_t row = queries_.row(at.batch, at.head, at.query);
+                const double sink = sinks_->values().at(at.head);
+                if (sink == -INFINITY) continue;
+                Value p = probability(at, {sink, 0x1p-21 * (1 + std::abs(sink))}, lse_->values().at(row));
+                p.error += std::min(p.value, 0x1p-125);
+                const Value delta = dot(d_o_row(at), o_.data() + row * value_size_, value_size_);
+                const double d_lse = d_lse_ != nullptr ? d_lse_->values().at(row) : 0;
+                const Value term = times(p, {d_lse - delta.value, delta.error + 0x1p-22 * std::abs(d_lse)});
+                sum = {sum.value + term.value, sum.error + term.error + 0x1p-20 * std::abs(term.value) + 0x1p-140};
+            }
+        }
+        std::isfinite(sum.error) ? dsinks_->expect(at.head, sum.value, sum.error) : dsinks_->allow_unwritten();
     }
 
     void reference() override {
@@ -170,6 +206,7 @@ class Backward : public Attention {
                          [&](Position at) { expect_dq(at); });
         for_sampled_rows(keys_, &Position::key, operations * static_cast<double>(queries_.longest * group_),
                          [&](Position at) { expect_dk_and_dv(at); });
+        for (int64_t head = 0; dsinks_ != nullptr && head < queries_.heads; ++head) expect_dsink({0, head, 0, 0});
         if (dbias_ == nullptr || dbias_->values().count() == 0) return;
         const auto scores = static_cast<double>(batches_ * queries_.heads * queries_.longest * keys_.longest);
         const int64_t count = dbias_->values().count();
@@ -180,7 +217,7 @@ class Backward : public Attention {
     void expect_dq(Position at) {
         WeightedSum dq = weighted_sum(size_);
         for (at.key = 0; at.key < keys_.longest; ++at.key) {
-            if (const auto found = terms(at)) dq.add(found->gradient.value, found->gradient.error, k_row(at));
+            if (const auto found = terms(at)) dq.add(found->uncapped.value, found->uncapped.error, k_row(at));
         }
         dq.expect(operand("dq"), queries_.row(at.batch, at.head, at.query) * size_, scale_);
     }
@@ -195,7 +232,7 @@ class Backward : public Attention {
             for (at.query = 0; at.query < queries_.longest; ++at.query) {
                 const auto found = terms(at);
                 if (!found) continue;
-                dk.add(found->gradient.value, found->gradient.error, q_row(at));
+                dk.add(found->uncapped.value, found->uncapped.error, q_row(at));
                 dv.add(found->dropped.value / gain, found->dropped.error / gain, d_o_row(at));
             }
         }
@@ -232,6 +269,7 @@ class Backward : public Attention {
     const Operand* lse_ = nullptr;
     const Operand* d_lse_ = nullptr;
     Operand* dbias_ = nullptr;
+    Operand* dsinks_ = nullptr;
     std::map<std::array<int64_t, 3>, RowSoftmax> softmaxes_;
     std::vector<float> o_;
     std::vector<float> d_o_;

@@ -65,6 +65,11 @@ TEST_CASE("every instance runs", "[small]") {
         sweep.check("heads=1 queries=6 keys=72 size=8 bias=11ss masked=-inf");
         sweep.check("heads=2 key_heads=1 queries=6 keys=72 size=8 dtype=f16");
         if (pass == "attention_backward") sweep.check("heads=2 key_heads=1 length=24 size=128 atomics=1");
+        sweep.check("heads=1 queries=6 keys=20 size=8 dtype=f32");
+        if (pass == "attention") {
+            sweep.check("heads=1 queries=97 keys=20 key_lengths=20 size=64 page_size=16");
+            sweep.check("heads=2 key_heads=1 queries=1 keys=20 size=576 value_size=512 latent=1");
+        }
         sweep.require_every_instance_ran();
     }
 }
@@ -124,6 +129,22 @@ TEST_CASE("heads over 128, through several tiles and with every option", "[mediu
                              "size=200 length=130 bias=b1ss bias_dtype=bool alibi=heads",
                              "size=160 value_size=96 query_starts=0,70,70,150 key_starts=0,10,90,220"}) {
         check(std::string("heads=2 key_heads=1 ") + keys);
+    }
+}
+
+TEST_CASE("soft caps and sinks", "[medium]") {
+    for (const char* keys : {"softcap=2 size=128 causal=1", "softcap=50 sinks=1 size=64 dtype=f16 left=20",
+                             "sinks=1 size=16 key_lengths=0,40 bias=11ss", "softcap=0.25 size=8 bias=1hss alibi=heads",
+                             "softcap=3 size=256 bias=b11s bias_dtype=bool", "sinks=1 size=8 queries=1 keys=700"}) {
+        check(std::string("heads=2 key_heads=1 queries=70 keys=88 ") + keys);
+    }
+}
+
+TEST_CASE("f32, and heads over 256", "[medium]") {
+    for (const char* keys :
+         {"dtype=f32 size=64 causal=1", "dtype=f32 size=13 bias=1hss dropout=0.2 sinks=1 softcap=4",
+          "dtype=f32 size=300 value_size=70 key_starts=0,9,50 query_starts=0,30,37", "size=512 causal=1"}) {
+        check(std::string("heads=2 key_heads=1 queries=37 keys=70 ") + keys);
     }
 }
 
@@ -430,13 +451,13 @@ TEST_CASE("bad arguments are refused", "[small]") {
     const auto forward = testing::make("attention", keys);
     using Args = cw_attention_args;
     const auto refused = testing::refuser<Args>(*forward);
-    refused([](Args& args) { args.q.dtype = CW_F32; }, "q.dtype is f32: it must be f16 or bf16");
+    refused([](Args& args) { args.q.dtype = CW_I32; }, "q.dtype is i32: it must be f16, bf16 or f32");
     refused([](Args& args) { args.v = {}; }, "v is absent");
     refused([](Args& args) { args.k.sizes[3] = 4; }, "k.sizes[3] is 4: it must be 8");
     refused([](Args& args) { args.v.sizes[2] = 2; }, "v has sizes");
     refused([](Args& args) { args.k.sizes[1] = args.v.sizes[1] = 3; }, "it must divide q's 4 heads");
     refused([](Args& args) { args.k.sizes[0] = args.v.sizes[0] = 1; }, "k.sizes[0] is 1: it must be 2");
-    refused([](Args& args) { args.q.sizes[3] = args.k.sizes[3] = 264; }, "the limit is 256", CW_UNSUPPORTED);
+    refused([](Args& args) { args.q.sizes[3] = args.k.sizes[3] = 584; }, "the limit is 576", CW_UNSUPPORTED);
     refused([](Args& args) { args.q.sizes[2] = int64_t{1} << 30; }, "the length of a sequence", CW_UNSUPPORTED);
     refused([](Args& args) { args.bias.sizes[1] = 2; }, "bias.sizes[1] is 2: it must be 4");
     refused([](Args& args) { args.bias.dtype = CW_F16; }, "bias.dtype is f16");
@@ -487,7 +508,7 @@ TEST_CASE("the choice of instance, and the workspace, on real devices", "[host]"
         CHECK(crosswave::workspace_size(*device, forward) <= CW_WORKSPACE_ALIGNMENT);
         forward.q = forward.o = shape(CW_BF16, {1, 32, 1, 128});
         forward.k = forward.v = shape(CW_BF16, {1, 8, 65536, 128});
-        CHECK(chosen(*device, forward) == "decode_128");
+        CHECK(chosen(*device, forward) == (architecture[0] == 's' ? "decode_128_narrow" : "decode_128"));
 
         auto backward = crosswave::make_args<cw_attention_backward_args>();
         backward.q = backward.k = backward.v = backward.o = backward.d_o = backward.dq = backward.dk = backward.dv =
