@@ -8,19 +8,20 @@
 extern "C" {
 #endif
 
-/* D = activation(a_scale b_scale (A B - a_zero_point b_column_sums) + bias). int8 sums are exact. */
+/* D = activation(a_scale b_scale (A B - a_zero_point b_column_sums) + bias). int8 sums are exact.
+ * With block scales, each element of A or B is its code, less any zero point, times the scale of its block. */
 typedef struct cw_scaled_gemm_args {
     size_t struct_size;
     const char* instance; /* forces an instance by name; null lets the library choose */
 
     /* Any strides; both are read in place if k is their contiguous axis. */
-    cw_tensor a; /* [m, k]; i8, or any fp8 type */
-    cw_tensor b; /* [k, n]; i8 if a is, else any fp8 type */
+    cw_tensor a; /* [m, k]; i8, any fp8 type, f16, bf16 or f32; or with a_packing u8 [m, k / 2] */
+    cw_tensor b; /* [k, n]; i8 or any fp8 type; or with b_packing u8 [k / 2, n] */
 
     /* All optional. The first four may also be a single value: [] or [1]. */
     cw_tensor a_scale;       /* f32, [m] */
     cw_tensor b_scale;       /* f32, [n] */
-    cw_tensor a_zero_point;  /* i32, [m]; for i8 only */
+    cw_tensor a_zero_point;  /* i32, [m]; only for i8 by i8 with no block scales */
     cw_tensor b_column_sums; /* i32, [n]: b summed over k; given exactly when a_zero_point is */
     cw_tensor bias;          /* f16, bf16 or f32; broadcasts to d: [n] for columns, [m, 1] for rows */
 
@@ -29,6 +30,16 @@ typedef struct cw_scaled_gemm_args {
     cw_activation activation; /* default none */
 
     cw_tensor bad_count; /* optional; one i64, to which the call adds the elements that saturated in an i32 d */
+
+    /* Optional; f16, bf16, f32, e4m3, whose sign is ignored, or u8 for e8m0: 2^(scale - 127). Divisions round up. */
+    cw_tensor a_block_scales; /* [m, k / a_block_k]; not for an a of 16 or 32 bits */
+    cw_tensor b_block_scales; /* [k / b_block_k, n / b_block_n] */
+    cw_tensor b_block_zeros;  /* optional, for a b of integers; the sizes of its scales and the type of b */
+    int32_t a_block_k;        /* these two are multiples of 16 */
+    int32_t b_block_k;
+    int32_t b_block_n; /* default 0, which is as 1 */
+    cw_packing a_packing;
+    cw_packing b_packing;
 } cw_scaled_gemm_args;
 
 static inline void cw_scaled_gemm_args_init(cw_scaled_gemm_args* args) {
@@ -193,8 +204,9 @@ typedef int32_t cw_quantize_norm;
 enum { CW_QUANTIZE_NO_NORM = 0, CW_QUANTIZE_LAYER_NORM = 1, CW_QUANTIZE_RMS_NORM = 2 };
 
 /* Dynamic quantisation of each row, in f32 arithmetic:
- *   s = x + residual      v = (norm(s) weight + bias) smooth      scale = max |v| / largest      q = v / scale
- * where largest is 127 or the fp8 type's largest value, and q is rounded to nearest even. */
+ *   s = x activation(gate) + residual      v = (norm(s) weight + bias) smooth
+ *   scale = max |v| / largest      q = v / scale
+ * where largest is 127, 6 or the fp8 type's largest value, and q is rounded to nearest even. */
 typedef struct cw_quantize_rows_args {
     size_t struct_size;
     const char* instance;
@@ -212,6 +224,21 @@ typedef struct cw_quantize_rows_args {
 
     cw_quantize_norm norm; /* default none */
     float epsilon;         /* default 1e-5 */
+
+    cw_tensor gate;           /* optional, as x */
+    cw_activation activation; /* of the gate; default none */
+
+    /* With a block_size of 16, 32, 64, 128 or 256, each block of a row has a scale of its own, and n is a multiple of
+     * 8. `scale` is then [rows, n / block_size], rounded up, and may also be u8 for e8m0, or e4m3. */
+    int32_t block_size;     /* default 0: the whole row */
+    int32_t power_of_two;   /* default 0; 1 rounds a block's scale up to one. Without it, e8m0 follows OCP's MX rule */
+    cw_packing packing;     /* default none; with E2M1 and a block_size, q is u8 [rows, n / 2] */
+    cw_tensor global_scale; /* optional, one f32, for e4m3 scales: q = v / (scale global_scale) */
+
+    /* Optional; i32 or i64 [rows, top_k]. `smooth` is then [experts, n], and row r of x gives the rows r top_k + slot
+     * of q and scale, each by its expert's factors. An id of -1 gives zeros, and so does one out of range. */
+    cw_tensor smooth_ids;
+    cw_tensor bad_count; /* optional; one i64, which gains 1 for each id out of range */
 } cw_quantize_rows_args;
 
 static inline void cw_quantize_rows_args_init(cw_quantize_rows_args* args) {

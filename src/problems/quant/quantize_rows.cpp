@@ -1,8 +1,9 @@
-// q = v / scale for v = (norm(x + residual) weight + bias) smooth. docs/quant.md lists the keys.
+// q = v / scale for v = (norm(x activation(gate) + residual) weight + bias) smooth. docs/quant.md lists the keys.
 #include <algorithm>
 
 #include "crosswave/quant.h"
-#include "problems/problem.hpp"
+#include "problems/activation.hpp"
+#include "problems/codes.hpp"
 
 namespace problems {
 namespace {
@@ -29,12 +30,26 @@ class QuantizeRows : public Problem {
         }
         if (given("weight")) weight_ = &optional_input(setup, "weight", dtype, {n_}, 1, 0.5, 1.5);
         if (given("bias")) bias_ = &optional_input(setup, "bias", dtype, {n_}, 0);
-        if (given("smooth"))
-            smooth_ = &optional_input(setup, "smooth", options.dtype("smooth_dtype", CW_F32), {n_}, 1, 0.25, 2);
-        q_ = &output(setup, "q", options.dtype("out_dtype", CW_I8), {rows_, n_});
-        q_->allow_unwritten(); // the poison is an ordinary FNUZ value
-        scale_ = &output(setup, "scale", CW_F32, {rows_});
+        if (given("gate")) gate_ = &input(setup, "gate", dtype, {rows_, n_}, -3, 3);
+        args_.activation = activation_from(options);
+        const int64_t experts = setup.size("experts", 0);
+        if (experts != 0) {
+            top_k_ = setup.size("top_k", 2, {{"smooth_ids", 1}});
+            const double beyond = options.flag("bad") ? 2 : 0;
+            ids_ = &input(setup, "smooth_ids", options.dtype("index_dtype", CW_I32), {rows_, top_k_}, -1 - beyond,
+                          static_cast<double>(experts - 1) + beyond);
+            bad_count_ = &add(setup, "bad_count", Role::updated, integers(CW_I64, {1000}));
+        }
+        if (given("smooth") || experts != 0) {
+            smooth_ = &optional_input(setup, "smooth", options.dtype("smooth_dtype", CW_F32),
+                                      experts != 0 ? Sizes{experts, n_} : Sizes{n_}, 1, 0.25, 2);
+        }
+        add_outputs(setup);
 
+        args_.gate = tensor_of(gate_);
+        args_.smooth_ids = tensor_of(ids_);
+        args_.global_scale = tensor_of(global_scale_);
+        args_.bad_count = tensor_of(bad_count_);
         args_.x = x_->tensor();
         args_.residual = tensor_of(residual_);
         args_.weight = tensor_of(weight_);
@@ -47,12 +62,29 @@ class QuantizeRows : public Problem {
     }
 
   private:
+    void add_outputs(Setup& setup) {
+        Options& options = setup.options;
+        args_.block_size = static_cast<int32_t>(std::min<int64_t>(setup.size("block_size", 0), INT32_MAX));
+        args_.power_of_two = options.flag("power_of_two") ? 1 : 0;
+        const bool is_packed = options.choice("packing", {"none", "e2m1"}) != "none";
+        args_.packing = is_packed ? CW_PACKING_E2M1 : CW_PACKING_NONE;
+        if (options.flag("global_scale", setup.file("global_scale") != nullptr))
+            global_scale_ = &optional_input(setup, "global_scale", CW_F32, {}, 1, 0.002, 0.02);
+        q_ = &output(setup, "q", is_packed ? cw_dtype{CW_U8} : options.dtype("out_dtype", CW_I8),
+                     {rows_ * top_k_, n_ / (is_packed ? 2 : 1)});
+        q_->allow_unwritten(); // the poison is an ordinary FNUZ value
+        const Sizes sizes = args_.block_size == 0
+                                ? Sizes{rows_ * top_k_}
+                                : Sizes{rows_ * top_k_, (n_ + args_.block_size - 1) / args_.block_size};
+        scale_ = &output(setup, "scale", options.dtype("scale_dtype", CW_F32), sizes);
+    }
+
     static double at(const Operand* operand, int64_t index, double fallback) {
         return operand != nullptr ? operand->values().at(index) : fallback;
     }
 
-    // Turns s into v, and returns a bound on the error of any element.
-    double transform(std::vector<double>& values) const {
+    // Turns s, whose elements have up to `given_error`, into v, and returns a bound on the error of any element.
+    double transform(std::vector<double>& values, double given_error, int64_t expert) const {
         const auto count = static_cast<double>(n_);
         const bool normalises = args_.norm != CW_QUANTIZE_NO_NORM;
         double mean = 0, variance = 0, error = 0;
@@ -69,46 +101,130 @@ class QuantizeRows : public Problem {
         for (int64_t column = 0; column < n_; ++column) {
             const double weight = inverse * at(weight_, column, 1);
             const double bias = at(bias_, column, 0);
-            const double smooth = at(smooth_, column, 1);
+            const double smooth = at(smooth_, expert * n_ + column, 1);
             const double size =
                 (std::abs(values[column] - mean) + 2 * rounded_mean) * std::abs(weight) + std::abs(bias);
             const double underflow = 0x1p-148 * (std::abs(weight) + std::abs(weight / inverse) + 1);
-            if (size != 0) error = std::max(error, (relative * size + underflow) * std::abs(smooth) + 0x1p-149);
+            // An error of s also moves the mean, and the deviation.
+            const double carried = given_error * (normalises ? 2 * std::abs(weight) + 2 * inverse * size : 1);
+            if (size + carried != 0)
+                error = std::max(error, (relative * size + underflow + carried) * std::abs(smooth) + 0x1p-149);
             values[column] = ((values[column] - mean) * weight + bias) * smooth;
         }
         return error;
     }
 
-    void reference() override {
-        const cw_dtype dtype = args_.q.dtype;
-        const double limit =
-            dtype == CW_I8 ? 127 : (dtype == CW_F8_E4M3 ? 448 : (dtype == CW_F8_E4M3_FNUZ ? 240 : 57344));
-        std::vector<double> values(n_);
-        for (const int64_t row : sample(rows_, 1000 * static_cast<double>(n_))) {
-            for (int64_t column = 0; column < n_; ++column) {
-                const int64_t index = row * n_ + column;
-                values[column] = round_to(CW_F32, at(x_, index, 0) + at(residual_, index, 0));
-                if (sum_ != nullptr) sum_->expect(index, values[column]);
-            }
-            const double error = transform(values);
-            double largest = 0;
-            for (const double value : values) largest = std::isnan(value) ? NAN : std::max(largest, std::abs(value));
+    [[nodiscard]] double limit() const {
+        return args_.q.dtype == CW_I8 ? 127 : args_.q.dtype == CW_U8 ? 6 : range_of(args_.q.dtype).largest;
+    }
+
+    // For scales that take only some values, as a number.
+    [[nodiscard]] double discrete_scale(double largest) const {
+        if (args_.scale.dtype == CW_F8_E4M3) return round_to(CW_F8_E4M3, largest / (limit() * at(global_scale_, 0, 1)));
+        if (largest == 0) return args_.scale.dtype == CW_U8 ? 0x1p-127 : 0;
+        if (args_.power_of_two != 0)
+            return std::exp2(std::max(std::ceil(std::log2(round_to(CW_F32, largest / limit()))), -126.0));
+        return std::exp2(std::max(std::logb(largest) - std::logb(limit()), -127.0));
+    }
+
+    // Returns what turns the values into codes; NaN if that is not known, or they mean nothing.
+    double expect_scale(int64_t index, double largest, double error) {
+        const bool is_exponent = args_.scale.dtype == CW_U8;
+        if (args_.scale.dtype == CW_F32 && (args_.power_of_two == 0 || !std::isfinite(largest))) {
             const double vanishing = error != 0 && largest <= error ? 0x1p-126 : 0; // the least scale but 0
-            if (largest > 0) largest = std::max(largest, limit * 0x1p-126);
-            scale_->expect(row, largest / limit, (error + 0x1p-23 * largest) / limit + vanishing);
-            if (!std::isfinite(largest)) continue; // the scale says that the row's codes mean nothing
-            const double factor = largest > 0 ? limit / largest : 0;
-            for (int64_t column = 0; column < n_; ++column) {
-                q_->expect(row * n_ + column, values[column] * factor,
-                           factor * (2 * error + 0x1p-22 * std::abs(values[column])));
+            if (largest > 0) largest = std::max(largest, limit() * 0x1p-126);
+            scale_->expect(index, largest / limit(), (error + 0x1p-23 * largest) / limit() + vanishing);
+            return !std::isfinite(largest) ? NAN : largest > 0 ? limit() / largest : 0;
+        }
+        if (!std::isfinite(largest)) return scale_->expect(index, is_exponent ? 255 : NAN), NAN;
+        const double spread = error + (args_.scale.dtype == CW_F8_E4M3 ? 0x1p-22 * largest : 0);
+        const double scale = discrete_scale(std::max(largest - spread, 0.0));
+        if (scale != discrete_scale(largest + spread)) return scale_->allow_unwritten(), NAN;
+        scale_->expect(index, is_exponent ? std::log2(scale) + 127 : scale);
+        return scale > 0 ? 1 / (scale * at(global_scale_, 0, 1)) : 0;
+    }
+
+    // To the nearest, and of two the even one.
+    static int64_t to_e2m1(double value) {
+        int64_t best = 0;
+        for (int64_t code = 1; code < 8; ++code) {
+            const double middle = (from_e2m1(code - 1) + from_e2m1(code)) / 2;
+            if (std::abs(value) > middle || (std::abs(value) == middle && code % 2 == 0)) best = code;
+        }
+        return best + (std::signbit(value) ? 8 : 0);
+    }
+
+    void expect_codes(int64_t row, const std::vector<double>& values, int64_t first, int64_t end, double factor,
+                      double error) {
+        const auto spread = [&](int64_t column) { return factor * (2 * error + 0x1p-22 * std::abs(values[column])); };
+        for (int64_t column = first; column < end && args_.packing == CW_PACKING_NONE; ++column) {
+            const double code = values[column] * factor;
+            q_->expect(row * n_ + column, std::clamp(code, -limit(), limit()),
+                       std::abs(code) - spread(column) > limit() ? 0 : spread(column));
+        }
+        for (int64_t column = first; column < end && args_.packing != CW_PACKING_NONE; column += 2) {
+            const auto byte = [&](double side) {
+                return to_e2m1(values[column] * factor + side * spread(column)) +
+                       16 * to_e2m1(values[column + 1] * factor + side * spread(column + 1));
+            };
+            if (factor != 0 && byte(-1) == byte(1) && values[column] != 0 && values[column + 1] != 0)
+                q_->expect((row * n_ + column) / 2, static_cast<double>(byte(1)));
+        }
+    }
+
+    // Leaves v, and returns its error.
+    double find_row(int64_t row, std::vector<double>& values) {
+        double error = 0;
+        for (int64_t column = 0; column < n_; ++column) {
+            const int64_t index = row / top_k_ * n_ + column;
+            Bounded term{at(x_, index, 0)};
+            if (gate_ != nullptr) {
+                const double gate = gate_->values().at(index);
+                term = times(term, activate(args_.activation, gate), activation_error(args_.activation, gate, 0));
+                term.error += rounding * (std::abs(term.value) + std::abs(at(residual_, index, 0))) + 0x1p-149;
+            }
+            values[column] = round_to(CW_F32, term.value + at(residual_, index, 0));
+            if (sum_ != nullptr) sum_->expect(index, values[column], term.error);
+            error = std::max(error, term.error);
+        }
+        const int64_t expert = ids_ != nullptr ? ids_->values().integer_at(row) : 0;
+        if (ids_ == nullptr || (expert >= 0 && expert < smooth_->values().sizes()[0]))
+            return transform(values, error, expert);
+        std::ranges::fill(values, 0);
+        return 0;
+    }
+
+    void reference() override {
+        std::vector<double> values(n_);
+        const int64_t block = args_.block_size != 0 ? args_.block_size : std::max<int64_t>(n_, 1);
+        const int64_t blocks = args_.block_size != 0 ? (n_ + block - 1) / block : 1;
+        for (const int64_t row : sample(rows_ * top_k_, 1000 * static_cast<double>(n_))) {
+            const double error = find_row(row, values);
+            for (int64_t index = 0; index < blocks; ++index) {
+                const int64_t first = index * block, end = std::min(first + block, n_);
+                double largest = 0;
+                for (int64_t column = first; column < end; ++column)
+                    largest = std::isnan(values[column]) ? NAN : std::max(largest, std::abs(values[column]));
+                const double factor = expect_scale(row * blocks + index, largest, error);
+                if (!std::isnan(factor)) expect_codes(row, values, first, end, factor, error);
             }
         }
+        if (bad_count_ == nullptr) return;
+        double count = 1000;
+        for (const float id : ids_->values().floats())
+            count += id < -1 || id >= static_cast<float>(smooth_->values().sizes()[0]) ? 1 : 0;
+        bad_count_->expect(0, count);
     }
 
     cw_quantize_rows_args args_;
     int64_t rows_;
     int64_t n_;
+    int64_t top_k_ = 1;
     const Operand* x_;
+    const Operand* gate_ = nullptr;
+    const Operand* ids_ = nullptr;
+    const Operand* global_scale_ = nullptr;
+    Operand* bad_count_ = nullptr;
     const Operand* residual_ = nullptr;
     const Operand* weight_ = nullptr;
     const Operand* bias_ = nullptr;

@@ -2,20 +2,19 @@
 // docs/quant.md lists the keys.
 #include "crosswave/quant.h"
 #include "problems/activation.hpp"
-#include "problems/bounded.hpp"
-#include "problems/dot.hpp"
-#include "problems/problem.hpp"
+#include "problems/codes.hpp"
 
 namespace problems {
 namespace {
 
-class ScaledGemm : public Problem {
+class ScaledGemm : public CodedProblem {
   public:
-    explicit ScaledGemm(Setup& setup) : Problem(setup), args_(crosswave::make_args<cw_scaled_gemm_args>()) {
+    explicit ScaledGemm(Setup& setup) : CodedProblem(setup), args_(crosswave::make_args<cw_scaled_gemm_args>()) {
         Options& options = setup.options;
         m_ = setup.size("m", 128, {{"a", 0}});
         n_ = setup.size("n", 128, {{"b", 0}});
-        k_ = setup.size("k", 128, {{"a", 1}, {"b", 1}});
+        k_ = options.has("a_packing") ? setup.size("k", 128)
+                                      : setup.size("k", 128, {{"a", 1}, {options.has("b_packing") ? "" : "b", 1}});
         const cw_dtype dtype = options.dtype("dtype", CW_I8);
         const cw_dtype out = options.dtype("out_dtype", CW_BF16);
         const std::string scales =
@@ -28,10 +27,10 @@ class ScaledGemm : public Problem {
         const std::string bias = options.choice("bias", {given_bias, "none", "columns", "rows"});
         args_.activation = activation_from(options);
 
-        const double low = dtype == CW_I8 ? -128.49 : -2;
         const double high = dtype == CW_I8 ? 127.49 : 2;
-        a_ = &input(setup, "a", dtype, {m_, k_}, low, high);
-        b_ = &input(setup, "b", options.dtype("b_dtype", dtype), {n_, k_}, low, high);
+        a_ = coded_input(setup, "a", "a_", dtype, {m_, k_}, high);
+        b_ = coded_input(setup, "b", "b_", options.dtype("b_dtype", is_code(dtype) ? dtype : cw_dtype{CW_F8_E4M3}),
+                         {n_, k_}, high);
         if (scales != "none") {
             const Sizes rows = scales == "lines" || scales == "rows" ? Sizes{m_} : Sizes{};
             const Sizes columns = scales == "lines" || scales == "columns" ? Sizes{n_} : Sizes{};
@@ -50,8 +49,16 @@ class ScaledGemm : public Problem {
         }
         d_ = &output(setup, "d", out, {m_, n_});
 
-        args_.a = a_->tensor();
-        args_.b = crosswave::transposed(b_->tensor());
+        const auto transposed = [](const Operand* operand) {
+            return operand != nullptr ? crosswave::transposed(operand->tensor()) : cw_tensor{};
+        };
+        args_.a = a_.codes->tensor();
+        args_.b = transposed(b_.codes);
+        args_.a_block_scales = tensor_of(a_.scales);
+        args_.b_block_scales = transposed(b_.scales);
+        args_.b_block_zeros = transposed(b_.zeros);
+        std::tie(args_.a_packing, args_.a_block_k) = std::tie(a_.packing, a_.block_k);
+        std::tie(args_.b_packing, args_.b_block_k, args_.b_block_n) = std::tie(b_.packing, b_.block_k, b_.block_n);
         args_.a_scale = tensor_of(a_scale_);
         args_.b_scale = tensor_of(b_scale_);
         args_.a_zero_point = tensor_of(zero_point_);
@@ -71,8 +78,8 @@ class ScaledGemm : public Problem {
   private:
     [[nodiscard]] Array column_sums(const Setup& setup) const {
         Array sums(CW_I32, {n_});
-        for (int64_t index = 0; index < n_ * k_ && !setup.shapes_only; ++index) {
-            sums.set(index / k_, sums.at(index / k_) + b_->values().at(index));
+        for (int64_t index = 0; index < b_.codes->values().count() && !setup.shapes_only; ++index) {
+            sums.set(index / k_, sums.at(index / k_) + b_.codes->values().at(index));
         }
         return sums;
     }
@@ -81,38 +88,13 @@ class ScaledGemm : public Problem {
         return operand != nullptr ? operand->values().at(line % operand->values().count()) : fallback;
     }
 
-    // The f32 bound is the dense product's. NVIDIA's fp8 instructions also cut each term to 13 bits below the largest
-    // value in play; those losses add up like a random walk, and the sum's own, one an instruction, along it.
-    [[nodiscard]] Bounded dot(const float* a, const float* b, double zero_point, bool has_narrow_adder) const {
-        const int64_t stretch = std::string("sm_90") == cw_get_device_info(handle())->architecture ? 128 : k_;
-        Dot plain;
-        double partial = 0, peak = 0;
-        for (int64_t term = 0; term < k_; ++term) {
-            plain.add(a[term] - zero_point, b[term]);
-            if (!has_narrow_adder) continue;
-            const double product = (a[term] - zero_point) * b[term];
-            partial = (term % stretch == 0 ? 0 : partial) + product;
-            peak = std::max({peak, std::abs(partial), std::abs(product)});
-        }
-        if (args_.a.dtype == CW_I8) return {plain.sum, 0};
-        const auto depth = static_cast<double>(k_);
-        return {plain.sum, plain.error(k_) + 0x1p-13 * peak * (2 * std::sqrt(depth) + depth / 32)};
-    }
-
     void reference() override {
-        const std::vector<float> a = a_->values().floats();
-        const std::vector<float> b = b_->values().floats();
-        const std::string chip = cw_get_device_info(handle())->architecture;
-        const bool has_narrow_adder =
-            args_.a.dtype != CW_I8 && (chip == "sm_90" || (chip == "sm_89" && std::string("cuda") == cw_backend()));
-
-        const std::vector<int64_t> indices = sample(m_ * n_, 8 * static_cast<double>(k_) + 50);
+        const std::vector<int64_t> indices = sample(m_ * n_, 16 * static_cast<double>(k_) + 50);
         double saturated = 0;
         for (const int64_t index : indices) {
             const int64_t row = index / n_;
             const int64_t column = index % n_;
-            const Bounded product =
-                dot(a.data() + row * k_, b.data() + column * k_, line_value(zero_point_, row, 0), has_narrow_adder);
+            const Bounded product = coded_dot(handle(), a_, row, b_, column, line_value(zero_point_, row, 0));
             const double scale = line_value(a_scale_, row, 1) * line_value(b_scale_, column, 1);
             const double bias = line_value(bias_, bias_by_rows_ ? row : column, 0);
             const double value = scale * product.value + bias;
@@ -136,8 +118,8 @@ class ScaledGemm : public Problem {
     int64_t n_;
     int64_t k_;
     bool bias_by_rows_;
-    const Operand* a_;
-    const Operand* b_;
+    CodedOperand a_;
+    CodedOperand b_;
     const Operand* a_scale_ = nullptr;
     const Operand* b_scale_ = nullptr;
     const Operand* zero_point_ = nullptr;

@@ -25,6 +25,10 @@ TEST_CASE("every scaled instance runs", "[small]") {
     Sweep sweep("scaled_gemm");
     sweep.check_repeatable("m=24 n=40 k=400 zero_point=rows bias=columns");
     sweep.check_repeatable("m=24 n=40 k=400 scales=tensor dtype=" + native("e4m3"));
+    sweep.check("m=8 n=24 k=512 a_block_k=128 b_block_k=128 b_block_n=128 dtype=" + native("e4m3"));
+    sweep.check("m=8 n=24 k=512 dtype=bf16 b_packing=u4 b_block_k=32 b_zeros=1");
+    sweep.check(
+        "m=8 n=24 k=1024 a_packing=e2m1 b_packing=e2m1 a_block_k=32 b_block_k=32 a_scale_dtype=u8 b_scale_dtype=u8");
     sweep.require_every_instance_ran();
     for (const char* keys : {"m=0 n=8 k=16", "m=8 n=0 k=16", "m=1 n=1 k=1", "m=8 n=8 k=0 bias=columns"}) {
         sweep.check(keys);
@@ -164,9 +168,9 @@ TEST_CASE("bad scaled arguments are refused", "[small]") {
     using Args = cw_scaled_gemm_args;
     const auto problem = testing::make("scaled_gemm", "m=8 n=16 k=24 zero_point=rows bias=columns");
     const auto refused = testing::refuser<Args>(*problem);
-    refused([](Args& args) { args.a.dtype = CW_F16; }, "a.dtype is f16");
-    refused([](Args& args) { args.b.dtype = CW_F8_E4M3; }, "b.dtype is e4m3: it must be i8");
-    refused([](Args& args) { args.a.dtype = CW_F8_E4M3; }, "b.dtype is i8: it must be e4m3");
+    refused([](Args& args) { args.a.dtype = CW_F64; }, "a.dtype is f64");
+    refused([](Args& args) { args.b.dtype = CW_F16; }, "b.dtype is f16");
+    refused([](Args& args) { args.b.dtype = CW_F8_E4M3; }, "with a b of i8");
     refused([](Args& args) { args.a.dtype = args.b.dtype = CW_F8_E4M3; }, "only i8 has one");
     refused([](Args& args) { args.b.sizes[0] = 23; }, "b.sizes[0] is 23: it must be 24");
     refused([](Args& args) { args.d.sizes[1] = 15; }, "d has sizes [8, 15]");

@@ -225,6 +225,7 @@ TEST_CASE("every row quantiser runs", "[small]") {
     Sweep sweep("quantize_rows");
     sweep.check_repeatable("rows=5 n=264 smooth=1");
     sweep.check_repeatable("rows=3 n=1096 norm=layer weight=1 bias=1 smooth=1 in_place=1 out_dtype=e4m3");
+    sweep.check("rows=2 n=264 gate=1 block_size=128 out_dtype=e4m3");
     sweep.require_every_instance_ran();
     for (const char* keys : {"rows=0", "rows=2 n=0 norm=layer", "rows=1 n=1"}) sweep.check(keys);
 }

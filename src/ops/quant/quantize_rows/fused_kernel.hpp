@@ -1,5 +1,6 @@
-// A team makes up to four passes over its row: mean, variance, largest value, codes. A row that fits in the team's
-// registers is read for the first only; a longer one is read, a piece at a time, for each.
+// A team makes up to four passes over its row: mean, variance, largest value, codes; blocks take the last two
+// together. A row that fits in the team's registers is read for the first only; a longer one is read, a piece at a
+// time, for each.
 #pragma once
 
 #include "ops/quant/quantize_rows/row_piece.hpp"
@@ -8,7 +9,7 @@
 
 namespace cw::quant {
 
-template <int WaveSize, class Runs, bool Held, int Threads, int Resident, int Count>
+template <int WaveSize, class Runs, bool Held, int Threads, int Resident, int Count, bool Extras>
 struct QuantiseRows : KernelDefaults {
     using Arch = Wave<WaveSize>;
     using Reducer = TeamReducer<WaveSize, Threads>;
@@ -22,7 +23,9 @@ struct QuantiseRows : KernelDefaults {
         const Team<Threads> team(params.team_shift);
         Reducer reducer(team, shared);
         const int64_t row = block * team.count + team.index;
-        RowPiece<Runs, Count> piece(problem, row, team.lanes * Runs::length);
+        RowPiece<Runs, Count, Extras> piece(problem, row, team.lanes * Runs::length);
+        if (Extras && team.lane == 0 && piece.has_bad_expert())
+            add_to_counter(problem.bad_count, row < problem.rows ? 1 : 0);
         if constexpr (Held) piece.read(team.lane * Runs::length, true);
         const auto pass = [&](const auto& visit) CW_INLINE_LAMBDA {
             if constexpr (Held) {
@@ -57,6 +60,15 @@ struct QuantiseRows : KernelDefaults {
         };
 
         // The sum may overwrite an input, so it is written by the last pass that reads.
+        if constexpr (Extras && Runs::length > 1) {
+            if (problem.block_size != 0) {
+                return pass([&]() CW_INLINE_LAMBDA {
+                    piece.write_sum();
+                    transform();
+                    piece.write_blocks();
+                });
+            }
+        }
         uint32_t own_largest = 0;
         pass([&]() CW_INLINE_LAMBDA {
             if constexpr (Held) piece.write_sum();

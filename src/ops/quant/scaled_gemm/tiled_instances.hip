@@ -26,7 +26,7 @@ void add_tiled_instances(Table<ScaledProblem>& table) {
     add_product<Scaled<WmmaFewRows, KMajor<int8_t, E4M3>>>(table, "wmma_16x64", {none, split_k});
     add_product<Scaled<MmaMedium, KMajor<int8_t>>>(table, "mma_i8_128x128", {none, split_k, stream_k});
     add_product<Scaled<MmaFewRows, KMajor<int8_t>>>(table, "mma_i8_32x64", {none, split_k});
-    add_product<Scaled<MmaMedium, KMajor<E4M3, E5M2>>>(table, "mma_fp8_128x128", {none, split_k, stream_k});
+    add_product<Scaled<MmaEightWaves, KMajor<E4M3, E5M2>>>(table, "mma_fp8_128x128", {none, split_k, stream_k});
     add_product<Scaled<MmaFewRows, KMajor<E4M3>>>(table, "mma_fp8_32x64", {none, split_k});
 }
 
