@@ -11,7 +11,11 @@
 extern "C" {
 #endif
 
-/* Each token's top_k largest logits, largest first, and their softmax. Of equal logits the lower expert comes first. */
+/* What a router makes of its logits. */
+typedef int32_t cw_moe_scoring;
+enum { CW_MOE_SCORING_SOFTMAX = 0, CW_MOE_SCORING_SIGMOID = 1, CW_MOE_SCORING_SQRT_SOFTPLUS = 2 };
+
+/* Each token's top_k best experts, best first, and their scores as weights. Of equals the lower expert comes first. */
 typedef struct cw_moe_gating_args {
     size_t struct_size;
     const char* instance; /* forces an instance by name; null lets the library choose */
@@ -20,7 +24,16 @@ typedef struct cw_moe_gating_args {
     cw_tensor topk_ids;     /* output, [tokens, top_k]; i32 or i64; top_k is at most the experts, and 255 */
     cw_tensor topk_weights; /* output, [tokens, top_k]; f32 */
 
-    int32_t renormalize; /* default 0: the softmax is over all experts; 1: over the chosen ones */
+    int32_t renormalize; /* default 0; 1 divides the chosen experts' scores by their sum */
+
+    cw_tensor correction_bias; /* optional, [experts]; f16, bf16 or f32: added to the scores for the choice alone */
+    cw_moe_scoring scoring;    /* default softmax */
+    /* The experts are in `groups` equal runs, of which only the best `kept_groups` are chosen from. A group counts as
+     * its best score, or with a correction_bias as the sum of its two best. Default 0, for none. */
+    int32_t groups;
+    int32_t kept_groups;
+    float scale;            /* multiplies the weights; default 0, which is as 1 */
+    int32_t shared_experts; /* default 0; so many last slots name the experts from `experts` on, with a weight of 1 */
 } cw_moe_gating_args;
 
 static inline void cw_moe_gating_args_init(cw_moe_gating_args* args) {
@@ -94,8 +107,8 @@ typedef struct cw_moe_gemm_args {
     size_t struct_size;
     const char* instance;
 
-    cw_tensor a;           /* [tokens, k], or [tokens, top_k, k] with a row for each pair; f16, bf16 or f32 */
-    cw_tensor weight;      /* [experts, n, k]; the type of a */
+    cw_tensor a;           /* [tokens, k], or [tokens, top_k, k] with a row for each pair; f16, bf16, f32 or codes */
+    cw_tensor weight;      /* [experts, n, k]; the type of a, or codes: i8, fp8, or with a packing u8 [.., k / 2] */
     cw_tensor gate_weight; /* optional, as weight; the two may be views of one array */
     cw_tensor bias;        /* optional, [experts, n]; f16, bf16 or f32 */
     cw_tensor gate_bias;   /* optional, as bias; only with gate_weight */
@@ -117,6 +130,27 @@ typedef struct cw_moe_gemm_args {
     cw_activation activation; /* default none */
     int32_t accumulate;       /* default 0; 1 adds the sums to a d of rank 2 */
     int32_t allow_atomics; /* default 0; with accumulate, 1 allows instances whose last bits differ from run to run */
+
+    /* All optional, and for codes: as in cw_scaled_gemm. A gate has those that the weight has. */
+    cw_tensor a_scale;             /* f32; broadcasts to a's sizes less the last */
+    cw_tensor weight_scale;        /* f32; broadcasts to [experts, n] */
+    cw_tensor gate_scale;          /* likewise */
+    cw_tensor a_block_scales;      /* a's sizes, with k / a_block_k last */
+    cw_tensor weight_block_scales; /* [experts, n / weight_block_n, k / weight_block_k] */
+    cw_tensor gate_block_scales;
+    cw_tensor weight_block_zeros;
+    cw_tensor gate_block_zeros;
+    int32_t a_block_k;
+    int32_t weight_block_k;
+    int32_t weight_block_n;
+    cw_packing a_packing;
+    cw_packing weight_packing;
+
+    /* With a gate, g = min(gate, limit) and u = clamp(up, -limit, limit) give
+     * s activation(gate_gain g) / gate_gain (u + up_offset). gpt-oss has SiLU, 7, 1.702 and 1. */
+    float limit;     /* default 0, for none */
+    float gate_gain; /* default 0, which is as 1 */
+    float up_offset; /* default 0 */
 } cw_moe_gemm_args;
 
 static inline void cw_moe_gemm_args_init(cw_moe_gemm_args* args) {

@@ -1,14 +1,14 @@
 // What the problems over a sorted list share. The list is random, or comes from files.
 #pragma once
 
-#include "problems/bulk_values.hpp"
+#include "problems/codes.hpp"
 #include "problems/moe/routing.hpp"
 
 namespace problems::moe {
 
-class ListedProblem : public BulkProblem {
+class ListedProblem : public CodedProblem {
   protected:
-    using BulkProblem::BulkProblem;
+    using CodedProblem::CodedProblem;
 
     void add_list(Setup& setup, bool usually_scaled) {
         Options& options = setup.options;

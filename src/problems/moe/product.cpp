@@ -1,10 +1,7 @@
 // The grouped product over a sorted list, which is random or comes from files. docs/moe.md lists the keys.
 #include <optional>
-#include <unordered_map>
 
 #include "problems/activation.hpp"
-#include "problems/bounded.hpp"
-#include "problems/dot.hpp"
 #include "problems/moe/listed.hpp"
 
 namespace problems::moe {
@@ -20,28 +17,33 @@ class Product : public ListedProblem {
         top_k_ = pair_rows ? small_size(setup, "top_k", 2, {{"a", 1}}) : small_size(setup, "top_k", 2);
         experts_ = small_size(setup, "experts", 4, {{"weight", 0}});
         n_ = setup.size("n", 128, {{"weight", 1}});
-        k_ = setup.size("k", 128, {{"a", -1}, {"weight", 2}});
+        k_ = options.has("a_packing")
+                 ? setup.size("k", 128)
+                 : setup.size("k", 128, {{"a", -1}, {options.has("weight_packing") ? "" : "weight", 2}});
         tile_size_ = small_size(setup, "tile_size", 32);
         args_.activation = activation_from(options);
         args_.accumulate = options.flag("accumulate") ? 1 : 0;
         args_.allow_atomics = options.flag("atomics") ? 1 : 0;
         combines_ = options.flag("combine", args_.accumulate != 0);
         const cw_dtype dtype = setup.float_type(CW_BF16, {"a", "weight"});
-        const cw_dtype out = options.dtype("out_dtype", dtype);
+        const bool has_codes = is_code(dtype) || options.has("a_packing");
+        const cw_dtype out = options.dtype("out_dtype", has_codes ? cw_dtype{CW_BF16} : dtype);
+        const cw_dtype weight_type = options.dtype("weight_dtype", dtype);
 
-        const auto bulk_input = [&](const std::string& name, const Sizes& sizes, const Sizes& order) {
-            return &add(setup, name, Role::input, bulk_values(setup, name, dtype, sizes), order);
-        };
         const Sizes order = options.choice("layout", {"nk", "kn"}) == "nk" ? Sizes{0, 1, 2} : Sizes{0, 2, 1};
-        a_ = bulk_input("a", pair_rows ? Sizes{tokens_, top_k_, k_} : Sizes{tokens_, k_}, {});
-        weight_ = bulk_input("weight", {experts_, n_, k_}, order);
-        if (options.flag("gated", setup.file("gate_weight") != nullptr)) {
-            gate_ = bulk_input("gate_weight", {experts_, n_, k_}, order);
-        }
+        a_ = coded_input(setup, "a", "a_", dtype, pair_rows ? Sizes{tokens_, top_k_, k_} : Sizes{tokens_, k_}, 1);
+        weight_.matrix = coded_input(setup, "weight", "weight_", weight_type, {experts_, n_, k_}, 1, order);
+        is_gated_ = options.flag("gated", setup.file("gate_weight") != nullptr);
+        if (is_gated_)
+            gate_.matrix = coded_input(setup, "gate_weight", "weight_", weight_type, {experts_, n_, k_}, 1, order);
+        add_line_scales(setup, pair_rows);
+        args_.limit = static_cast<float>(options.number("limit", 0));
+        args_.gate_gain = static_cast<float>(options.number("gate_gain", 0));
+        args_.up_offset = static_cast<float>(options.number("up_offset", 0));
         if (options.flag("bias", setup.file("bias") != nullptr || setup.file("gate_bias") != nullptr)) {
             const cw_dtype bias_type = options.dtype("bias_dtype", out);
-            bias_ = &optional_input(setup, "bias", bias_type, {experts_, n_}, 0);
-            if (gate_ != nullptr) gate_bias_ = &optional_input(setup, "gate_bias", bias_type, {experts_, n_}, 0);
+            weight_.bias = &optional_input(setup, "bias", bias_type, {experts_, n_}, 0);
+            if (is_gated_) gate_.bias = &optional_input(setup, "gate_bias", bias_type, {experts_, n_}, 0);
         }
         add_list(setup, combines_);
 
@@ -50,11 +52,16 @@ class Product : public ListedProblem {
                                    : &output(setup, "d", out, sizes);
         add_counter(setup);
 
-        args_.a = a_->tensor();
-        args_.weight = weight_->tensor();
-        args_.gate_weight = tensor_of(gate_);
-        args_.bias = tensor_of(bias_);
-        args_.gate_bias = tensor_of(gate_bias_);
+        args_.a = a_.codes->tensor();
+        args_.a_scale = tensor_of(a_scale_);
+        args_.a_block_scales = tensor_of(a_.scales);
+        std::tie(args_.weight, args_.bias, args_.weight_scale, args_.weight_block_scales, args_.weight_block_zeros) =
+            weight_.tensors();
+        std::tie(args_.gate_weight, args_.gate_bias, args_.gate_scale, args_.gate_block_scales,
+                 args_.gate_block_zeros) = gate_.tensors();
+        std::tie(args_.a_packing, args_.a_block_k) = std::tie(a_.packing, a_.block_k);
+        std::tie(args_.weight_packing, args_.weight_block_k, args_.weight_block_n) =
+            std::tie(weight_.matrix.packing, weight_.matrix.block_k, weight_.matrix.block_n);
         args_.d = d_->tensor();
         pass_list(args_);
         bind(args_);
@@ -69,35 +76,73 @@ class Product : public ListedProblem {
             is_busy[expert_of(entry)] = true;
             ++pairs;
         }
-        const double elements = static_cast<double>(n_ * k_) * (gate_ != nullptr ? 2 : 1);
-        const auto idle = static_cast<double>(std::ranges::count(is_busy, false));
-        return {Problem::work().bytes - idle * elements * static_cast<double>(weight_->values().element_bytes()),
-                2 * pairs * elements};
+        const double matrices = is_gated_ ? 2 : 1;
+        const double idle = static_cast<double>(std::ranges::count(is_busy, false)) / std::max(experts_, 1);
+        return {Problem::work().bytes - idle * matrices * static_cast<double>(weight_.matrix.byte_count()),
+                2 * pairs * matrices * static_cast<double>(n_ * k_)};
     }
 
   private:
-    // Decoded on first use: a whole reference reads each line many times, and a sample reads few of them.
-    [[nodiscard]] const float* line_of(const Operand& operand, int64_t line) const {
-        std::vector<float>& values = decoded_[&operand][line];
-        while (std::ssize(values) < k_) values.push_back(operand.values().at(line * k_ + std::ssize(values)));
-        return values.data();
+    // The weight, or the gate.
+    struct Projection {
+        CodedOperand matrix;
+        const Operand* bias = nullptr;
+        const Operand* scale = nullptr;
+
+        [[nodiscard]] std::tuple<cw_tensor, cw_tensor, cw_tensor, cw_tensor, cw_tensor> tensors() const {
+            return {tensor_of(matrix.codes), tensor_of(bias), tensor_of(scale), tensor_of(matrix.scales),
+                    tensor_of(matrix.zeros)};
+        }
+    };
+
+    void add_line_scales(Setup& setup, bool pair_rows) {
+        const auto add_scales = [&](const std::string& name, const CodedOperand& of, const Sizes& sizes) {
+            const double most = of.dtype() == CW_I8 && of.scales == nullptr ? 1.0 / 128 : 1;
+            return &optional_input(setup, name, CW_F32, sizes, 1, most / 4, most);
+        };
+        if (setup.options.flag("a_scale", setup.file("a_scale") != nullptr))
+            a_scale_ = add_scales("a_scale", a_, pair_rows ? Sizes{tokens_, top_k_} : Sizes{tokens_});
+        const std::string kind = setup.options.choice(
+            "weight_scale", {setup.file("weight_scale") != nullptr ? "columns" : "none", "none", "experts", "columns"});
+        if (kind == "none") return;
+        const Sizes sizes = {experts_, kind == "columns" ? n_ : 1};
+        weight_.scale = add_scales("weight_scale", weight_.matrix, sizes);
+        if (is_gated_) gate_.scale = add_scales("gate_scale", gate_.matrix, sizes);
     }
 
-    [[nodiscard]] Bounded projection(const Operand& weight, const Operand* bias, int64_t row, int64_t line) const {
-        const Dot dot = Dot::of(line_of(*a_, row), line_of(weight, line), k_, smallest_kept(handle(), args_.a.dtype));
-        const double added = value_of(bias, line);
-        return {dot.sum + added, dot.error(k_) + rounding * (std::abs(dot.sum) + std::abs(added))};
+    [[nodiscard]] Bounded projected(const Projection& by, int64_t row, int64_t line) const {
+        Bounded sum = coded_dot(handle(), a_, row, by.matrix, line);
+        if (is_code(by.matrix.dtype())) {
+            const bool by_columns = by.scale != nullptr && by.scale->values().sizes()[1] == n_;
+            const double scale = value_of(a_scale_, row, 1) * value_of(by.scale, by_columns ? line : line / n_, 1);
+            // The instance for any strides sums even int8 in f32.
+            sum.error += a_.dtype() == CW_I8 && sum.error == 0
+                             ? 0x1p-24 * std::sqrt(k_) * std::max(0.0, 0x1p14 * static_cast<double>(k_) - 0x1p24)
+                             : 0;
+            sum = times(sum, scale, rounding * std::abs(scale));
+        }
+        const double added = value_of(by.bias, line);
+        return {sum.value + added, sum.error + rounding * (std::abs(sum.value) + std::abs(added))};
     }
 
     [[nodiscard]] Bounded term(int64_t pair, int64_t column) const {
         const int64_t entry = entries_[pair];
         const int64_t row = args_.a.rank == 3 ? pair : pair / top_k_;
         const int64_t line = expert_of(entry) * n_ + column;
-        const Bounded up = projection(*weight_, bias_, row, line);
-        const Bounded given = gate_ != nullptr ? projection(*gate_, gate_bias_, row, line) : up;
+        Bounded up = projected(weight_, row, line);
+        Bounded given = is_gated_ ? projected(gate_, row, line) : up;
+        if (args_.limit != 0 || args_.gate_gain != 0 || args_.up_offset != 0) {
+            const double limit = args_.limit != 0 ? args_.limit : INFINITY,
+                         gain = args_.gate_gain != 0 ? args_.gate_gain : 1;
+            given = times({std::min(given.value, limit), given.error}, gain, rounding * std::abs(gain));
+            up = times({std::clamp(up.value, -limit, limit) + args_.up_offset, up.error}, 1 / gain,
+                       rounding / std::abs(gain));
+        }
         Bounded result{activate(args_.activation, given.value),
                        activation_error(args_.activation, given.value, given.error)};
-        if (gate_ != nullptr) result = times(result, up.value, up.error);
+        if (is_gated_) result = times(result, up.value, up.error);
+        if (is_gated_ && is_code(weight_.matrix.dtype()))
+            result.error += activation_error(args_.activation, given.value, given.error) * up.error;
         const double scale = value_of(scales_, entry, 1);
         return times(result, scale, rounding * std::abs(scale));
     }
@@ -124,7 +169,7 @@ class Product : public ListedProblem {
 
     void reference() override {
         if (live_ < tokens_ || (!combines_ && std::ranges::count(entries_, -1) != 0)) d_->allow_unwritten();
-        const auto cost = static_cast<double>(10 * k_ * (combines_ ? top_k_ : 1) * (gate_ != nullptr ? 2 : 1));
+        const auto cost = static_cast<double>(10 * k_ * (combines_ ? top_k_ : 1) * (is_gated_ ? 2 : 1));
         for (const int64_t index : sample(d_->values().count(), cost + 50)) {
             const int64_t row = index / n_;
             if (combines_ ? row >= live_ : entries_[row] < 0) {
@@ -135,7 +180,7 @@ class Product : public ListedProblem {
                 d_->allow_unwritten();
             }
         }
-        decoded_.clear();
+        for (const CodedOperand* matrix : {&a_, &weight_.matrix, &gate_.matrix}) matrix->forget();
         if (bad_count_ != nullptr) {
             bad_count_->expect(0, static_cast<double>(counted_before + (d_->values().count() != 0 ? bad_ : 0)));
         }
@@ -145,13 +190,12 @@ class Product : public ListedProblem {
     int64_t n_;
     int64_t k_;
     bool combines_;
-    const Operand* a_;
-    const Operand* weight_;
-    const Operand* gate_ = nullptr;
-    const Operand* bias_ = nullptr;
-    const Operand* gate_bias_ = nullptr;
+    bool is_gated_;
+    CodedOperand a_;
+    const Operand* a_scale_ = nullptr;
+    Projection weight_;
+    Projection gate_;
     Operand* d_;
-    mutable std::map<const Operand*, std::unordered_map<int64_t, std::vector<float>>> decoded_;
 };
 
 const bool registered = define<Product>("moe_gemm");

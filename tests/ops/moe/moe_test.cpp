@@ -32,6 +32,14 @@ TEST_CASE("every instance runs", "[small]") {
     Sweep product("moe_gemm");
     product.check("tokens=3 top_k=1 experts=1 n=8 k=512 accumulate=1 atomics=1");
     product.check_repeatable("tokens=20 experts=2 n=24 k=40 tile_size=4 gated=1 activation=silu a.offset=1");
+    const bool is_fnuz = std::string("gfx942") == cw_get_device_info(testing::handle())->architecture;
+    for (const char* keys :
+         {"dtype=i8 a_scale=1", "weight_packing=u4 weight_block_k=32",
+          is_fnuz ? "dtype=e4m3fnuz a_block_k=128 weight_block_k=128 weight_block_n=128"
+                  : "dtype=e4m3 a_block_k=128 weight_block_k=128 weight_block_n=128",
+          "a_packing=e2m1 weight_packing=e2m1 a_block_k=32 weight_block_k=32 a_scale_dtype=u8 weight_scale_dtype=u8"}) {
+        product.check(std::string("tokens=3 top_k=1 experts=1 n=8 k=1024 tile_size=16 accumulate=1 atomics=1 ") + keys);
+    }
     product.require_every_instance_ran();
 
     Sweep gradient("moe_weight_gradient");

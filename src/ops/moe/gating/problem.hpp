@@ -2,6 +2,7 @@
 
 #include "dispatch/table.hpp"
 #include "ops/moe/routing.hpp"
+#include "tile/floats.hpp"
 
 namespace cw::moe {
 
@@ -13,8 +14,16 @@ struct Gating {
     int experts;
     int top_k;
     bool renormalizes;
+    cw_moe_scoring scoring;
+    AnyFloats bias;
+    int64_t bias_stride;
+    int groups; // 0 if none is dropped
+    int kept_groups;
+    int group_size;
+    float scale;
+    int shared_experts; // whose slots follow the top_k
 
-    [[nodiscard]] bool empty() const { return tokens == 0 || top_k == 0; }
+    [[nodiscard]] bool empty() const { return tokens == 0 || top_k + shared_experts == 0; }
     [[nodiscard]] std::string summary() const;
 };
 

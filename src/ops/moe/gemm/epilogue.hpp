@@ -27,6 +27,22 @@ struct Target {
     float scale;
 };
 
+// What is done to a gate and its weight's sum before they are multiplied, as gpt-oss has it.
+struct GateClamp {
+    float limit = INFINITY;
+    float gain = 1;
+    float inverse_gain = 1;
+    float offset = 0;
+
+    [[nodiscard]] CW_HOST_DEVICE bool active() const { return limit != INFINITY || gain != 1 || offset != 0; }
+
+    // Both keep NaN.
+    [[nodiscard]] CW_DEVICE float gate(float sum) const { return (sum > limit ? limit : sum) * gain; }
+    [[nodiscard]] CW_DEVICE float up(float sum) const {
+        return ((sum > limit ? limit : (sum < -limit ? -limit : sum)) + offset) * inverse_gain;
+    }
+};
+
 struct TermEpilogue {
     PairMatrix terms; // d, or the workspace if a later launch sums them
     int64_t split_stride;
@@ -36,13 +52,34 @@ struct TermEpilogue {
     cw_activation activation;
     bool is_gated;
     bool is_atomic;
+    GateClamp clamp;
+    PairMatrix row_scales;      // these three are of f32
+    OutputMatrix column_scales; // [expert][column], as is the next
+    OutputMatrix gate_scales;
+    bool has_integer_sums;
 
-    // `gates` is read only if there is a gate.
+    // `gates` is read only if there is a gate. Only codes have scales, whose addresses take registers.
+    template <bool MayBeCodes = true>
     CW_DEVICE void finish(Target target, int expert, int split, int column, Run::Values values,
                           Run::Values gates) const {
         const int count = smaller(columns - column, Run::length);
+        if (MayBeCodes && (has_integer_sums || row_scales.present() || column_scales.present())) {
+            const float row_scale =
+                row_scales.present()
+                    ? load_constant<float>(row_scales.at(target.pair.token(), target.pair.slot(), 0).data)
+                    : 1;
+            scale(values, row_scale, column_scales, expert, column, count);
+            if (is_gated) scale(gates, row_scale, gate_scales, expert, column, count);
+        }
         if (bias.present() && split == 0) add(values, bias, expert, column, count);
         if (gate_bias.present()) add(gates, gate_bias, expert, column, count);
+        if (clamp.active()) {
+            CW_UNROLL
+            for (int index = 0; index < Run::length; ++index) {
+                gates[index] = clamp.gate(gates[index]);
+                values[index] = clamp.up(values[index]);
+            }
+        }
 
         Run::Values activated;
         CW_UNROLL
@@ -58,6 +95,18 @@ struct TermEpilogue {
     }
 
   private:
+    CW_DEVICE void scale(Run::Values& values, float row_scale, const OutputMatrix& scales, int expert, int column,
+                         int count) const {
+        const auto* scale =
+            static_cast<const float*>(scales.first.data) + (expert * scales.row_stride + column * scales.column_stride);
+        CW_UNROLL
+        for (int index = 0; index < Run::length; ++index) {
+            const float sum = has_integer_sums ? static_cast<float>(bit_cast<int32_t>(values[index])) : values[index];
+            values[index] = sum * row_scale * (scales.present() ? load_constant<float>(scale) : 1);
+            scale += index + 1 < count ? scales.column_stride : 0;
+        }
+    }
+
     static CW_DEVICE void add(Run::Values& values, const OutputMatrix& biases, int expert, int column, int count) {
         const Run::Values biased = read_run(biases, biases.at(0, expert, column), count);
         CW_UNROLL

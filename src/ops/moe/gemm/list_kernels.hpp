@@ -1,11 +1,12 @@
 // Launches that read the sorted list before the product does.
 #pragma once
 
-#include "ops/moe/block_scan.hpp"
 #include "ops/moe/gemm/operands.hpp"
 #include "platform/device/next_launch.hpp"
 #include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
+#include "tile/block_scan.hpp"
+#include "tile/product/widening.hpp"
 
 namespace cw::moe {
 
@@ -57,8 +58,10 @@ struct JoinTiles : KernelDefaults {
     }
 };
 
-// Copies a's 16-bit rows into the list's order, aligned, and padded with zeros to whole chunks. The rows of padding
-// entries are left as they are, since what comes of them is never stored.
+// Copies a's rows into the list's order, aligned, and padded with zeros to whole chunks: as they are, with any scales
+// as f32; or for a kernel that widens the weights. The rows of padding entries are left as they are, since what comes
+// of them is never stored. Without `HasCodes` it takes fewer registers, and more of its loads are in flight.
+template <bool HasCodes>
 struct CopyRows : KernelDefaults {
     using Arch = AnyChip;
     static constexpr int threads = 256;
@@ -75,9 +78,13 @@ struct CopyRows : KernelDefaults {
         EntryIndex index;
         int64_t blocks;
         int64_t* bad;
+        bool widens;
+        KOrder order;
+        PairMatrix row_scales; // which join the copy's
     };
 
     static CW_DEVICE void run(const Params& params, SharedStorage& /*shared*/, int64_t block) {
+        admit_next_launch();
         const Strips& strips = params.strips;
         strips.list.count_bad(params.bad, block, params.blocks, threads);
         const int length = strips.list.length();
@@ -92,40 +99,66 @@ struct CopyRows : KernelDefaults {
             if (!strips.list.has_expert(strip.expert)) pair = {};
             if (params.addresses != nullptr && lane == 0) {
                 const int64_t offset = pair.token() * params.terms.batch_stride + pair.slot() * params.terms.row_stride;
-                params.addresses[row] = {pair.exists() ? 2 * offset : -1, strips.list.weight_at(entry, strip.end)};
+                params.addresses[row] = {pair.exists() ? 2 * offset : -1,
+                                         {pair, strips.list.weight_at(entry, strip.end)}};
                 params.index.record(strips.list, pair, entry);
             }
-            if (pair.exists()) copy_row(params, pair, entry, lane);
+            if (!pair.exists()) continue;
+            const CodedLine from = params.from.line(pair, entry), to = params.to.line(pair, entry);
+            if (HasCodes && params.widens) {
+                widen_row(params, from, const_cast<char*>(to.data), lane);
+            } else {
+                copy_row(params, from, const_cast<char*>(to.data), lane);
+                if (HasCodes && params.to.coding.scales.present())
+                    copy_scales(params, pair, from, const_cast<char*>(to.scales), lane);
+            }
         }
     }
 
   private:
-    static constexpr int elements = per_chunk<uint16_t>;
-
-    static CW_DEVICE void copy_row(const Params& params, Pair pair, int entry, int lane) {
+    static CW_DEVICE void copy_row(const Params& params, const CodedLine& from, char* destination, int lane) {
         constexpr int batch = 4;
-        const InputRows& from = params.from;
-        const uint16_t* source = static_cast<const uint16_t*>(from.first.data) + from.offset_of(pair, entry);
-        uint16_t* destination = static_cast<uint16_t*>(params.to.first.data) + params.to.offset_of(pair, entry);
-        const int in_chunks = from.has_chunks() ? from.depth / elements * elements : 0;
+        const int element_bytes = params.from.element_bytes(), bytes = params.from.depth * element_bytes;
+        const int in_chunks = params.from.has_chunks() ? bytes / chunk_bytes * chunk_bytes : 0;
         CW_NO_UNROLL
-        for (int first = lane * elements; first < in_chunks; first += batch * row_threads * elements) {
+        for (int first = lane * chunk_bytes; first < in_chunks; first += batch * row_threads * chunk_bytes) {
             Chunk chunks[batch] = {};
             CW_UNROLL
             for (int turn = 0; turn < batch; ++turn) {
-                const int k = first + turn * row_threads * elements;
-                if (k < in_chunks) chunks[turn] = load_constant<Chunk>(source + k);
+                const int byte = first + turn * row_threads * chunk_bytes;
+                if (byte < in_chunks) chunks[turn] = load_constant<Chunk>(from.data + byte);
             }
             CW_UNROLL
             for (int turn = 0; turn < batch; ++turn) {
-                const int k = first + turn * row_threads * elements;
-                if (k < in_chunks) store(destination + k, chunks[turn]);
+                const int byte = first + turn * row_threads * chunk_bytes;
+                if (byte < in_chunks) store(destination + byte, chunks[turn]);
             }
         }
         CW_NO_UNROLL
-        for (int k = in_chunks + lane; k < params.to.depth; k += row_threads) {
-            destination[k] = k < from.depth ? source[k * from.k_stride] : uint16_t{0};
+        for (int k = in_chunks / element_bytes + lane; k < params.to.depth; k += row_threads) {
+            const bool exists = k < params.from.depth;
+            if (element_bytes == 1) destination[k] = exists ? from.data[k * from.k_stride] : char{0};
+            if (element_bytes == 2)
+                store(destination + 2 * k, exists ? load<uint16_t>(from.data + k * from.k_stride) : uint16_t{0});
         }
+    }
+
+    static CW_DEVICE void copy_scales(const Params& params, Pair pair, const CodedLine& from, char* destination,
+                                      int lane) {
+        const Coding& coding = params.from.coding;
+        const PairMatrix& rows = params.row_scales;
+        const float factor = rows.present() ? load_constant<float>(rows.at(pair.token(), pair.slot(), 0).data) : 1;
+        CW_NO_UNROLL
+        for (int block = lane; block <= coding.last_block; block += row_threads)
+            store(destination + block * sizeof(float),
+                  factor * coding.scale_of(coding.fetch_scale(from.scales + block * from.scale_stride)));
+    }
+
+    static CW_DEVICE void widen_row(const Params& params, const CodedLine& from, char* destination, int lane) {
+        CW_NO_UNROLL
+        for (int first = lane * widened_run; first < params.to.depth; first += row_threads * widened_run)
+            write_widened_run(line_format(params.from), from, first, params.order,
+                              reinterpret_cast<uint16_t*>(destination) + first);
     }
 };
 

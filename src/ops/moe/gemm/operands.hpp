@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ops/moe/gemm/schedule.hpp"
+#include "tile/product/coded_view.hpp"
 #include "tile/product/dense_operand.hpp"
 #include "tile/wave.hpp"
 
@@ -19,12 +20,22 @@ struct InputRows {
     int64_t k_stride;
     int depth;
     int entries = 0; // of a copy
+    Coding coding{}; // the batch of its scales is the token, and the line the slot; or in a copy, the entry
 
-    [[nodiscard]] OperandFormat format() const { return {first.dtype, 8 * float_bytes(first.dtype)}; }
-    // For 16-bit rows.
+    [[nodiscard]] OperandFormat format() const { return coding.format(first.dtype); }
+    [[nodiscard]] CW_HOST_DEVICE int element_bytes() const {
+        return is_code(first.dtype) ? 1 : float_bytes(first.dtype);
+    }
+    [[nodiscard]] CW_HOST_DEVICE int values() const { return depth * coding.codes_a_byte(); }
     [[nodiscard]] CW_HOST_DEVICE bool has_chunks() const {
         return k_stride == 1 && is_aligned(first.data, chunk_bytes) &&
-               (token_stride | slot_stride) % per_chunk<Half> == 0;
+               (token_stride | slot_stride) * element_bytes() % chunk_bytes == 0;
+    }
+    [[nodiscard]] CW_DEVICE CodedLine line(Pair pair, int entry) const {
+        const BlockValues& scales = coding.scales;
+        return {static_cast<const char*>(first.data) + offset_of(pair, entry) * element_bytes(),
+                entries != 0 ? scales.line(0, entry) : scales.line(pair.token(), pair.slot()), nullptr,
+                k_stride * element_bytes(), scales.k_stride};
     }
     [[nodiscard]] CW_DEVICE int64_t offset_of(Pair pair, int entry) const {
         return pair.token() * token_stride + pair.slot() * slot_stride + entry * entry_stride;
@@ -33,8 +44,8 @@ struct InputRows {
 
 // The batch is the expert.
 struct ExpertWeights {
-    MatrixView weight;
-    MatrixView gate; // `weight` again, if there is no gate
+    CodedView weight;
+    CodedView gate; // `weight` again, if there is no gate
     bool is_gated;
 
     [[nodiscard]] OperandFormat format() const { return weight.format(); }
@@ -55,6 +66,27 @@ struct ExpertColumns {
     int expert;
     int tile_column;
 };
+
+// See tile/product/coded_view.hpp.
+CW_DEVICE LineFormat line_format(const InputRows& rows) { return {rows.first.dtype, rows.values(), rows.coding}; }
+CW_DEVICE LineFormat line_format(const ExpertWeights& weights) { return line_format(weights.weight); }
+
+CW_DEVICE CodedLine line_of(const InputRows& rows, const StripRows& start, int row, int /*outer*/) {
+    const Pair pair = start.pair_at(row);
+    return rows.line(pair.exists() ? pair : Pair{0}, pair.exists() ? start.strip.first + row : 0);
+}
+
+// Of a copy, from an entry on.
+CW_DEVICE CodedLine line_of(const InputRows& rows, Start start, int row, int /*outer*/) {
+    return rows.line({0}, smaller(static_cast<int>(start.outer) + row, rows.entries - 1));
+}
+
+CW_DEVICE CodedLine line_of(const ExpertWeights& weights, ExpertColumns start, int line, int outer) {
+    const int half = outer / 2;
+    if (weights.is_gated && line < half) return weights.gate.line(start.expert, start.tile_column * half + line);
+    return weights.weight.line(start.expert, weights.is_gated ? (start.tile_column - 1) * half + line
+                                                              : start.tile_column * outer + line);
+}
 
 // A layout in which each half of the threads has a half of the outer indices. Transposing layouts already are so.
 template <class Whole, int Threads>
@@ -108,10 +140,11 @@ using ExpertLayout =
     std::conditional_t<Whole::filling == Filling::direct, TwoTileLayout<Whole, Loop::Shape::threads>,
                        std::conditional_t<Whole::transposes, Whole, HalvedLayout<Whole, Loop::Shape::threads>>>;
 
-// Worked out again on CDNA, whose largest tile has no register to keep it in from one tile to the next.
+// Worked out again on CDNA and sm_120, whose largest tiles have no register to keep it in from one tile to the next.
 template <class Layout>
 CW_DEVICE InputIndex fresh_first() {
-    return Layout::first(chip_has<feature::mfma>() ? opaque(thread_index()) : thread_index());
+    return Layout::first(chip_has<feature::mfma>() || chip_has<feature::scaled_mma>() ? opaque(thread_index())
+                                                                                      : thread_index());
 }
 
 // This wave's matrix, and the row of it that the tile's first line stands for.

@@ -18,7 +18,7 @@ class GroupedPlan {
   public:
     GroupedPlan(Planner<GemmProblem::Arguments>& planner, const GemmProblem& problem)
         : planner_(planner), problem_(problem), list_(problem.list), kernel_(planner.kernel()),
-          element_bytes_(float_bytes(problem.a.first.dtype)), pairs_(static_cast<double>(list_.tokens) * list_.top_k),
+          pairs_(static_cast<double>(list_.tokens) * list_.top_k),
           arguments_{problem.a, problem.weights, {{list_}}, problem.epilogue} {
         // As if every token chose at random.
         const double experts = std::max(list_.experts, 1);
@@ -61,10 +61,17 @@ class GroupedPlan {
     }
 
     const char* refusal_of_operands() {
-        if (kernel_.access == Access::elements) return nullptr;
+        if (kernel_.access == Access::elements) {
+            arguments_.epilogue.has_integer_sums = false;
+            return nullptr;
+        }
         auto& [weight, gate, is_gated] = arguments_.b;
+        if (problem_.epilogue.has_integer_sums && weight.depth >= 1 << 17) return "k is too long for int32 sums";
         if (weight.depth == 0 || list_.experts == 0 || list_.capacity == 0) return "there is nothing to multiply";
-        if (gate.outer_stride != weight.outer_stride || gate.k_stride != weight.k_stride) {
+        if (gate.outer_stride != weight.outer_stride || gate.k_stride != weight.k_stride ||
+            gate.coding.scales.k_stride != weight.coding.scales.k_stride ||
+            gate.coding.zeros.k_stride != weight.coding.zeros.k_stride ||
+            gate.format().scaling != weight.format().scaling) {
             return "weight and gate_weight have different strides";
         }
         if (!planner_.reads_in_place(weight, Side::b) || !planner_.reads_in_place(gate, Side::b)) {
@@ -74,10 +81,35 @@ class GroupedPlan {
         const int64_t line = std::max({weight.outer_stride, weight.k_stride, weight.depth + step_depth<Half>});
         if (2 * line * (std::max(kernel_.m, kernel_.n) + 1) >= window_bytes)
             return "a tile of an operand spans 2 GiB or more";
-        if (kernel_.access != Access::tma) return nullptr;
+        if (!weight.coding.has_near_blocks()) return "a line's scales span 2 GiB or more";
+        if (kernel_.b.widens) return nullptr;
+        if (kernel_.access != Access::tma) {
+            const bool has_blocks = problem_.a.coding.scales.present();
+            return has_blocks && needs_copy_of_rows() ? "a's rows are not aligned lines of whole chunks" : nullptr;
+        }
+        if (const char* refusal = is_code(weight.dtype) ? fold_column_scales() : nullptr) return refusal;
         if (problem_.epilogue.bias.present() || problem_.epilogue.gate_bias.present()) return "it takes no bias";
         if (has_f32_output()) return "d is f32";
         return problem_.combines || has_whole_output_chunks() ? nullptr : "d's rows are not aligned multiples of 8";
+    }
+
+    // Hopper's main loop applies all the scales of fp8, so one for a whole expert becomes that of a block.
+    const char* fold_column_scales() {
+        auto& [weight, gate, is_gated] = arguments_.b;
+        const TermEpilogue& epilogue = problem_.epilogue;
+        const OutputMatrix& of_gate = is_gated ? epilogue.gate_scales : epilogue.column_scales;
+        if (weight.coding.scales.present() == epilogue.column_scales.present() ||
+            epilogue.column_scales.column_stride != 0 || of_gate.column_stride != 0) {
+            return "it needs either block scales or one scale for each expert";
+        }
+        if (!epilogue.column_scales.present()) return nullptr;
+        const auto as_blocks = [](const OutputMatrix& scales) {
+            return BlockValues{static_cast<const char*>(scales.first.data), CW_F32, scales.row_stride * 4};
+        };
+        weight.coding.scales = as_blocks(epilogue.column_scales);
+        gate.coding.scales = as_blocks(of_gate);
+        weight.coding.block_depth = weight.coding.block_lines = Divisor::of(step_bytes);
+        return nullptr;
     }
 
     // Tiles are joined where an expert is likely to have several, and they do not divide into strips. Hopper's
@@ -109,9 +141,13 @@ class GroupedPlan {
         GroupSchedule& schedule = arguments_.schedule;
         const int64_t columns = int64_t{problem_.epilogue.columns} * (problem_.epilogue.is_gated ? 2 : 1);
         const int64_t tile_columns = divide_up(columns, kernel_.n);
-        // An expert's last strip is half empty, on average.
-        const double strips = std::ceil(std::max(busy_experts_, pairs_ / kernel_.m + busy_experts_ / 2));
-        schedule.steps = divide_up(problem_.a.depth, kernel_.k);
+        // An expert's last strip is half empty, on average. Hopper also multiplies those that are all padding.
+        const double padded = kernel_.access == Access::tma ? divide_up(list_.tile_size.value, kernel_.m) : 1;
+        const double strips =
+            std::ceil(padded * std::max(busy_experts_, pairs_ / kernel_.m / padded + busy_experts_ / 2));
+        // An instruction on codes steps through bytes, and the others through values.
+        const bool decodes = kernel_.b.widens || kernel_.access == Access::elements;
+        schedule.steps = divide_up(decodes ? problem_.a.values() : problem_.a.depth, kernel_.k);
         schedule.split_steps = divide_up(schedule.steps, wanted_splits(strips * static_cast<double>(tile_columns)));
         const int splits = schedule.splits = schedule.steps == 0 ? 1 : divide_up(schedule.steps, schedule.split_steps);
         if (planner_.split() == Split::split_k && splits == 1)
@@ -120,10 +156,10 @@ class GroupedPlan {
 
         // It costs what a dense product of the likely strips does.
         const auto n = static_cast<double>(columns);
-        const auto k = static_cast<double>(problem_.a.depth);
+        const auto k = static_cast<double>(problem_.a.values());
         const ProductSize size{splits, static_cast<int64_t>(std::min<double>(strips, likely_strips_)) * kernel_.m,
                                columns, int64_t{schedule.split_steps} * kernel_.k,
-                               element_bytes_ * (busy_experts_ * n * k + pairs_ * (n + k))};
+                               problem_.weights.format().bits / 8.0 * busy_experts_ * n * k + 2 * pairs_ * (n + k)};
         TileSchedule dense;
         if (const char* refusal = planner_.deal_tiles(size, Split::none, dense)) return refusal;
         schedule.order = static_cast<const TileOrder&>(dense);
@@ -146,21 +182,34 @@ class GroupedPlan {
         if (kernel_.access != Access::chunks) return kernel_.access == Access::tma;
         const InputRows& a = problem_.a;
         const int64_t span = (list_.tokens - 1) * a.token_stride + (list_.top_k - 1) * a.slot_stride + a.depth;
-        return !a.has_chunks() || a.depth % per_chunk<Half> != 0 || span * element_bytes_ >= window_bytes;
+        return (kernel_.b.widens && is_code(a.first.dtype)) || !a.has_chunks() ||
+               a.depth * a.element_bytes() % chunk_bytes != 0 || span * a.element_bytes() >= window_bytes;
     }
 
     void copy_rows() {
         auto& [a, weights, schedule, epilogue] = arguments_;
-        const int depth = round_up(a.depth, per_chunk<Half>);
-        const int64_t pitch = round_up(depth, step_depth<Half>);
-        a = {{planner_.reserve<Half>(list_.capacity * pitch), a.first.dtype}, 0, 0, pitch, 1, depth, list_.capacity};
+        const bool widens = kernel_.b.widens;
+        const cw_dtype dtype = widens && is_code(a.first.dtype) ? cw_dtype{CW_BF16} : a.first.dtype;
+        const int bytes = is_code(dtype) ? 1 : 2;
+        const int depth = widens ? round_up(a.values(), widened_run) : round_up(a.depth, chunk_bytes / bytes);
+        const int64_t pitch = round_up(depth, step_bytes / bytes);
+        a = {{planner_.reserve(list_.capacity * pitch * bytes), dtype}, 0, 0, pitch, 1, depth, list_.capacity};
         if (kernel_.access == Access::tma) schedule.addresses = planner_.reserve<RowAddress>(most_strips_ * kernel_.m);
-        planner_.add_cost(launch_cost + planner_.memory_time(2 * pairs_ * depth * element_bytes_));
+        if (kernel_.access == Access::tma && is_code(dtype)) {
+            a.coding = problem_.a.coding;
+            const int64_t line_bytes = (a.coding.last_block + 1) * int64_t{4};
+            a.coding.scales = {planner_.reserve(list_.capacity * line_bytes), CW_F32, 0, line_bytes, 4};
+        }
+        const int slowdown = dtype != problem_.a.first.dtype ? 4 : 1;
+        planner_.add_cost(launch_cost + planner_.memory_time(2 * pairs_ * depth * bytes * slowdown));
         if (const Queue* queue = planner_.queue()) {
-            const int64_t blocks = int64_t{likely_strips_} * kernel_.m / CopyRows::rows_a_block;
-            launch<CopyRows>(*queue, {blocks},
-                             {schedule.strips, problem_.a, a, schedule.addresses, epilogue.terms, schedule.index,
-                              blocks, problem_.bad});
+            const auto copy = [&]<class Kernel>(Kernel) {
+                const int64_t blocks = int64_t{likely_strips_} * kernel_.m / Kernel::rows_a_block;
+                launch<Kernel>(*queue, {blocks},
+                               {schedule.strips, problem_.a, a, schedule.addresses, epilogue.terms, schedule.index,
+                                blocks, problem_.bad, widens, planner_.order_of_k(), epilogue.row_scales});
+            };
+            widens || a.coding.scales.present() ? copy(CopyRows<true>{}) : copy(CopyRows<false>{});
         }
     }
 
@@ -203,7 +252,6 @@ class GroupedPlan {
     const GemmProblem& problem_;
     const SortedList& list_;
     const KernelProfile& kernel_;
-    int element_bytes_;
     double pairs_;
     double busy_experts_;
     int64_t most_strips_ = 0;
@@ -214,7 +262,7 @@ class GroupedPlan {
 } // namespace
 
 const char* plan(Planner<GemmProblem::Arguments>& planner, const GemmProblem& problem) {
-    if (const char* refusal = planner.choose_types(problem.a.format(), problem.weights.format())) return refusal;
+    if (const char* refusal = planner.choose_coded_types(problem.a.format(), problem.weights.format())) return refusal;
     return GroupedPlan(planner, problem).carry_out();
 }
 

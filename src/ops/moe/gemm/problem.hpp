@@ -2,6 +2,8 @@
 
 #include "dispatch/product/planner.hpp"
 #include "ops/moe/gemm/operands.hpp"
+#include "tile/product/block_scaled_operand.hpp"
+#include "tile/product/widened_operand.hpp"
 
 namespace cw::moe {
 
@@ -35,6 +37,15 @@ using SixteenBit = Grouped<Tile, Each<ListedRows, BFloat16, Half>,
                            OneOf<Experts<BFloat16, Major::k>, Experts<BFloat16, Major::outer>, Experts<Half, Major::k>,
                                  Experts<Half, Major::outer>>>;
 
+template <class Tile, class T>
+using Promoted = Grouped<Tile, OneOf<PromotedOperand<ListedRows<T>, InputRows, scaling::none | scaling::steps>>,
+                         OneOf<PromotedOperand<Experts<T, Major::k>, ExpertWeights, scaling::none | scaling::tiles>>>;
+
+template <class Tile, int Bits = 0>
+using Widening = Grouped<Tile, Each<ListedRows, BFloat16, Half>, Widened<ExpertWeights, Bits>>;
+
+void add_coded_wgmma_instances(Table<GemmProblem>& table);
+void add_coded_instances(Table<GemmProblem>& table);
 void add_wgmma_instances(Table<GemmProblem>& table);
 void add_tiled_instances(Table<GemmProblem>& table);
 

@@ -50,7 +50,7 @@ struct Strips {
 // For Hopper, where a row of a tile goes: [strip][row].
 struct alignas(chunk_bytes) RowAddress {
     int64_t offset; // in bytes from the terms; negative for padding
-    float scale;
+    Target target;
 };
 
 // A tile's row is its strip, and its batch is which part of k it sums.

@@ -14,6 +14,7 @@ class TiledTask<moe::GroupSchedule, Form> {
     using Target = moe::Target;
     static constexpr int wave_size = Shape::Arch::wave_size;
     static constexpr int half_waves = Shape::n / Shape::wave_n / 2; // along a row of the tile
+    static constexpr bool may_be_codes = (Form::OperandB::dtypes & code_dtypes) != 0;
     static_assert(half_waves >= 1);
 
   public:
@@ -88,11 +89,11 @@ class TiledTask<moe::GroupSchedule, Form> {
             for (int first = 0; first < runs; first += wave_size) {
                 const Run run = Run::at(half * runs + first + lane, Shape::wave_n, true);
                 const Target target = shuffle(own, (row + run.row) & (wave_size - 1));
-                const int column = first_column + run.column;
+                const int column = opaque(first_column) + run.column;
                 if (first + lane >= runs || !target.pair.exists() || column >= epilogue.columns) continue;
-                epilogue.finish(target, strip_.expert, split_, column,
-                                load<Run::Values>(values.at(run.row, run.column)),
-                                load<Run::Values>(gates.at(run.row, run.column)));
+                epilogue.finish<may_be_codes>(target, strip_.expert, split_, column,
+                                              load<Run::Values>(values.at(run.row, run.column)),
+                                              load<Run::Values>(gates.at(run.row, run.column)));
             }
             shared_sync();
         }

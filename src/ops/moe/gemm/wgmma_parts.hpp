@@ -60,6 +60,14 @@ struct PersistentTasks<moe::GroupSchedule, Form> {
         TileIndex tile;
 
         [[nodiscard]] CW_DEVICE int steps() const { return schedule.steps; }
+        [[nodiscard]] CW_DEVICE int step(int turn) const { return turn < schedule.steps ? turn : -1; }
+        [[nodiscard]] CW_DEVICE Start start_of_a() const { return {0, start().first}; }
+        [[nodiscard]] CW_DEVICE moe::ExpertColumns start_of_b() const {
+            return {schedule.strips.list.has_expert(start().expert) ? start().expert : 0, tile.column};
+        }
+        [[nodiscard]] CW_DEVICE moe::StripStart start() const {
+            return load_constant<moe::StripStart>(schedule.strips.joined_starts + tile.row);
+        }
     };
 
     // A strip with a bad expert has only padding, and is multiplied like any other, since the ring must turn.
@@ -67,9 +75,9 @@ struct PersistentTasks<moe::GroupSchedule, Form> {
     static CW_DEVICE void produce(const moe::GroupSchedule& schedule, Shared& shared, Cursor& cursor,
                                   const Worker& worker, const Visit& visit) {
         consume(schedule, shared, cursor, worker, [&](const Task& task) CW_INLINE_LAMBDA {
-            const auto start = load_constant<moe::StripStart>(schedule.strips.joined_starts + task.tile.row);
-            const int expert = schedule.strips.list.has_expert(start.expert) ? start.expert : 0;
-            visit(Fetch{{0, start.first}, {expert, task.tile.column * Form::Tile::n}, {0, schedule.steps}});
+            visit(Fetch{{0, task.start().first},
+                        {task.start_of_b().expert, task.tile.column * Form::Tile::n},
+                        {0, schedule.steps}});
         });
     }
 
@@ -114,19 +122,28 @@ class WaveStore<moe::TermEpilogue, Form> {
 
     template <class Task>
     CW_DEVICE void take(const float (&sums)[Tile::n / 2], moe::RowAddress address, const Task& task) {
-        finish();
+        if constexpr (!Form::promotes) finish();
         const bool is_gated = epilogue_.is_gated;
         const int lane = opaque(thread_index()) & 31;
-        const float scales[2] = {shuffle(address.scale, lane / 4), shuffle(address.scale, lane / 4 + 8)};
+        const float scales[2] = {shuffle(address.target.scale, lane / 4), shuffle(address.target.scale, lane / 4 + 8)};
         next_piece_ = 0;
         end_piece_ = is_gated ? pieces / 2 : pieces;
         CW_UNROLL
         for (int piece = 0; piece < pieces; ++piece) {
             if (piece >= end_piece_) break;
             PieceValues values = piece_of(sums, piece);
+            const bool clamps = piece < pieces / 2 && epilogue_.clamp.active();
+            if (clamps) {
+                CW_UNROLL
+                for (float& value : values.values) value = epilogue_.clamp.gate(value);
+            }
             activate(epilogue_.activation, values);
             if (piece < pieces / 2 && is_gated) {
-                const PieceValues gated = piece_of(sums, (piece + pieces / 2) % pieces);
+                PieceValues gated = piece_of(sums, (piece + pieces / 2) % pieces);
+                if (clamps) {
+                    CW_UNROLL
+                    for (float& value : gated.values) value = epilogue_.clamp.up(value);
+                }
                 CW_UNROLL
                 for (int index = 0; index < sums_a_piece; ++index) values[index] *= gated[index];
             }
@@ -137,11 +154,14 @@ class WaveStore<moe::TermEpilogue, Form> {
         }
         offset_ = address.offset;
         column_ = task.tile.column * end_piece_ * piece_columns;
+        if constexpr (Form::promotes) finish(); // fp8's second set of sums leaves no registers for rows to wait in
     }
 
     CW_DEVICE void finish() {
         CW_NO_UNROLL
         while (next_piece_ != end_piece_) send_piece();
+        next_piece_ = end_piece_ = column_ = 0;
+        offset_ = 0;
         CW_UNROLL
         for (RoundedPiece& piece : rounded_) piece = {}; // so that the compiler knows that the registers are free
     }

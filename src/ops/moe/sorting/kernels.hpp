@@ -5,12 +5,12 @@
 // A small sort is all latency, so its three jobs go to different blocks: placing, padding and zeroing.
 #pragma once
 
-#include "ops/moe/block_scan.hpp"
 #include "ops/moe/sorting/problem.hpp"
 #include "platform/device/lane_votes.hpp"
 #include "platform/device/next_launch.hpp"
 #include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
+#include "tile/block_scan.hpp"
 
 namespace cw::moe {
 

@@ -1,11 +1,11 @@
 // The launches before the weight gradient's product.
 #pragma once
 
-#include "ops/moe/block_scan.hpp"
 #include "ops/moe/weight_gradient/problem.hpp"
 #include "platform/device/next_launch.hpp"
 #include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
+#include "tile/block_scan.hpp"
 
 namespace cw::moe {
 
