@@ -10,7 +10,8 @@ template <class Runs, int Together, int ResidentBlocks>
 struct ChannelForward : KernelDefaults {
     using Arch = AnyChip;
     static constexpr int threads = 128;
-    static constexpr int resident_blocks = ResidentBlocks;
+    static constexpr int resident_blocks = one_fewer_with < feature::tight_registers, ResidentBlocks,
+                         ResidentBlocks == 6 > ;
     static_assert(Together <= tokens_in_a_word);
 
     struct Params {

@@ -80,10 +80,11 @@ const char* refusal_of_tma(const Images& x, const FilterView& filter, const Prob
     if (problem.groups > 1 && filter.channels % tile.k != 0)
         return "a group's channels are not a multiple of 128 bytes";
     if (problem.groups > 1 && x.group_stride != filter.channels) return "it takes no packed copy of a grouped x";
-    for (const Extent axis : {Extent{problem.images, x.image_stride},
-                              {height.inputs, x.row_stride},
-                              {width.inputs, x.column_stride},
-                              {problem.epilogue.all_filters, filter.outer_stride}}) {
+    const Extent axes[] = {{problem.images, x.image_stride},
+                           {height.inputs, x.row_stride},
+                           {width.inputs, x.column_stride},
+                           {problem.epilogue.all_filters, filter.outer_stride}};
+    for (const Extent& axis : axes) {
         if (axis.size > 1 && (axis.stride < filter.channels || axis.stride * problem.element_bytes >> 40 != 0)) {
             return "pixels overlap, or are 2^40 bytes apart";
         }

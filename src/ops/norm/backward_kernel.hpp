@@ -22,6 +22,8 @@ struct BackwardKernel : KernelDefaults {
     using Arch = Chips;
     static constexpr int threads = Threads;
     static constexpr int resident_blocks = ResidentBlocks;
+    // Eight runs of two rows leave some chips a few registers short.
+    static constexpr int ahead = Count >= 8 && compiling_with<feature::tightest_registers> ? 0 : Ahead;
     using Params = BackwardParams;
     using Fragment = BackwardFragment<Form, Count>;
     using Reducer = TeamReducer<Arch::wave_size, threads, 2>;
@@ -52,17 +54,17 @@ struct BackwardKernel : KernelDefaults {
         const int64_t row_step = params.row_blocks * team.count;
         int64_t row = slice.row_block * team.count + team.index;
 
-        Fragment ring[Ahead + 1];
+        Fragment ring[ahead + 1];
         CW_UNROLL
-        for (int slot = 0; slot < Ahead; ++slot) ring[slot].fetch(problem, row + slot * row_step, slice.group, runs);
+        for (int slot = 0; slot < ahead; ++slot) ring[slot].fetch(problem, row + slot * row_step, slice.group, runs);
         const Weights<Form, Count> weights(problem.weight, runs);
         ColumnGradients<Form, Count> columns{};
 
         // Unrolled round the ring: to move a fragment to another slot would be to wait for it.
-        for (int64_t first = slice.row_block * team.count; first < problem.rows; first += (Ahead + 1) * row_step) {
+        for (int64_t first = slice.row_block * team.count; first < problem.rows; first += (ahead + 1) * row_step) {
             CW_UNROLL
-            for (int slot = 0; slot <= Ahead; ++slot, row += row_step) {
-                ring[(slot + Ahead) % (Ahead + 1)].fetch(problem, row + Ahead * row_step, slice.group, runs);
+            for (int slot = 0; slot <= ahead; ++slot, row += row_step) {
+                ring[(slot + ahead) % (ahead + 1)].fetch(problem, row + ahead * row_step, slice.group, runs);
                 RowSums sums{};
                 ring[slot].add_to(sums, columns, problem, runs, weights);
                 if constexpr (!HoldsGroup) sums = saved_sums(params, team, row, slice.group);

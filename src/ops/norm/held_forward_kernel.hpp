@@ -10,7 +10,8 @@ template <int WaveSize, class Form, int Threads, int ResidentBlocks, int Count, 
 struct HeldForward : KernelDefaults {
     using Arch = Wave<WaveSize>;
     static constexpr int threads = Threads;
-    static constexpr int resident_blocks = ResidentBlocks;
+    static constexpr int resident_blocks = one_fewer_with < feature::tightest_registers, ResidentBlocks,
+                         ResidentBlocks == 7 > ;
     using Reducer = TeamReducer<WaveSize, threads, Rows>;
     using SharedStorage = typename Reducer::Storage;
 

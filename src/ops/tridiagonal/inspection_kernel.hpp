@@ -19,7 +19,8 @@ struct Inspect : KernelDefaults {
     using Arch = AnyChip;
     using Real = RealOf<T>;
     static constexpr int threads = Inspection::threads;
-    static constexpr int resident_blocks = is_complex<T> ? 2 : 4;
+    static constexpr int resident_blocks = one_fewer_with < feature::tightest_registers, is_complex<T> ? 2 : 4,
+                         sizeof(RealOf<T>) == 4 > ;
     static constexpr int run_rows = chunk_bytes / sizeof(T);
 
     struct Params {

@@ -31,10 +31,11 @@ template <class LeafKind, int Threads, int ResidentBlocks, int RoundColumns = 0,
 struct Partition : KernelDefaults {
     using Arch = AnyChip;
     static constexpr int threads = Threads;
-    // On gfx950 a third block would leave complex rows a few registers short.
+    // The last block would leave some chips a few registers short.
     static constexpr bool is_cramped =
-        compiling_with<feature::deep_mfma> && std::is_same_v<typename LeafKind::Scalar, Complex<float>>;
-    static constexpr int resident_blocks = is_cramped ? std::min(ResidentBlocks, 2) : ResidentBlocks;
+        (compiling_with<feature::deep_mfma> && std::is_same_v<typename LeafKind::Scalar, Complex<float>>) ||
+        (compiling_with<feature::tight_registers> && !MaySolve) || compiling_with<feature::tightest_registers>;
+    static constexpr int resident_blocks = is_cramped && ResidentBlocks > 2 ? ResidentBlocks - 1 : ResidentBlocks;
     static constexpr Shape shape{Threads, LeafKind::length, ResidentBlocks, RoundColumns};
     static constexpr int columns = RoundColumns != 0 ? RoundColumns : 1;
 

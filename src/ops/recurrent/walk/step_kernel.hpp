@@ -15,7 +15,8 @@ struct StepKernel {
     using Params = Walk;
     using SharedStorage = typename Walker::Shared;
     static constexpr int threads = walk_waves * WaveSize;
-    static constexpr int resident_blocks = Size / WaveSize <= 4 ? 4 : 2;
+    static constexpr int resident_blocks = Size / WaveSize <= 4 ? one_fewer_with < feature::tight_registers, 4,
+                         Size == 128 >                          : 2;
     static constexpr unsigned promises = Walker::promises;
 
     static CW_DEVICE void run(const Walk& walk, SharedStorage& shared, int64_t block) {

@@ -10,7 +10,7 @@ struct GeneralForwardKernel : KernelDefaults {
     using Arch = AnyChip;
     using SharedStorage = GeneralStorage;
     static constexpr int threads = general_threads;
-    static constexpr int resident_blocks = 2;
+    static constexpr int resident_blocks = one_fewer_with<feature::tight_registers, 2, !std::is_same_v<Number, float>>;
 
     struct Params {
         ForwardProblem problem;

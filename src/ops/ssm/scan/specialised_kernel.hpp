@@ -17,7 +17,8 @@ struct SpecialisedKernel : KernelDefaults {
     using OwnProducer = Producer<Shape, T, Kind, Shape::Lanes::columns>;
     static constexpr int producing_waves = Shape::lanes / Arch::wave_size;
     static constexpr int threads = 2 * Shape::lanes;
-    static constexpr int resident_blocks = sizeof(T) == 2 ? Shape::resident_blocks : 2;
+    static constexpr int resident_blocks = sizeof(T) == 2 ? one_fewer_with < feature::tightest_registers,
+                         Shape::resident_blocks, Shape::resident_blocks == 3 > : 2;
 
     struct Stage {
         Planes<Shape> planes;

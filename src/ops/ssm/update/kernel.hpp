@@ -30,7 +30,8 @@ struct UpdateKernel : KernelDefaults {
     using Stored = Vector<std::conditional_t<vectors, State, float>, 4>;
     static constexpr int threads = 128;
     static constexpr int thread_quads = 4;
-    static constexpr int resident_blocks = vectors ? 4 : 3;
+    static constexpr int resident_blocks =
+        vectors ? one_fewer_with<feature::tight_registers, 4, std::is_same_v<State, float>> : 3;
     static constexpr int thread_coefficients = CW_SCAN_MAX_STATES / threads;
 
     struct SharedStorage {
