@@ -139,7 +139,7 @@ install_tools() {
       [[ -x $tools/oracles/bin/python ]] || from_conda_forge oracles python=3.12 pip numpy=2 'pytorch=2.10.0=cpu_generic*'
       add_oracles --no-deps fbgemm-gpu-cpu==1.5.0 apache-tvm-ffi==0.1.16
       add_oracles pytest==9.2.0 pycparser==3.12 scipy==1.18.1 transformers==5.27.1 jax==0.11.2 jaxlib==0.11.2 nanobind==3.1.0 \
-        scikit-build-core==1.2.1 cmake==3.31.6 mypy==1.18.2 ;;
+        scikit-build-core==1.2.1 cmake==3.31.6 mypy==1.18.2 compressed-tensors==0.21.0 nvidia-modelopt==0.49.0 ;;
     old-cuda)
       [[ -x $tools/cuda-12.4/bin/nvcc ]] || from_conda_forge cuda-12.4 cuda-{nvcc-tools,nvcc-impl,cudart-dev,cudart-static,cccl,nvtx-dev,version}=12.4 ;;
     old-transformers)

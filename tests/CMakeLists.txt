@@ -33,12 +33,12 @@ endfunction()
 # `release` marks the tests that would run the same kernels again.
 set(own_suites_of_gfx942 .)
 set(own_suites_of_sm_90a .)
-set(own_suites_of_gfx1100 "^(attention|block_sparse|conv|gemm|moe|quant|recurrent|ssm)[.]|^hardening.random")
+set(own_suites_of_gfx1100 "^(moe|quant|recurrent|ssm)[.]|^hardening.random") # the last stands in for the other products
 set(own_suites_of_gfx950 "^(attention|block_sparse|conv|gemm|moe|quant)[.]")
 set(own_suites_of_gfx1201 ${own_suites_of_gfx950})
 set(own_suites_of_gfx90a "^(conv|quant)[.]")
 set(own_suites_of_sm_89 "^(norm|quant)[.]")
-set(chips_with_no_own_kernel sm_86 sm_100 sm_120)
+set(chips_with_no_own_kernel sm_86 sm_100)
 
 function(crosswave_add_test_on_chips name label chips)
   if(NOT CROSSWAVE_BACKEND STREQUAL emu)

@@ -31,13 +31,6 @@ int64_t Draw::length(int64_t most) {
     return chance(0.3) ? static_cast<int64_t>(std::bit_floor<uint64_t>(any)) + integer(any > 1 ? -1 : 0, 1) : any;
 }
 
-std::vector<int64_t> Draw::shuffled(int64_t count) {
-    std::vector<int64_t> order(count);
-    std::iota(order.begin(), order.end(), 0);
-    for (int64_t last = count - 1; last > 0; --last) std::swap(order[last], order[integer(0, last)]);
-    return order;
-}
-
 std::vector<int64_t> Draw::integers(int64_t count, int64_t least, int64_t most) {
     std::vector<int64_t> values(count);
     for (int64_t& value : values) value = chance(0.25) ? random_.pick({least, most}) : integer(least, most);

@@ -30,7 +30,7 @@ class Draw {
     std::string_view pick(std::string_view choices);
     // Up to `most`, with a liking for 0, 1, multiples of 8 and the neighbours of powers of two.
     int64_t length(int64_t most);
-    std::vector<int64_t> shuffled(int64_t count);
+    std::vector<int64_t> shuffled(int64_t count) { return random_.shuffled(count); }
     std::vector<int64_t> integers(int64_t count, int64_t least, int64_t most);
 
     // These add a key, and return its value.

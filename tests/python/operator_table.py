@@ -165,6 +165,21 @@ def attention(new):
     return cw.attention, tuple(new.floats(*size, dtype=torch.float16) for size in sizes)
 
 
+@row("attention")
+def attention_with_sinks(new):
+    sizes = (new.batch, 2, 5, 16), (new.batch, 1, 7, 16), (new.batch, 1, 7, 16), (2,)
+    return lambda q, k, v, sinks: cw.attention(q, k, v, sinks=sinks, softcap=2.0), tuple(new.floats(*x) for x in sizes)
+
+
+@row("cache_append", has_gradient=False, writes_first=True)
+def cache_append(new):
+    def append(cache, key, cos):
+        lengths = torch.ones(len(cache), dtype=torch.int32, device=new.device)
+        return cw.cache_append(key, None, cache, None, lengths, query=key, cos=cos, sin=cos).query
+
+    return append, (new.floats(new.batch, 1, 4, 8), new.floats(new.batch, 1, 2, 8), new.floats(4, 2))
+
+
 def pattern(new):
     return new.integers([0, 2, 2, 3, 5]), new.integers([0, 2, 1, 0, 2])
 
@@ -266,6 +281,34 @@ def scaled_gemm(new):
         return cw.scaled_gemm(codes, cw.convert_fp8(weight, torch.float8_e4m3fn), scale, out_dtype=torch.float32)
 
     return product, (new.floats(new.batch, 16), new.floats(16, 8))
+
+
+def nibbles(new, *sizes):
+    return cw.ScaledCodes(
+        torch.randint(256, sizes, dtype=torch.uint8).to(new.device),
+        torch.tensor(1 / 16, device=new.device),
+        packing="e2m1",
+    )
+
+
+@row("scaled_gemm")
+def scaled_linear(new):
+    weights = nibbles(new, 8, 16)
+    return lambda x, bias: cw.scaled_linear(x, weights, bias, activation="gelu"), (
+        new.floats(new.batch, 32),
+        new.floats(8),
+    )
+
+
+@row("moe_gemm", has_gradient=False)
+def coded_experts(new):
+    up, down = nibbles(new, 2, 32, 16), nibbles(new, 2, 8, 16)
+
+    def layer(x):
+        ids = torch.ones(len(x), 1, dtype=torch.int32, device=new.device)
+        return cw.moe_experts(x, ids.float(), ids, up, down, activations="mxfp8")
+
+    return layer, (new.floats(new.batch, 32),)
 
 
 def plain_weights(new):

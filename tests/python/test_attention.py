@@ -5,8 +5,8 @@ import math
 import pytest
 import support
 import torch
-from sensitivity import with_sensitivity
-from support import assert_compiles, assert_near, assert_within, leaf, tensors, widened
+from attention_support import assert_matches, weights_of
+from support import assert_compiles, assert_near, assert_within, leaf
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -20,10 +20,6 @@ pytestmark = pytest.mark.family("attention")
 
 BATCH, HEADS, QUERIES, KEYS, SIZE = 2, 2, 7, 11, 16
 HALF = torch.float16
-
-
-def weights_of(scores):
-    return (scores - scores.detach().amax(-1, keepdim=True).nan_to_num(neginf=0)).exp()
 
 
 def pytorch(query, key, value, attn_mask=None, is_causal=False, scale=None, enable_gqa=False):
@@ -45,28 +41,6 @@ def pytorch(query, key, value, attn_mask=None, is_causal=False, scale=None, enab
     weights = weights_of(scores)
     formula = weights @ value / weights.sum(-1, keepdim=True).clamp(min=1e-30)
     return result + (formula - formula.detach())
-
-
-def assert_matches(function, reference, dtype=None, **arguments):
-    """Each element of the results and gradients, within two roundings of its own terms.
-
-    Where a row is nearly one key, the terms of a gradient far exceed all its elements, so those set no limit here.
-    """
-
-    def differentiated(results, given, seeds):
-        leaves = [x for x in given.values() if getattr(x, "requires_grad", False)]
-        return [*results, *torch.autograd.grad(results, leaves, seeds)]
-
-    def formula():
-        wide = {name: widened(x) for name, x in arguments.items()}
-        return differentiated(tensors(reference(**wide)), wide, [widened(seed) for seed in seeds])
-
-    results = tensors(function(**arguments))
-    seeds = [torch.randn_like(result) for result in results]
-    ours = differentiated(results, arguments, seeds)
-    for place, (found, value, terms) in enumerate(zip(ours, *with_sensitivity(formula), strict=True)):
-        limits, size = torch.finfo(dtype or found.dtype), value.abs() + terms
-        assert_within(found, value, limits.eps * (size + limits.tiny * (size != 0)), f"result or gradient {place}")
 
 
 def operands(device, query=(BATCH, HEADS), key=None, value=None, dtype=HALF):
@@ -416,8 +390,8 @@ def test_errors(device):
     invalid = crosswave.InvalidArgumentError
     with pytest.raises(invalid, match="key has 2 heads: they must be 1 or, without enable_gqa, equal the query's 4"):
         cw.scaled_dot_product_attention(query, key, value)
-    with pytest.raises(invalid, match=r"q\.dtype is f32"):
-        cw.attention(query.float(), key.float(), value.float())
+    with pytest.raises(invalid, match=r"q\.dtype is f64"):
+        cw.attention(query.double(), key.double(), value.double())
     with pytest.raises(invalid, match=r"dropout is -0\.1"):
         cw.attention(query, key, value, dropout_p=-0.1)
     with pytest.raises(invalid, match="must be bool or floating"):

@@ -14,6 +14,7 @@ MATRIX = "m=500000000 k=500000000 index=i64"
 HUGE = {
     "attention": ["batch=64 heads=32 length=131072 size=128 bias=11ss"],
     "attention_backward": ["batch=64 heads=32 length=131072 size=128 causal=1"],
+    "cache_append": ["batch=4096 tokens=4096 key_heads=8 heads=32 size=128 pairs=64"],
     "bsr_from_dense": ["m=262144 k=262144"],
     "bsr_mm": ["m=1048576 k=1048576 n=4096 density=0.25"],
     "bsr_to_dense": ["m=524288 k=524288"],

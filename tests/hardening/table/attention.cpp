@@ -14,7 +14,9 @@ bool attention_settings(Draw& draw) {
         if (key[0] == 's' || draw.chance(0.2))
             draw.one_of(key, draw.tidy() ? "32|64|64|80|128" : "1|8|20|33|64|136|256");
     }
-    draw.one_of("dtype", "f16|bf16");
+    draw.one_of("dtype", "f16|bf16|f16|bf16|f32");
+    draw.sometimes("softcap", "0.5|30");
+    draw.flag("sinks", 0.2);
     if (draw.chance(0.2)) draw.starts("query_starts", batch, queries);
     if (draw.chance(0.2)) draw.starts("key_starts", batch, keys);
     if (draw.chance(0.2)) draw.list("query_lengths", draw.integers(batch, 0, queries));
@@ -36,6 +38,26 @@ bool attention_settings(Draw& draw) {
 void attention(Draw& draw) {
     attention_settings(draw);
     draw.flag("lse", 0.7);
+    if (!draw.sometimes("cache_dtype", "e4m3|e5m2|e4m3fnuz|e5m2fnuz").empty())
+        draw.one_of("cache_scales", "none|tensor|heads|batches");
+}
+
+void cache_append(Draw& draw) {
+    if (draw.chance(0.3)) {
+        draw.starts("starts", draw.integer(1, 3), draw.size("tokens", 20));
+    } else {
+        draw.count("batch", 1, 3);
+        draw.size("tokens", 20);
+    }
+    draw.count("key_heads", 1, 3);
+    draw.count("heads", 0, 4);
+    const int64_t size = draw.size("size", 200);
+    if (draw.chance(0.7)) draw.set("pairs", draw.chance(0.5) ? size / 2 : size / 32 * 8);
+    draw.one_of("dtype", floating);
+    if (!draw.sometimes("cache_dtype", "e4m3|e5m2|e4m3fnuz|e5m2fnuz").empty()) draw.flag("cache_scales");
+    draw.one_of("placing", "pages|rows|slots");
+    draw.sometimes("bad", "0.2");
+    draw.flags("new_lengths bad_count");
 }
 
 void attention_backward(Draw& draw) {
@@ -50,24 +72,44 @@ constexpr const char* padded_specimen =
 // Scores stay small enough to be added to f32's lowest value.
 constexpr Extreme products{"q k", -160, 90};
 constexpr Extreme slopes{"alibi_slopes", -160, 90};
+constexpr Extreme sinks{"sinks", -160, 90};
 constexpr Extreme bias{"bias", -160, 127, "constant|lowest|masked"};
 
 const bool registered = add_rows({
     {.operation = "attention",
      .draw = attention,
-     .specimens = {padded_specimen, "heads=4 key_heads=2 size=16 query_starts=0,2,5,9 key_starts=0,7,7,11"},
+     .specimens = {padded_specimen, "heads=4 key_heads=2 size=16 query_starts=0,2,5,9 key_starts=0,7,7,11",
+                   "heads=4 key_heads=2 size=16 queries=3 keys=40 key_lengths=40,17 page_size=16 sinks=1 softcap=9 "
+                   "cache_dtype=e4m3 cache_scales=heads bad_count=1"},
      .contiguous = "*_starts *_lengths",
-     .accepts = "max_*=least max_*=most window_*=most bias.dtype=wrong",
-     .extremes = {products, slopes, bias, {"v", -160, 110}}},
+     .accepts = "max_*=least max_*=most window_*=most bias.dtype=wrong page_table.size1=less",
+     .extremes = {products, slopes, bias, {"v", -160, 110}, sinks, {"k_scale", -20, 20}, {"v_scale", -20, 20}}},
+    {.operation = "cache_append",
+     .draw = cache_append,
+     .specimens = {"batch=2 tokens=3 key_heads=2 heads=4 size=16 pairs=4 cache_dtype=e4m3 cache_scales=1 new_lengths=1 "
+                   "bad_count=1"},
+     .contiguous = "starts lengths new_lengths",
+     .accepts = "page_table.size1=less",
+     .extremes = {{"k", -160, 120},
+                  {"q", -160, 120},
+                  {"v"},
+                  {"cos", -160, 0},
+                  {"sin", -160, 0},
+                  {"k_scale", -60, 60},
+                  {"v_scale", -60, 60},
+                  {"k_cache"},
+                  {"v_cache"}}},
     {.operation = "attention_backward",
      .draw = attention_backward,
-     .specimens = {padded_specimen, "heads=4 key_heads=2 size=16 query_starts=0,2,5,9 key_starts=0,7,7,11 d_lse=1"},
+     .specimens = {padded_specimen,
+                   "heads=4 key_heads=2 size=16 query_starts=0,2,5,9 key_starts=0,7,7,11 d_lse=1 sinks=1"},
      .contiguous = "*_starts *_lengths",
      .distinct = "o lse",
      .accepts = "max_*=least max_*=most window_*=most",
      .extremes = {products,
                   slopes,
                   bias,
+                  sinks,
                   {"v", -160, 110},
                   {"d_o", -160, 105},
                   {"d_lse", -160, 100},

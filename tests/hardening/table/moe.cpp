@@ -15,6 +15,10 @@ void gating(Draw& draw) {
     draw.one_of("dtype", floating);
     draw.one_of("index_dtype", index_widths);
     draw.flag("renormalize");
+    if (draw.extreme() || draw.chance(0.5)) return;
+    draw.one_of("scoring", "softmax|sigmoid|sqrt_softplus");
+    draw.flag("correction_bias");
+    draw.sometimes("scale", "2.5|-1");
 }
 
 void routing(Draw& draw, int64_t most_tokens) {
@@ -55,6 +59,10 @@ void product(Draw& draw) {
     routing(draw, 40);
     expert_matrices(draw);
     draw.flags("pair_rows gated scaled");
+    if (!draw.extreme() && draw.chance(0.4)) {
+        coded_operands(draw, "weight_");
+        draw.sometimes("weight_scale", "experts|columns");
+    }
     if (draw.flag("bias")) draw.sometimes("bias_dtype", floating);
     draw.sometimes("activation", activations);
     if (draw.flag("combine") && draw.flag("accumulate")) draw.flag("atomics");
@@ -70,9 +78,10 @@ void weight_gradient(Draw& draw) {
 const bool registered = add_rows({
     {.operation = "moe_gating",
      .draw = gating,
-     .specimens = {"tokens=5 experts=9 top_k=3"},
+     .specimens = {"tokens=5 experts=9 top_k=3",
+                   "tokens=5 experts=12 top_k=3 scoring=sigmoid correction_bias=1 groups=2 kept_groups=1"},
      .accepts = "logits.size1=less",
-     .extremes = {{"logits", -1000, 1000, "constant|zero|lowest|masked"}}},
+     .extremes = {{"logits", -1000, 1000, "constant|zero|lowest|masked"}, {"correction_bias", -160, 0}}},
     {.operation = "moe_sorting",
      .draw = sorting,
      .specimens = {"tokens=7 experts=5 top_k=3 tile_size=4 live=6 dropped=0.2 zeroed=9 bad_count=1 index_dtype=i64"},
@@ -81,7 +90,9 @@ const bool registered = add_rows({
     {.operation = "moe_gemm",
      .draw = product,
      .specimens = {"tokens=7 experts=5 top_k=3 n=8 k=16 gated=1 bias=1 combine=1 bad_count=1",
-                   "tokens=7 experts=5 top_k=3 n=8 k=16 pair_rows=1"},
+                   "tokens=7 experts=5 top_k=3 n=8 k=16 pair_rows=1",
+                   "tokens=7 experts=5 top_k=3 n=8 k=96 dtype=i8 gated=1 a_scale=1 weight_scale=columns a_block_k=48 "
+                   "weight_block_k=16 weight_packing=u4 weight_zeros=1"},
      .accepts = "weight.size0=less sorted_token_ids.size0=less",
      // With a gate, two sums are multiplied together.
      .extremes = {{"a", -140, 24},
@@ -90,7 +101,8 @@ const bool registered = add_rows({
                   {"bias", -150, 58},
                   {"gate_bias", -150, 58},
                   {"sorted_weights", -140, 0},
-                  {"d", -150, 120}}},
+                  {"d", -150, 120},
+                  {"a_scale weight_scale gate_scale a_block_scales weight_block_scales gate_block_scales", -8, 8}}},
     {.operation = "moe_weight_gradient",
      .draw = weight_gradient,
      .specimens = {"tokens=7 experts=5 top_k=3 n=8 k=16 scaled=1 bad_count=1"},

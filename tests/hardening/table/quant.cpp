@@ -10,7 +10,9 @@ constexpr Extreme finite_weights = {"scales", -160, 14}; // in f16 too
 
 void scaled_gemm(Draw& draw) {
     product_sizes(draw, 260);
-    if (draw.chance(0.5)) {
+    if (!draw.extreme() && draw.chance(0.4)) {
+        coded_operands(draw, "b_");
+    } else if (draw.chance(0.5)) {
         draw.sometimes("zero_point", "tensor|rows");
         if (draw.chance(0.25)) return draw.add("out_dtype=i32");
     } else {
@@ -68,16 +70,26 @@ void quantize_rows(Draw& draw) {
     if (!draw.flag("in_place", 0.2)) draw.flags("residual residual_out");
     if (draw.flag("smooth")) draw.sometimes("smooth_dtype", floating);
     if (draw.chance(0.5)) draw.one_of("out_dtype", fp8);
+    if (draw.extreme() || draw.chance(0.6)) return;
+    draw.set("n", 8 * draw.length(wide ? 2500 : 150));
+    draw.one_of("block_size", "16|32|64|128|256");
+    draw.one_of("scale_dtype", "f32|u8");
+    draw.flag("power_of_two");
+    if (draw.flag("gate")) draw.sometimes("activation", activations);
 }
 
 const bool registered = add_rows({
     {.operation = "scaled_gemm",
      .draw = scaled_gemm,
      .specimens = {"m=5 n=7 k=9 zero_point=rows bias=columns", "m=8 n=24 k=1030 dtype=e4m3",
-                   "m=5 n=7 k=9 zero_point=rows out_dtype=i32"},
+                   "m=5 n=7 k=9 zero_point=rows out_dtype=i32",
+                   "m=5 n=7 k=96 a_block_k=32 b_block_k=16 b_block_n=2 b_packing=u4 b_zeros=1"},
      // A sum meets one scale at a time, and the first product must not underflow.
-     .extremes =
-         {{"a b a_scale b_scale", -160, 112}, {"a b a_scale", -100}, {"a b b_scale", -100}, {"bias", -160, 125}}},
+     .extremes = {{"a b a_scale b_scale", -160, 112},
+                  {"a b a_scale", -100},
+                  {"a b b_scale", -100},
+                  {"bias", -160, 125},
+                  {"a_block_scales b_block_scales", -8, 8}}},
     {.operation = "convert_fp8", .draw = convert_fp8, .specimens = {"sizes=3,5,7"}, .extremes = {{"x"}}},
     {.operation = "pack_weights",
      .draw = stored_weights,
@@ -95,7 +107,10 @@ const bool registered = add_rows({
      .extremes = {finite_weights, {"a scales", -160, 112}, {"bias", -160, 125}}},
     {.operation = "quantize_rows",
      .draw = quantize_rows,
-     .specimens = {"rows=3 n=40 norm=layer residual=1 residual_out=1 weight=1 bias=1 smooth=1"},
+     .specimens =
+         {"rows=3 n=40 norm=layer residual=1 residual_out=1 weight=1 bias=1 smooth=1",
+          "rows=3 n=64 gate=1 block_size=16 packing=e2m1 scale_dtype=e4m3 global_scale=1 smooth=1 experts=5 top_k=2"},
+     .accepts = "smooth.size0=less",
      // Each step's result must lie within f32's range.
      .extremes = {{"x", -160, 124},
                   {"residual", -160, 124},
@@ -105,7 +120,8 @@ const bool registered = add_rows({
                   {"residual smooth", -300, 122},
                   {"weight smooth", -300, 116},
                   {"bias smooth", -300, 122},
-                  {"smooth", -160, 116}}},
+                  {"smooth", -160, 116},
+                  {"gate global_scale", -8, 8}}},
 });
 
 } // namespace

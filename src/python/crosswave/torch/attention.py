@@ -15,10 +15,11 @@ Window = tuple[int | None, int | None]
 
 _UNBOUNDED = -1
 
-# What both operators take first, by the names of the C API. Ten are tensors.
+# What both operators take, by the names of the C API. The first ten are tensors.
 _SHARED = (
     *("q", "k", "v", "bias", "alibi_slopes", "query_starts", "key_starts", "query_lengths", "key_lengths"),
     *("device_seed", "max_queries", "max_keys", "window_left", "window_right", "diagonal", "scale", "dropout"),
+    *("softcap", "sinks"),
 )
 _TENSORS = 10
 
@@ -48,6 +49,11 @@ def _attention(
     dropout: float,
     allow_atomics: bool,
     bad_index: str = "error",
+    softcap: float = 0.0,
+    sinks: Tensor | None = None,
+    page_table: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     shared = _shared(locals())
     # Heads that are interleaved in q are so in o, which the output projection then reads with no copy.
@@ -57,7 +63,8 @@ def _attention(
     if query_starts is not None:  # rows of no sequence are not written
         o.zero_()
         lse.fill_(-math.inf)
-    call("attention", **shared, o=o, lse=lse, bad_count=counter_for(bad_index))
+    cache = {"page_table": page_table, "k_scale": k_scale, "v_scale": v_scale}
+    call("attention", **shared, **cache, o=o, lse=lse, bad_count=counter_for(bad_index))
     return o, lse
 
 
@@ -90,28 +97,35 @@ def _gradients(
     d_o: Tensor,
     d_lse: Tensor | None,
     wants_dbias: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    softcap: float = 0.0,
+    sinks: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]:
     shared = _shared(locals())
     dq, dk, dv = _room_for_gradient(q, query_starts), *(_room_for_gradient(x, key_starts) for x in (k, v))
     dbias = bias.new_empty(bias.shape) if bias is not None and wants_dbias else None
+    dsinks = None if sinks is None else sinks.new_empty(sinks.shape)
     atomics = allow_atomics and not torch.are_deterministic_algorithms_enabled()
-    gradients = {"d_o": d_o, "d_lse": d_lse, "dq": dq, "dk": dk, "dv": dv, "dbias": dbias}
+    gradients = {"d_o": d_o, "d_lse": d_lse, "dq": dq, "dk": dk, "dv": dv, "dbias": dbias, "dsinks": dsinks}
     call("attention_backward", **shared, **gradients, o=o, lse=lse, allow_atomics=atomics, bad_count=False)
-    return dq, dk, dv, dbias
+    return dq, dk, dv, dbias, dsinks
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.set_materialize_grads(False)
-    ctx.options = inputs[_TENSORS:-1]  # all but bad_index
-    ctx.save_for_backward(*inputs[:_TENSORS], *output)
+    *ctx.options, _, ctx.softcap, sinks, page_table, _, _ = inputs[_TENSORS:]
+    ctx.reads_cache = page_table is not None or inputs[1].element_size() == 1
+    ctx.save_for_backward(*inputs[:_TENSORS], sinks, *output)
 
 
 def _backward(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
-    *tensors, o, lse = ctx.saved_tensors
+    if ctx.reads_cache:
+        raise UnsupportedError("attention has no gradient with a page_table or fp8 keys")
+    *tensors, sinks, o, lse = ctx.saved_tensors
     d_o = torch.zeros_like(o) if d_o is None else d_o
     d_o = d_o if d_o.stride(3) == 1 else d_o.contiguous()
-    arguments = (*tensors, *ctx.options, o, lse, d_o, d_lse, ctx.needs_input_grad[3])
-    return *_gradients(*arguments), *[None] * (len(ctx.needs_input_grad) - 4)
+    arguments = (*tensors, *ctx.options, o, lse, d_o, d_lse, ctx.needs_input_grad[3], ctx.softcap, sinks)
+    *first, dsinks = _gradients(*arguments)
+    return *first, *[None] * (len(ctx.needs_input_grad) - 8), dsinks, None, None, None
 
 
 _attention.register_autograd(_backward, setup_context=_save)
@@ -140,11 +154,17 @@ def _as_bias(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     return bias.float().expand(mask.shape)
 
 
-def _batched(name: str, tensor: Tensor, starts: Tensor | None) -> Tensor:
+def as_batch(name: str, tensor: Tensor, starts: Tensor | None) -> Tensor:
+    """With the C API's four axes."""
     if tensor.dim() != (4 if starts is None else 3):
         wanted = "[batch, heads, length, size]" if starts is None else "[tokens, heads, size], as it is packed"
         raise InvalidArgumentError(f"{name} has sizes {list(tensor.shape)}: they must be {wanted}")
-    return autocast(tensor if starts is None else tensor.transpose(0, 1)[None])
+    return tensor if starts is None else tensor.transpose(0, 1)[None]
+
+
+def _batched(name: str, tensor: Tensor, starts: Tensor | None) -> Tensor:
+    tensor = as_batch(name, tensor, starts)
+    return tensor if tensor.element_size() == 1 else autocast(tensor)  # codes mean nothing without their scale
 
 
 def _longest(name: str, longest: int | None, starts_name: str, starts: Tensor | None) -> int:
@@ -171,6 +191,11 @@ def attention_with_lse(
     key_starts: Tensor | None = None,
     max_queries: int | None = None,
     max_keys: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
+    page_table: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
     allow_atomics: bool = False,
     bad_index: str = "error",
 ) -> tuple[Tensor, Tensor]:
@@ -206,6 +231,11 @@ def attention_with_lse(
         dropout_p,
         allow_atomics,
         bad_index,
+        softcap or 0.0,
+        None if sinks is None else sinks.float(),
+        page_table,
+        k_scale,
+        v_scale,
     )
     return (o, lse) if query_starts is None else (o.squeeze(0).transpose(0, 1), lse.squeeze(0))
 
@@ -228,6 +258,11 @@ def attention(
     key_starts: Tensor | None = None,
     max_queries: int | None = None,
     max_keys: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
+    page_table: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
     allow_atomics: bool = False,
     bad_index: str = "error",
 ) -> Tensor:
@@ -236,6 +271,10 @@ def attention(
     The key's heads divide the query's. A bool `bias` is True where a key is visible. A query sees `window[0]` keys
     before its diagonal and `window[1]` after it. A side with i32 `starts` is packed: [tokens, heads, size].
     Starts or lengths that do not fit are an error, or with `bad_index="skip"` are clamped.
+
+    With `softcap`, a scaled product s becomes softcap tanh(s / softcap). `sinks`, [heads], are one more score each.
+    With an i32 `page_table` [batch, pages] and `key_lengths`, key and value are [pages, key_heads, page_size, size].
+    They may be fp8, times f32 `k_scale` and `v_scale`, which broadcast to [batch, key_heads].
     """
     return attention_with_lse(
         query,
@@ -254,6 +293,11 @@ def attention(
         key_starts=key_starts,
         max_queries=max_queries,
         max_keys=max_keys,
+        softcap=softcap,
+        sinks=sinks,
+        page_table=page_table,
+        k_scale=k_scale,
+        v_scale=v_scale,
         allow_atomics=allow_atomics,
         bad_index=bad_index,
     )[0]
@@ -294,7 +338,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`torch.nn.functional.scaled_dot_product_attention`, for f16 and bf16 with head sizes up to 256."""
+    """`torch.nn.functional.scaled_dot_product_attention`, for f16, bf16 and f32 with head sizes up to 576."""
     for name, tensor in (("query", query), ("key", key), ("value", value)):
         if tensor.is_nested:
             raise UnsupportedError(f"{name} is a nested tensor: give its values and offsets to attention()")

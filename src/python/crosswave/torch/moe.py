@@ -1,20 +1,19 @@
-"""A mixture-of-experts layer: gating, sorting by expert, and the grouped product.
+"""Mixtures of experts: sorting by expert, and the grouped product.
 
 A pair is a token and one of its top_k slots. Nothing here waits for the device, backward passes included.
 """
 
-import math
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._errors import InvalidArgumentError, UnsupportedError
-from ._batches import of_one_type, require_axes
-from ._derivatives import requires_gradient
-from ._operator import autocast, call, counter_for, operator
+from ._batches import of_one_type
+from ._operator import call, counter_for, operator, wants_gradient
 from .gemm import Activation, activate, activation_backward
+from .moe_codes import Clamp, coded_gemm
+from .quant_codes import ScaledCodes, as_activations, result_type
 
 IdFormat = Literal["packed", "token", "flat"]
 
@@ -37,34 +36,10 @@ class MoeRouting(NamedTuple):
     experts: int | None = None  # None if only the device knows, as with a mask
 
 
-def _require_rank(name: str, tensor: Tensor, *ranks: int) -> None:
+def require_rank(name: str, tensor: Tensor, *ranks: int) -> None:
     if tensor.dim() not in ranks:
         allowed = " or ".join(str(rank) for rank in ranks)
         raise InvalidArgumentError(f"{name} has sizes {list(tensor.shape)}: its rank must be {allowed}")
-
-
-@operator("moe_gating")
-def _gating(logits: Tensor, top_k: int, renormalize: bool, index_dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    weights = logits.new_empty((logits.shape[0], top_k), dtype=torch.float32)
-    ids = torch.empty_like(weights, dtype=index_dtype)
-    call("moe_gating", logits=logits, topk_ids=ids, topk_weights=weights, renormalize=renormalize)
-    return weights, ids
-
-
-def _save_gating(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.renormalize = inputs[2]
-    ctx.save_for_backward(inputs[0], *output)
-
-
-def _gating_backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    logits, weights, ids = ctx.saved_tensors
-    terms = gradient * weights
-    chosen, zeros = ids.long(), torch.zeros_like(logits, dtype=torch.float32)
-    softmax = zeros.scatter(1, chosen, weights) if ctx.renormalize else logits.softmax(1, dtype=torch.float32)
-    return (zeros.scatter(1, chosen, terms) - softmax * terms.sum(1, keepdim=True)).to(logits.dtype), None, None, None
-
-
-_gating.register_autograd(_gating_backward, setup_context=_save_gating)
 
 
 def _signed(bits: int) -> int:
@@ -342,19 +317,6 @@ def _gemm_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 _gemm.register_autograd(_gemm_backward, setup_context=_save_gemm)
 
 
-def moe_gating(
-    logits: Tensor, top_k: int, *, renormalize: bool = False, index_dtype: torch.dtype = torch.int32
-) -> tuple[Tensor, Tensor]:
-    """The f32 weights and the ids of each token's top_k experts, largest first, from logits [tokens, experts].
-
-    The weights are a softmax over all experts, or with `renormalize` over the chosen ones.
-    """
-    _require_rank("logits", logits, 2)
-    if top_k < 0:
-        raise InvalidArgumentError(f"top_k is {top_k}: it must not be negative")
-    return _gating(logits, top_k, renormalize, index_dtype)
-
-
 def moe_sorting(
     topk_weights: Tensor,
     topk_ids: Tensor,
@@ -371,7 +333,7 @@ def moe_sorting(
 
     `expert_mask` holds 1 for each expert to keep, and 0 for the others.
     """
-    _require_rank("topk_ids", topk_ids, 2)
+    require_rank("topk_ids", topk_ids, 2)
     if topk_weights.dtype == torch.float64 or topk_weights.is_complex():
         raise InvalidArgumentError(f"topk_weights is {topk_weights.dtype}: it must be float32 or narrower")
     if experts < 0 or tile_size < 1:
@@ -382,15 +344,20 @@ def moe_sorting(
     return MoeRouting(*lists, top_k, tile_size, id_format, tokens, experts if expert_mask is None else None)
 
 
+def as_weights(weight: Tensor | ScaledCodes) -> ScaledCodes:
+    return as_activations(weight) if isinstance(weight, Tensor) else weight
+
+
 def moe_gemm(
-    a: Tensor,
-    weight: Tensor,
+    a: Tensor | ScaledCodes,
+    weight: Tensor | ScaledCodes,
     routing: MoeRouting,
     *,
     bias: Tensor | None = None,
-    gate_weight: Tensor | None = None,
+    gate_weight: Tensor | ScaledCodes | None = None,
     gate_bias: Tensor | None = None,
     activation: Activation | None = None,
+    clamp: Clamp | None = None,
     weighted: bool = False,
     sum_slots: bool = False,
     out_dtype: torch.dtype | None = None,
@@ -401,93 +368,32 @@ def moe_gemm(
 
     `a` is [tokens, k] or [tokens, top_k, k], and `weight` [experts, n, k]. `weighted` multiplies by the pair's routing
     weight. The result is [tokens, top_k, n], or with `sum_slots` [tokens, n]. A pair that is not listed gives zeros.
+    Codes have no gradients.
     """
-    _require_rank("a", a, 2, 3)
-    _require_rank("weight", weight, 3)
+    left, right = as_activations(a), as_weights(weight)
+    gate = None if gate_weight is None else as_weights(gate_weight)
+    require_rank("a", left.codes, 2, 3)
+    require_rank("weight", right.codes, 3)
     weights, token_ids, expert_ids, counts, top_k, tile_size, id_format, tokens, experts = routing
     if id_format != "packed":
         raise UnsupportedError(f"routing.id_format is '{id_format}': the grouped product takes 'packed'")
-    if tokens is not None and a.shape[0] != tokens:
-        raise InvalidArgumentError(f"routing was sorted for {tokens} tokens, but a has {a.shape[0]}")
-    if experts is not None and weight.shape[0] != experts:
-        raise InvalidArgumentError(f"routing was sorted for {experts} experts, but weight has {weight.shape[0]}")
-    a = autocast(a)
-    operands = a, autocast(weight), bias, autocast(gate_weight), gate_bias, weights if weighted else None
-    lists = token_ids, expert_ids, counts, top_k, tile_size
-    return _gemm(*operands, *lists, activation, sum_slots, out_dtype or a.dtype, allow_atomics, bad_index)
+    if tokens is not None and left.codes.shape[0] != tokens:
+        raise InvalidArgumentError(f"routing was sorted for {tokens} tokens, but a has {left.codes.shape[0]}")
+    if experts is not None and right.codes.shape[0] != experts:
+        raise InvalidArgumentError(f"routing was sorted for {experts} experts, but weight has {right.codes.shape[0]}")
+    lists, scales = (token_ids, expert_ids, counts, top_k, tile_size), weights if weighted else None
+    options = activation, sum_slots, out_dtype or result_type(left), allow_atomics, bad_index
+    operands = left.codes, right.codes, bias, None if gate is None else gate.codes, gate_bias, scales
+    are_values = all(x is None or isinstance(x, Tensor) for x in (a, weight, gate_weight))
+    if are_values and clamp is None:
+        return _gemm(*operands, *lists, *options)
+    if not (are_values and clamp is not None and gate is not None and wants_gradient(*operands)):
+        return coded_gemm(left, right, bias, gate, gate_bias, scales, clamp, *lists, *options)
 
+    def product(matrix: Tensor, term: Tensor | None) -> Tensor:
+        return _gemm(left.codes, matrix, term, None, None, None, *lists, None, False, torch.float32, False, bad_index)
 
-def _by_token(name: str, routes: Tensor, x: Tensor) -> Tensor:
-    require_axes(name, routes, 1)
-    rows, tokens = routes.unsqueeze(0).flatten(0, -2), math.prod(x.shape[:-1])
-    if rows.shape[0] != tokens:
-        raise InvalidArgumentError(f"{name} routes {rows.shape[0]} tokens, but x has {tokens}")
-    if min(routes.dim(), x.dim()) > 2 and routes.shape[:-1] != x.shape[:-1]:
-        raise InvalidArgumentError(f"{name} has sizes {list(routes.shape)}, and x {list(x.shape)}: their tokens differ")
-    return rows
-
-
-def _halves(tensor: Tensor | None, axis: int) -> Any:
-    return (None, None) if tensor is None else tensor.unflatten(axis, (2, -1)).unbind(axis if axis >= 0 else axis - 1)
-
-
-def moe_experts(
-    x: Tensor,
-    topk_weights: Tensor,
-    topk_ids: Tensor,
-    up_weight: Tensor,
-    down_weight: Tensor,
-    *,
-    gate_weight: Tensor | None = None,
-    up_bias: Tensor | None = None,
-    down_bias: Tensor | None = None,
-    gate_bias: Tensor | None = None,
-    fused_gate: bool = False,
-    activation: Activation | None = "silu",
-    expert_mask: Tensor | None = None,
-    tile_size: int = 32,
-    allow_atomics: bool = False,
-    bad_index: str = "error",
-) -> Tensor:
-    """A whole layer of experts: each token's weighted sum of down(activation(gate(x)) * up(x)).
-
-    With no gate an expert is down(activation(up(x))). `x` is [..., hidden], the routing [..., top_k] or
-    [tokens, top_k], and each weight [experts, outputs, inputs]. With `expert_mask` they hold only the kept experts.
-    With `fused_gate`, the first half of the outputs of `up_weight` and `up_bias` is the gate's.
-    """
-    _require_rank("up_weight", up_weight, 3)
-    if fused_gate and (gate_weight is not None or gate_bias is not None or up_weight.shape[1] % 2 != 0):
-        raise InvalidArgumentError("fused_gate needs an up_weight with an even number of outputs, and no other gate")
-    _require_rank("down_weight", down_weight, 3)
-    require_axes("x", x, 1)
-    rows = x.unsqueeze(0).flatten(0, -2)
-    topk_ids, topk_weights = _by_token("topk_ids", topk_ids, x), _by_token("topk_weights", topk_weights, x)
-    experts = up_weight.shape[0]
-    if down_weight.shape[0] != experts:
-        raise InvalidArgumentError(f"up_weight has {experts} experts, but down_weight has {down_weight.shape[0]}")
-    if expert_mask is not None:
-        if expert_mask.numel() < experts:
-            raise InvalidArgumentError(f"up_weight has {experts} experts, but expert_mask only {expert_mask.numel()}")
-        experts = expert_mask.numel()
-    routing = moe_sorting(
-        topk_weights, topk_ids, experts, tile_size=tile_size, expert_mask=expert_mask, bad_index=bad_index
-    )
-    multiply = partial(moe_gemm, routing=routing, bad_index=bad_index)
-    if not requires_gradient((x, up_weight, gate_weight, up_bias, gate_bias)):
-        if fused_gate:
-            (gate_weight, up_weight), (gate_bias, up_bias) = _halves(up_weight, 1), _halves(up_bias, -1)
-        inner = multiply(
-            rows, up_weight, bias=up_bias, gate_weight=gate_weight, gate_bias=gate_bias, activation=activation
-        )
-    # Autograd keeps the inputs of an activation that stands apart, so the backward pass need not multiply again.
-    elif fused_gate:
-        gate, up = _halves(multiply(rows, up_weight, bias=up_bias), -1)
-        inner = activate(activation, gate) * up
-    elif gate_weight is not None:
-        inner = activate(activation, multiply(rows, gate_weight, bias=gate_bias)) * multiply(
-            rows, up_weight, bias=up_bias
-        )
-    else:
-        inner = activate(activation, multiply(rows, up_weight, bias=up_bias))
-    y = multiply(inner, down_weight, bias=down_bias, weighted=True, sum_slots=True, allow_atomics=allow_atomics)
-    return y.view(*x.shape[:-1], y.shape[-1])
+    d = clamp.apply(activation, product(gate.codes, gate_bias), product(right.codes, bias))
+    factors = weights if weighted else torch.ones_like(weights)  # a pair that is not listed gets 0 either way
+    d = d * _Pairs(token_ids, counts, d.shape[0], top_k).by_pair(factors)[..., None]
+    return (d.sum(1) if sum_slots else d).to(options[2])

@@ -11,9 +11,12 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, UnsupportedError
 from .gemm import Activation
 from .quant_checkpoint import CheckpointFormat, Layout, PackedCheckpoint, borrowing_zeros
+from .quant_codes import CodeFormat
+from .quant_scaled_linear import ScaledLinear
+from .quant_schemes import Scheme, from_gptq_or_awq, scheme_of
 from .quant_views import CheckpointView
 from .quant_weights import ACTIVATION_TYPES, PackedWeights, weight_only_gemm
 
@@ -66,7 +69,10 @@ class QuantizedLinear(torch.nn.Module):
         if bits != 4 and (bits != 8 or format == "awq"):
             raise InvalidArgumentError(f"bits is {bits}: it must be 4, or 8 for GPTQ")
         if group_size not in (-1, 0, 32, 64, 128) and group_size < in_features:
-            raise InvalidArgumentError(f"group_size is {group_size}: it must be 32, 64, 128, or -1 for one group")
+            raise InvalidArgumentError(
+                f"group_size is {group_size}: it must be 32, 64, 128, or -1 for one group. "
+                "from_checkpoint takes any multiple of 16"
+            )
         if dtype not in ACTIVATION_TYPES:
             raise InvalidArgumentError(f"dtype is {dtype}: it must be float16 or bfloat16")
         self.in_features, self.out_features, self.format, self.bits = in_features, out_features, format, bits
@@ -126,6 +132,41 @@ class QuantizedLinear(torch.nn.Module):
         tensors = {"qweight": qweight, "qzeros": qzeros, "scales": scales, "bias": bias}
         options = {"format": "awq", "bits": 4, "group_size": group_size, "activation": activation}
         return cls._from_tensors(len(qweight), tensors, dtype, options)
+
+    @classmethod
+    def from_checkpoint(
+        cls,
+        tensors: Mapping[str, Tensor],
+        config: Mapping[str, Any],
+        *,
+        group: str | None = None,
+        activations: CodeFormat | Literal["auto"] | None = "auto",
+        activation: Activation | None = None,
+    ) -> "QuantizedLinear | ScaledLinear":
+        """A layer of any format, from its tensors by the last part of their names, and the `quantization_config`.
+
+        `group` is the layer's key in `config_groups`, if there are several. `activations` is what the inputs are
+        quantised to: by default the checkpoint's own format if that has 8 bits, and otherwise nothing.
+        """
+        method = config.get("quant_method")
+        if method not in ("gptq", "awq"):
+            return ScaledLinear(tensors, scheme_of(config, group), activations=activations, activation=activation)
+        format = config.get("checkpoint_format", "gptq") if method == "gptq" else str(config.get("version", "gemm"))
+        if format.lower() not in ("gptq", "gptq_v2", "gemm"):
+            raise UnsupportedError(f"the checkpoint's format is '{format}': it must be gptq, gptq_v2 or AWQ's gemm")
+        if missing := [name for name in _STORED[:3] if name not in tensors]:
+            raise InvalidArgumentError(f"the tensors are {', '.join(tensors)}: {method} also has {', '.join(missing)}")
+        format, bits, size = format if method == "gptq" else "awq", config["bits"], config["group_size"]
+        k = len(tensors["qweight"]) * (1 if method == "awq" else 32 // max(bits, 1))
+        k = tensors["g_idx"].numel() if "g_idx" in tensors else k
+        if activations in ("auto", None) and (size in (-1, 32, 64, 128) or size >= k or bits not in (4, 8)):
+            options = {"format": format, "bits": bits, "group_size": size, "activation": activation}
+            return cls._from_tensors(k, dict(tensors), None, options)
+        if size > 0 and size % 16:
+            raise UnsupportedError(f"group_size is {size}: it must be a multiple of 16, or -1 for one group")
+        stored = from_gptq_or_awq(tensors, format, bits, k) | {name: tensors[name] for name in {"bias"} & {*tensors}}
+        scheme = Scheme("u4" if bits == 4 else None, max(size, 0))
+        return ScaledLinear(stored, scheme, activations=activations, activation=activation)
 
     @classmethod
     def _from_tensors(
