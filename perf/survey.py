@@ -13,12 +13,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from surveyed import serving, shapes
 from surveyed.running import EMULATED, agrees, on_device, time_side
-from surveyed.shapes import FAMILIES, Shape
+from surveyed.shapes import Shape
 
 import crosswave
 
 CLIFF = 0.85
+FAMILIES = shapes.FAMILIES | serving.FAMILIES
 
 Line = dict[str, Any]
 

@@ -33,7 +33,7 @@ LIBRARIES = {
 # From the data sheets, per microsecond: bytes of memory, then FLOPs in f32, 16 bits and 8 bits.
 PEAKS = {"NVIDIA H100 80GB HBM3": (3.35e6, 67e6, 989e6, 1979e6), "NVIDIA H200": (4.8e6, 67e6, 989e6, 1979e6)}
 PRODUCTS = {"attention", "bsr_mm", "delta_rule", "gemm", "moe_gemm", "moe_layer", "ssd", "weight_only_gemm"}
-EIGHT_BIT_PRODUCTS = {"conv2d", "scaled_gemm"}  # by default
+EIGHT_BIT_PRODUCTS = {"conv2d"}  # by default
 
 Cases = dict[str, dict[str, str]]
 
@@ -77,6 +77,8 @@ def share_of_limit(device: str, result: Result, words: list[str], work: dict[str
     operation = words[0].removesuffix("_backward")
     if "dtype=f32" in words or any(word.startswith("groups=") for word in words if operation == "conv2d"):
         rate = f32  # the matrix units have no part in it
+    elif operation in ("scaled_gemm", "coded_moe_layer"):  # weights alone are widened
+        rate = sixteen_bit if {"dtype=bf16", "format=int4", "format=mxfp4"} & set(words) else eight_bit
     else:
         rate = eight_bit if operation in EIGHT_BIT_PRODUCTS else sixteen_bit if operation in PRODUCTS else f32
     least, limit = max((work["bytes"] / memory, "memory"), (work["flops"] / rate, "FLOPs"))

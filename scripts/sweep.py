@@ -44,9 +44,15 @@ class Case:
     peer_folder: Path
 
     @property
+    def layer(self) -> Path:
+        return LAYERS / f"{self.arguments[0]}.py"
+
+    @property
     def adapter(self) -> Path:
         if (of_case := self.peer_folder / f"{self.name.replace('.', '_')}.py").exists():
             return of_case
+        if (of_layer := self.peer_folder / f"{self.baseline}_of_layer.py").exists() and self.layer.exists():
+            return of_layer
         own = self.peer_folder / f"{self.baseline.replace('-', '_')}.py"
         return PEERS / "torch_dense.py" if self.baseline == "pytorch" and not own.exists() else own
 
@@ -121,10 +127,10 @@ def make_jobs(case: Case, bench: Path, built_in: list[str], options: argparse.Na
     adapter, library = (given, "") if given and given.suffix == ".py" else (case.adapter, given or "")
     ours: list[str | Path] = [bench, "run", *case.arguments, "--verify", "--gate", "--json"]
     python: list[str | Path] = [sys.executable, ROOT / "perf/run_peer.py"]
-    if (layer := LAYERS / f"{case.arguments[0]}.py").exists():
+    if case.layer.exists():
         path = [bench.resolve().parent.parent / "python", *filter(None, [os.environ.get("PYTHONPATH")])]
         python = ["env", f"PYTHONPATH={os.pathsep.join(map(str, path))}", *python]
-        ours = [*python, layer, "", *case.arguments]
+        ours = [*python, case.layer, "", *case.arguments]
     commands = [ours]
     if adapter.exists():
         commands.append([*python, adapter, library, *case.baseline_arguments])

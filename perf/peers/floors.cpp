@@ -19,7 +19,15 @@ std::vector<Enqueue> launch(problems::Problem& problem) {
     return {[handle = problem.handle()](cw_stream stream) { crosswave::check(cw_launch_empty(handle, stream)); }};
 }
 
-const bool registered = add_peer("copy", "", false, copy) && add_peer("launch", "", false, launch);
+// Our own choice of kernel, for the baseline's problem.
+std::vector<Enqueue> ours(problems::Problem& problem) {
+    const auto workspace = std::make_shared<crosswave::Buffer>(problem.handle(), problem.workspace_size(nullptr));
+    return {
+        [=, &problem](cw_stream stream) { problem.enqueue(nullptr, workspace->data(), workspace->bytes(), stream); }};
+}
+
+const bool registered = add_peer("copy", "", false, copy) && add_peer("launch", "", false, launch) &&
+                        add_peer("contiguous", "attention", true, ours);
 
 } // namespace
 

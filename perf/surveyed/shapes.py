@@ -143,12 +143,14 @@ def conv2d(draw: random.Random, fit: Fit) -> Shape:
     )
 
 
-def grouped_experts(x: Tensor, weights: Tensor, ids: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+def grouped_experts(
+    x: Tensor, weights: Tensor, ids: Tensor, gate_up: Tensor, down: Tensor, between: Function = lambda x: x
+) -> Tensor:
     """PyTorch's way: sort the pairs by expert, and make two grouped products."""
     experts, order = ids.flatten().sort(stable=True)
     ends = torch.searchsorted(experts, torch.arange(len(down)), right=True).int()
     gate, up = torch._grouped_mm(x[order // ids.shape[1]], gate_up.mT, ends).chunk(2, -1)
-    pairs = torch._grouped_mm(functional.silu(gate) * up, down.mT, ends)
+    pairs = torch._grouped_mm(between(functional.silu(gate) * up), down.mT, ends)
     return (pairs[order.argsort()].view(*ids.shape, -1) * weights[..., None].to(x.dtype)).sum(1)
 
 

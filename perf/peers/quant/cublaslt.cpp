@@ -1,4 +1,4 @@
-// cuBLASLt on 8-bit inputs: int8 to int32, or fp8 with a scale for each tensor and its accurate accumulation.
+// cuBLASLt on 8-bit inputs: int8 to int32, or fp8 with a scale for each tensor or block and its accurate accumulation.
 #include "peers/cublaslt.hpp"
 #include "crosswave/quant.h"
 
@@ -42,7 +42,21 @@ std::vector<Enqueue> prepare(problems::Problem& problem) {
         check(cublasLtMatmulDescSetAttribute(product.get(), attribute, &value, sizeof value));
     };
     set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
-    if (!is_int8) {
+    if (args.a_block_scales.dtype != CW_NONE) {
+#if CUBLAS_VER_MAJOR * 100 + CUBLAS_VER_MINOR < 1209
+        throw BadInput("cuBLASLt has had block scales since 12.9");
+#else
+        const cw_tensor &of_a = args.a_block_scales, &of_b = args.b_block_scales;
+        if (args.a_block_k != 128 || args.b_block_k != 128 || args.b_block_n != 128 || of_a.strides[0] != 1 ||
+            of_a.strides[1] != of_a.sizes[0] || of_b.strides[0] != 1 || of_b.strides[1] % 4 != 0) {
+            throw BadInput("cuBLASLt needs blocks of 128, a_block_scales.order=1,0 and a k that is a multiple of 512");
+        }
+        set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F);
+        set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F);
+        set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, of_b.data);
+        set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, of_a.data);
+#endif
+    } else if (!is_int8) {
         set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, args.b_scale.data);
         set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, args.a_scale.data);
         set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{0});
