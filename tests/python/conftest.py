@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import crosswave
+from crosswave import _native
 
 SKIPPED = 77
 DEVICE = "cpu" if crosswave.backend() == "emu" else "cuda"
@@ -44,6 +45,16 @@ def pytest_runtest_setup(item):
 def device():
     """Where the build takes its tensors."""
     return DEVICE
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """The operations that reach the library."""
+    names = set()
+    for entry in "call", "call_on_rows":
+        call = getattr(_native, entry)
+        monkeypatch.setattr(_native, entry, lambda name, *rest, call=call: names.add(name) or call(name, *rest))
+    return names
 
 
 @pytest.fixture(autouse=True)

@@ -240,6 +240,50 @@ def test_the_mamba_layer(layer, device, fast):
     assert_near(torch.cat(pieces[1:], 1), reference)
 
 
+def mamba2_by_definition(layer, u):
+    paired, shared = layer.d_inner - layer.d_ssm, layer.ngroups * layer.d_state
+    first, second, z, xbc, dt = layer.in_proj(u).split([paired, paired, layer.d_ssm, layer.d_ssm + 2 * shared, layer.nheads], -1)
+    x, b, c = functional.silu(layer.conv1d(xbc.mT)[..., : u.shape[1]]).mT.split([layer.d_ssm, shared, shared], -1)
+    x, steps = x.unflatten(2, (layer.nheads, -1)), functional.softplus(dt + layer.dt_bias).clamp(*layer.dt_limit)
+    b, c = (each.unflatten(2, (layer.ngroups, -1)).repeat_interleave(layer.nheads // layer.ngroups, 2) for each in (b, c))
+    state, ys = 0, []
+    for t in range(u.shape[1]):
+        step = steps[:, t, :, None, None]
+        state = state * (-layer.A_log.exp()[:, None, None] * step).exp() + step * x[:, t, :, :, None] * b[:, t, :, None]
+        ys.append((state * c[:, t, :, None]).sum(3) + layer.D.view(layer.nheads, -1) * x[:, t])
+    y = torch.stack(ys, 1).flatten(2) * functional.silu(z)
+    if layer.rmsnorm:
+        groups = y.unflatten(2, (layer.ngroups, -1))
+        y = (groups * (groups.square().mean(3, keepdim=True) + 1e-5).rsqrt()).flatten(2) * layer.norm.weight
+    return layer.out_proj(torch.cat([functional.silu(first) * second, y], -1))
+
+
+@pytest.mark.family("ssd")
+@pytest.mark.parametrize("options", [{"ngroups": 2}, {"d_ssm": 8, "D_has_hdim": True, "rmsnorm": False, "dt_limit": (0.2, 0.5)}])
+def test_the_mamba2_layer(provided, device, options):
+    sizes = {"d_state": 4, "headdim": 4, "A_init_range": (0.1, 1), "dt_min": 0.1, "dt_max": 1}
+    layer = provided("mamba_ssm").Mamba2(8, **sizes, **options, layer_idx=0, device=device)
+    names = {"dt_bias", "A_log", "D", "in_proj.weight", "conv1d.weight", "conv1d.bias", "out_proj.weight"}
+    assert layer.state_dict().keys() == names | ({"norm.weight"} if layer.rmsnorm else set())
+    layer.D.data.normal_()
+    x, leaves = torch.randn(2, 9, 8, device=device), list(layer.parameters())
+
+    def with_gradients(out):
+        return out, torch.autograd.grad(out.square().sum(), leaves)
+
+    flat = layer(x.flatten(0, 1), seqlen=9).view(x.shape)
+    assert_near(with_gradients(flat), lambda: with_gradients(mamba2_by_definition(layer, x)))
+
+    with torch.no_grad():  # two prompts in one row, and then each one's next tokens
+        cache = SimpleNamespace(seqlen_offset=0, key_value_memory_dict={})
+        starts = torch.tensor([0, 5, 10], device=device, dtype=torch.int32)
+        pieces = [layer(x[:, :5].reshape(1, 10, 8), cu_seqlens=starts, inference_params=cache).view(2, 5, 8)]
+        cache.seqlen_offset = 5
+        pieces += [layer(piece, inference_params=cache) for piece in x[:, 5:8].split([1, 2], 1)]
+        pieces.append(layer.step(x[:, 8:], *cache.key_value_memory_dict[0])[0])
+    assert_near(torch.cat(pieces, 1), lambda: mamba2_by_definition(layer, x))
+
+
 def test_vim_s_mixers(interface, layer, device):
     x, a, back = torch.randn(2, 6, 8, device=device), -layer.A_log.exp(), -torch.rand_like(layer.A_log)
     shared, out = {"D": layer.D, "delta_softplus": True}, list(layer.out_proj.parameters())

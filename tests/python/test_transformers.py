@@ -17,7 +17,6 @@ from support import assert_near
 
 import crosswave
 import crosswave.torch as cw
-from crosswave import _native
 
 pytestmark = pytest.mark.family("selective_scan", "causal_conv", "norm")
 
@@ -36,8 +35,6 @@ SIZES = {
     | {"num_hidden_layers": 2, "attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "mamba_dt_rank": 3}
     | {"num_experts_per_tok": 1, "use_mamba_kernels": False},
     "Zamba": HYBRID | {"num_hidden_layers": 3, "mamba_dt_rank": 3, "use_mamba_kernels": False},
-    "Bamba": HYBRID | {"num_hidden_layers": 2, "attn_layer_indices": [1], "mamba_n_heads": 4, "mamba_chunk_size": 8},
-    "Lfm2": HYBRID | {"num_hidden_layers": 2, "layer_types": ["conv", "conv"]},
     "Qwen3Next": {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"], "num_experts": 0}
     | {"intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8}
     | {"linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 8, "linear_value_head_dim": 4},
@@ -64,16 +61,6 @@ def make_model(request, device):
 @pytest.fixture(params=SWITCHES)
 def switch(request):
     return SWITCHES[request.param]
-
-
-@pytest.fixture
-def ran(monkeypatch):
-    """The operations that reach the library."""
-    names = set()
-    for entry in "call", "call_on_rows":
-        call = getattr(_native, entry)
-        monkeypatch.setattr(_native, entry, lambda name, *rest, call=call: names.add(name) or call(name, *rest))
-    return names
 
 
 @pytest.fixture
@@ -289,25 +276,6 @@ if RELEASE_4:
 
 else:
 
-    @pytest.fixture
-    def packed(device):
-        """Documents of 7 and 5 tokens."""
-        documents = (torch.arange(12, device=device) >= 7).int()[None]
-        return {"input_ids": torch.randint(61, (1, 12), device=device), "seq_idx": documents, "use_cache": False}
-
-    def test_bamba_decodes_on_the_kernels_and_refuses_packed_documents(device, batch, packed, ran):
-        model = new_model("Bamba", device)
-        assert_generates_alike(model, batch, 3, SWITCHES["provided"])
-        assert ran == {"causal_conv", "causal_conv_update", "selective_state_update"}
-        with SWITCHES["provided"](), pytest.raises(crosswave.UnsupportedError, match="seq_idx is given"):
-            model(**packed)
-
-    def test_a_model_with_no_recurrence_keeps_packed_documents_apart(device, packed):
-        model = new_model("Lfm2", device).eval()
-        with SWITCHES["provided"]():
-            ours = model(**packed).logits
-        assert_near(ours, lambda: torch.cat([logits(model, part) for part in packed["input_ids"].split([7, 5], 1)], 1))
-
     def test_pieces_continue_in_a_mixer_that_kept_its_first_forward(device):
         model = new_model("Mamba", device)
         for layer in model.backbone.layers:
@@ -363,7 +331,9 @@ def test_bf16_errs_no_more_than_pytorch_does(make_model, batch, device, training
     assert (ours - truth).norm() <= 1.5 * (theirs - truth).norm()
 
 
-def test_another_activation_raises(make_model, batch):
+def test_another_activation(make_model, batch):
+    if not RELEASE_4:
+        return assert_trains_alike(make_model(hidden_act="gelu"), batch)
     with cw.patch_transformers(), pytest.raises(crosswave.UnsupportedError, match="activation is 'gelu'"):
         make_model(hidden_act="gelu").train()(**batch)
 

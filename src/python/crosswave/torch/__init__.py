@@ -24,7 +24,6 @@ from .delta_rule import chunk_gated_delta_rule as chunk_gated_delta_rule
 from .delta_rule import chunk_kda as chunk_kda
 from .delta_rule import fused_recurrent_gated_delta_rule as fused_recurrent_gated_delta_rule
 from .delta_rule import fused_recurrent_kda as fused_recurrent_kda
-from .drop_in import patch_transformers as patch_transformers
 from .drop_in import provide_fla as provide_fla
 from .drop_in import provide_mamba_ssm as provide_mamba_ssm
 from .drop_in.norms import FusedRMSNormGated as FusedRMSNormGated
@@ -44,6 +43,8 @@ from .flash_attention import flash_attn_with_kvcache as flash_attn_with_kvcache
 from .gemm import gemm as gemm
 from .gemm import linear as linear
 from .mamba import mamba_inner_fn as mamba_inner_fn
+from .models import patch_transformers as patch_transformers
+from .models import quantize_model as quantize_model
 from .moe import MoeRouting as MoeRouting
 from .moe import moe_gemm as moe_gemm
 from .moe import moe_sorting as moe_sorting

@@ -27,6 +27,8 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 MaybeTensor = TypeVar("MaybeTensor", bound=Tensor | None)
 
+DEVICE_TYPE = "cpu" if _native.backend() == "emu" else "cuda"  # where this build takes its tensors
+
 _ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
 
 

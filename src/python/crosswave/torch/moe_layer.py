@@ -58,10 +58,15 @@ def _codes(weight: Weights) -> Tensor:
     return weight if isinstance(weight, Tensor) else weight.codes
 
 
-def _operand(
-    x: Tensor, weight: Weights, format: CodeFormat | None, smooth: Tensor | None, ids: Tensor, bad_index: str
+def operand(
+    x: Tensor,
+    weight: Weights,
+    format: CodeFormat | None,
+    smooth: Tensor | None = None,
+    ids: Any = None,
+    bad_index: str = "error",
 ) -> Weights:
-    """One product's left side."""
+    """One product's left side. `ids` choose each pair's row of `smooth`."""
     if format is None:
         return x
     if isinstance(weight, Tensor):
@@ -134,7 +139,7 @@ def moe_experts(
         topk_weights, topk_ids, experts, tile_size=tile_size, expert_mask=expert_mask, bad_index=bad_index
     )
     multiply = partial(moe_gemm, routing=routing, out_dtype=rows.dtype, bad_index=bad_index)
-    first = partial(multiply, _operand(rows, up_weight, activations, up_smooth, topk_ids, bad_index))
+    first = partial(multiply, operand(rows, up_weight, activations, up_smooth, topk_ids, bad_index))
     interleaved = fused_gate == "interleaved"
     gated = clamp.apply if clamp is not None else lambda name, gate, up: activate(name, gate) * up
     if not requires_gradient((x, up, None if gate_weight is None else _codes(gate_weight), up_bias, gate_bias)):
@@ -150,6 +155,6 @@ def moe_experts(
         inner = gated(activation, first(gate_weight, bias=gate_bias), first(up_weight, bias=up_bias))
     else:
         inner = activate(activation, first(up_weight, bias=up_bias))
-    second = _operand(inner, down_weight, activations, down_smooth, topk_ids, bad_index)
+    second = operand(inner, down_weight, activations, down_smooth, topk_ids, bad_index)
     y = multiply(second, down_weight, bias=down_bias, weighted=True, sum_slots=True, allow_atomics=allow_atomics)
     return y.view(*x.shape[:-1], y.shape[-1])

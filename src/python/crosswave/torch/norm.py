@@ -204,9 +204,11 @@ def gated_norm(
     return _norm(x, weight, bias, None, z, None, eps, kind, gate, group_size or 0, x.dtype, None, keeps)[0]
 
 
-def rms_norm_then_gate(x: Tensor, weight: Tensor | None, z: Tensor, eps: float, sigmoid: bool) -> Tensor:
-    gate, keeps = "sigmoid_after_norm" if sigmoid else "after_norm", wants_gradient(x, weight, z)
-    return _norm(x, weight, None, None, z, None, eps, "rms", gate, 0, x.dtype, None, keeps)[0]
+def general_rms_norm(
+    x: Tensor, weight: Tensor | None, z: Tensor | None, eps: float, gate: str, group_size: int, dtype: torch.dtype
+) -> Tensor:
+    """`gate` says where z applies, as the C API names it."""
+    return _norm(x, weight, None, None, z, None, eps, "rms", gate, group_size, dtype, None, wants_gradient(x, weight, z))[0]
 
 
 def _refuse_extras(x1: Tensor | None, weight1: Tensor | None, bias1: Tensor | None, dropout: float, mask: bool) -> None:

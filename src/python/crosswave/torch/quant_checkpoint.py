@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._errors import BadIndexError, UnsupportedError
-from .quant_weights import PackedWeights, is_captured_in_order, pack_weights, unpack_weights, without_order
+from .quant_weights import PackedWeights, PlainWeights, is_captured_in_order, pack_weights, unpack_weights, without_order
 
 CheckpointFormat = Literal["gptq", "gptq_v2", "gptq_per_field", "awq"]
 
@@ -47,8 +47,7 @@ class Layout(NamedTuple):
             *sources, format=self.format, bits=self.bits, group_size=self.group_size, k=self.in_features, dtype=dtype
         )
 
-    def unpack(self, weights: PackedWeights) -> dict[str, Tensor]:
-        plain = unpack_weights(weights)
+    def stored(self, plain: PlainWeights) -> dict[str, Tensor]:
         tensors = {"qzeros": self._stored_zeros(plain.zeros), "scales": plain.scales}
         if self.format == "awq":
             return {"qweight": self._words(plain.qweight), **tensors}
@@ -61,7 +60,7 @@ class Layout(NamedTuple):
             fields = fields.unflatten(1, (-1, 8))[..., _AWQ_ORDER].flatten(1)
         if self.bits == 4:
             fields = fields[:, 0::2] | fields[:, 1::2] << 4
-        return fields.flatten().view(torch.int32).view(fields.shape[0], -1)
+        return fields.contiguous().flatten().view(torch.int32).view(fields.shape[0], -1)
 
     def _stored_zeros(self, zeros: Tensor) -> Tensor:
         largest = 2**self.bits - 1
@@ -154,7 +153,7 @@ class PackedCheckpoint:
             self.write(self._unpack() | written, is_final=False)
 
     def _unpack(self) -> dict[str, Tensor]:
-        tensors = self.layout.unpack(self._sorted)
+        tensors = self.layout.stored(unpack_weights(self._sorted))
         return tensors if self._bad_g_idx is None else {**tensors, "g_idx": self._bad_g_idx.clone()}
 
     def _pack(self, tensors: Mapping[str, Tensor]) -> tuple[PackedWeights, str | None]:

@@ -11,17 +11,19 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._errors import InvalidArgumentError, UnsupportedError
+from .._errors import InvalidArgumentError
+from ._operator import DEVICE_TYPE
 from .gemm import Activation
 from .quant_checkpoint import CheckpointFormat, Layout, PackedCheckpoint, borrowing_zeros
 from .quant_codes import CodeFormat
+from .quant_dequantized import DequantizedLinear
+from .quant_rounding import Format, check_weight, configuration, integer_configuration, rounded
 from .quant_scaled_linear import ScaledLinear
-from .quant_schemes import Scheme, from_gptq_or_awq, scheme_of
+from .quant_schemes import gptq_or_awq_format, gptq_or_awq_inputs, scheme_and_tensors
 from .quant_views import CheckpointView
-from .quant_weights import ACTIVATION_TYPES, PackedWeights, weight_only_gemm
+from .quant_weights import ACTIVATION_TYPES, PackedWeights, dequantize_weights, weight_only_gemm
 
 _STORED = ("qweight", "qzeros", "scales", "g_idx")
-_DEVICE_TYPE = "cpu" if _core.backend() == "emu" else "cuda"
 
 
 def _checksums(tensors: Mapping[str, Tensor]) -> list[int] | None:
@@ -30,7 +32,7 @@ def _checksums(tensors: Mapping[str, Tensor]) -> list[int] | None:
     return [int(x.reshape(-1).contiguous().view(torch.int16).sum(dtype=torch.int32)) for x in tensors.values()]
 
 
-class QuantizedLinear(torch.nn.Module):
+class QuantizedLinear(DequantizedLinear):
     """`torch.nn.Linear` with 4- or 8-bit weights, for f16 or bf16 inputs.
 
     Its state is a checkpoint's: `qweight`, `qzeros`, `scales`, `bias` and, for GPTQ, `g_idx`. On a device that the
@@ -142,31 +144,45 @@ class QuantizedLinear(torch.nn.Module):
         group: str | None = None,
         activations: CodeFormat | Literal["auto"] | None = "auto",
         activation: Activation | None = None,
+        dtype: torch.dtype | None = None,
     ) -> "QuantizedLinear | ScaledLinear":
         """A layer of any format, from its tensors by the last part of their names, and the `quantization_config`.
 
         `group` is the layer's key in `config_groups`, if there are several. `activations` is what the inputs are
-        quantised to: by default the checkpoint's own format if that has 8 bits, and otherwise nothing.
+        quantised to: by default the checkpoint's own format if that has 8 bits, and otherwise nothing. `dtype` is
+        the inputs' type.
         """
-        method = config.get("quant_method")
-        if method not in ("gptq", "awq"):
-            return ScaledLinear(tensors, scheme_of(config, group), activations=activations, activation=activation)
-        format = config.get("checkpoint_format", "gptq") if method == "gptq" else str(config.get("version", "gemm"))
-        if format.lower() not in ("gptq", "gptq_v2", "gemm"):
-            raise UnsupportedError(f"the checkpoint's format is '{format}': it must be gptq, gptq_v2 or AWQ's gemm")
-        if missing := [name for name in _STORED[:3] if name not in tensors]:
-            raise InvalidArgumentError(f"the tensors are {', '.join(tensors)}: {method} also has {', '.join(missing)}")
-        format, bits, size = format if method == "gptq" else "awq", config["bits"], config["group_size"]
-        k = len(tensors["qweight"]) * (1 if method == "awq" else 32 // max(bits, 1))
-        k = tensors["g_idx"].numel() if "g_idx" in tensors else k
-        if activations in ("auto", None) and (size in (-1, 32, 64, 128) or size >= k or bits not in (4, 8)):
-            options = {"format": format, "bits": bits, "group_size": size, "activation": activation}
-            return cls._from_tensors(k, dict(tensors), None, options)
-        if size > 0 and size % 16:
-            raise UnsupportedError(f"group_size is {size}: it must be a multiple of 16, or -1 for one group")
-        stored = from_gptq_or_awq(tensors, format, bits, k) | {name: tensors[name] for name in {"bias"} & {*tensors}}
-        scheme = Scheme("u4" if bits == 4 else None, max(size, 0))
-        return ScaledLinear(stored, scheme, activations=activations, activation=activation)
+        if config.get("quant_method") in ("gptq", "awq") and activations in ("auto", None) and dtype != torch.float32:
+            format, k, size = gptq_or_awq_format(config), gptq_or_awq_inputs(tensors, config), config["group_size"]
+            if size in (-1, 32, 64, 128) or size >= k:
+                options = {"format": format, "bits": config["bits"], "group_size": size, "activation": activation}
+                packed = cls._from_tensors(k, dict(tensors), dtype, options)
+                vars(packed)["_source"] = dict(config)
+                return packed
+        scheme, stored = scheme_and_tensors(tensors, config, group)
+        layer = ScaledLinear(stored, scheme, activations=activations, activation=activation, dtype=dtype)
+        layer.source = dict(config)
+        return layer
+
+    @classmethod
+    def from_float(
+        cls,
+        linear: torch.nn.Module,
+        format: Format = "int4",
+        *,
+        group_size: int | None = None,
+        activation: Activation | None = None,
+    ) -> "QuantizedLinear | ScaledLinear":
+        """A `torch.nn.Linear`, or Transformers' `Conv1D`, with each weight rounded to the nearest code."""
+        layer: Any = linear
+        if not isinstance(layer, torch.nn.Linear) and type(layer).__name__ != "Conv1D":
+            raise InvalidArgumentError(f"the layer is a {type(layer).__name__}: it must be a Linear or a Conv1D")
+        weight = (layer.weight if isinstance(layer, torch.nn.Linear) else layer.weight.t()).detach().clone()
+        config = configuration(format, group_size, [weight.shape[1]])
+        check_weight("the weight", weight)
+        tensors = rounded(weight, format, config) | ({} if layer.bias is None else {"bias": layer.bias.detach().clone()})
+        dtype = weight.dtype if weight.dtype in ACTIVATION_TYPES else torch.float32
+        return cls.from_checkpoint(tensors, config, activation=activation, dtype=dtype).train(layer.training)
 
     @classmethod
     def _from_tensors(
@@ -190,6 +206,15 @@ class QuantizedLinear(torch.nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return weight_only_gemm(input, self._weights(), self.bias, activation=self.activation)
+
+    def dequantize(self) -> Tensor:
+        return dequantize_weights(self._weights()).t()
+
+    @property
+    def source(self) -> Mapping[str, Any] | None:
+        """The `quantization_config` of a checkpoint with this layer, if there can be one."""
+        own = integer_configuration(self.format, self.bits, self.group_size)
+        return vars(self).get("_source", None if self.format == "gptq_per_field" else own)  # type: ignore[no-any-return]
 
     def extra_repr(self) -> str:
         names = ("in_features", "out_features", "format", "bits", "group_size")
@@ -228,10 +253,10 @@ class QuantizedLinear(torch.nn.Module):
 
         tensors = {name: tensor for name in _STORED if (tensor := getattr(self, name)) is not None}
         for name, tensor in tensors.items():
-            if tensor.device.type != _DEVICE_TYPE:
+            if tensor.device.type != DEVICE_TYPE:
                 raise InvalidArgumentError(
                     f"the layer is on {tensor.device}, by its {name}: "
-                    f"the {_core.backend()} build runs it on {_DEVICE_TYPE}"
+                    f"the {_core.backend()} build runs it on {DEVICE_TYPE}"
                 )
         return self._layout().pack(tensors, self._input_type(tensors["scales"]))
 
@@ -245,7 +270,7 @@ class QuantizedLinear(torch.nn.Module):
             return
         self.dtype = self._input_type(tensors["scales"])
         can_pack = all(
-            type(tensor) in (Tensor, CheckpointView) and tensor.device.type == _DEVICE_TYPE and not tensor.requires_grad
+            type(tensor) in (Tensor, CheckpointView) and tensor.device.type == DEVICE_TYPE and not tensor.requires_grad
             for tensor in tensors.values()
         )
         if can_pack and self._checkpoint() is None:

@@ -8,7 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._errors import InvalidArgumentError, UnsupportedError
+from .quant_checkpoint import CheckpointFormat
 from .quant_codes import CodeFormat, Packing, ScaledCodes
+from .quant_weights import PlainWeights
 
 _CODES = ("weight_packed", "blocks", "weight")
 _SCALES = ("weight_scale", "weight_scale_inv", "scales")  # "inv" notwithstanding, each multiplies
@@ -178,7 +180,62 @@ def checkpoint_codes(
     return read_codes(tensors, scheme, row_length(tensors, scheme))
 
 
-def from_gptq_or_awq(tensors: Mapping[str, Tensor], format: str, bits: int, k: int) -> dict[str, Tensor]:
+def gptq_or_awq_format(config: Mapping[str, Any]) -> CheckpointFormat:
+    is_gptq = config["quant_method"] == "gptq"
+    keys, default = (("checkpoint_format", "format"), "gptq") if is_gptq else (("version", "format"), "gemm")
+    format = str(next(filter(None, map(config.get, keys)), default)).lower()
+    if format not in (("gptq", "gptq_v2") if is_gptq else ("gemm",)):
+        raise UnsupportedError(f"the checkpoint's format is '{format}': it must be gptq, gptq_v2 or AWQ's gemm")
+    return "awq" if not is_gptq else "gptq" if format == "gptq" else "gptq_v2"
+
+
+def check_configuration(config: Mapping[str, Any]) -> None:
+    """Refuses one that no layer here can follow."""
+    if config.get("quant_method") not in ("gptq", "awq"):
+        for group in config.get("config_groups") or [None]:
+            scheme_of(config, group)
+        return
+    format, bits, size = gptq_or_awq_format(config), config["bits"], config["group_size"]
+    if bits != 4 and (bits != 8 or format == "awq"):
+        raise UnsupportedError(f"bits is {bits}: it must be 4, or 8 for GPTQ")
+    if size > 0 and size % 16:
+        raise UnsupportedError(f"group_size is {size}: it must be a multiple of 16, or -1 for one group")
+    if any(changes.keys() & {"bits", "group_size"} for changes in (config.get("dynamic") or {}).values()):
+        raise UnsupportedError("the configuration's `dynamic` gives some layers other bits or groups")
+
+
+def gptq_or_awq_inputs(tensors: Mapping[str, Tensor], config: Mapping[str, Any]) -> int:
+    if missing := [name for name in ("qweight", "qzeros", "scales") if name not in tensors]:
+        raise InvalidArgumentError(
+            f"the tensors are {', '.join(tensors)}: {config['quant_method']} also has {', '.join(missing)}"
+        )
+    fields = 1 if config["quant_method"] == "awq" else 32 // max(config["bits"], 1)
+    return tensors["g_idx"].numel() if "g_idx" in tensors else len(tensors["qweight"]) * int(fields)
+
+
+def scheme_and_tensors(
+    tensors: Mapping[str, Tensor], config: Mapping[str, Any], group: str | None
+) -> tuple[Scheme, dict[str, Tensor]]:
+    """Of a layer in any format, in the form that `read_codes` takes."""
+    if config.get("quant_method") not in ("gptq", "awq"):
+        return scheme_of(config, group), dict(tensors)
+    check_configuration(config)
+    stored = _from_gptq_or_awq(tensors, gptq_or_awq_format(config), config["bits"], gptq_or_awq_inputs(tensors, config))
+    others = {name: x for name, x in tensors.items() if name not in ("qweight", "qzeros", "scales", "g_idx")}
+    return Scheme("u4" if config["bits"] == 4 else None, max(config["group_size"], 0)), stored | others
+
+
+def plain_weights(tensors: Mapping[str, Tensor], scheme: Scheme) -> PlainWeights:
+    """Undoes `scheme_and_tensors` and `in_group_order`, as far as the fields of GPTQ and AWQ."""
+    fields = _fields(tensors["weight_packed"], 4) if scheme.packing else tensors["weight"].view(torch.uint8) ^ 128
+    k, middle = fields.shape[1], 8 if scheme.packing else 128
+    places = tensors["input_order"].argsort() if "input_order" in tensors else torch.arange(k, device=fields.device)
+    zeros = (tensors["weight_zero_point"].t().int() + middle).to(torch.uint8)
+    groups = (places // (scheme.block_size or k)).int()
+    return PlainWeights(fields[:, places].t(), tensors["weight_scale"].t().contiguous(), zeros, groups)
+
+
+def _from_gptq_or_awq(tensors: Mapping[str, Tensor], format: str, bits: int, k: int) -> dict[str, Tensor]:
     """The same weights as compressed-tensors stores them, but with a byte for each zero point."""
     qweight, qzeros, n = tensors["qweight"], tensors["qzeros"], tensors["scales"].shape[1]
     if format == "awq":

@@ -29,7 +29,7 @@ def _geometry(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
 
 
-def _written(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+def written_by(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     if operator.namespace == "c10d":  # its schemas do not say, but its names do
         return pytree.tree_leaves(args[0]) if operator._opname.endswith("_") else []
     arguments = operator._schema.arguments
@@ -91,7 +91,7 @@ class CheckpointView(Tensor):
 
         plain_args, plain_kwargs = pytree.tree_map_only(cls, opened, (args, kwargs or {}))
         result = operator(*plain_args, **plain_kwargs)
-        written = {view.link.checkpoint for view in _written(operator, args, kwargs or {}) if isinstance(view, cls)}
+        written = {view.link.checkpoint for view in written_by(operator, args, kwargs or {}) if isinstance(view, cls)}
         if written and operator.namespace == "c10d":
             boxed = result[-1] if isinstance(result, tuple) else result
             if (work := torch.distributed.Work.unbox(boxed)) is not None:

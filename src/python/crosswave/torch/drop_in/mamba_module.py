@@ -7,7 +7,23 @@ import torch
 from torch import Tensor
 
 from ..._errors import InvalidArgumentError
-from .mixer import States, can_fuse, fused, unfused
+from .._mamba_mixer import States, can_fuse, fused, unfused
+
+
+def states_of(layer: Any, inference_params: Any, batch: int) -> tuple[Tensor, Tensor]:
+    if layer.layer_idx is None:
+        raise InvalidArgumentError("inference_params is given, but the layer has no layer_idx to find its states by")
+    memory = inference_params.key_value_memory_dict
+    if layer.layer_idx not in memory:
+        memory[layer.layer_idx] = layer.allocate_inference_cache(batch, 0)
+    return memory[layer.layer_idx]  # type: ignore[no-any-return]
+
+
+@torch.no_grad()
+def draw_steps(bias: Tensor, least: float, most: float, floor: float) -> None:
+    """Fills the bias of dt so that its softplus, the step, is spread evenly on a logarithmic scale."""
+    steps = torch.empty_like(bias, dtype=torch.float32).uniform_(math.log(least), math.log(most))
+    bias.copy_(steps.exp().clamp(min=floor).expm1().log())
 
 
 class Mamba(torch.nn.Module):
@@ -53,9 +69,7 @@ class Mamba(torch.nn.Module):
 
         bound = dt_scale / math.sqrt(rank)
         torch.nn.init.uniform_(self.dt_proj.weight, -bound if dt_init == "random" else bound, bound)
-        steps = torch.empty_like(self.D).uniform_(math.log(dt_min), math.log(dt_max)).exp().clamp(min=dt_init_floor)
-        with torch.no_grad():
-            self.dt_proj.bias.copy_(steps.expm1().log())  # whose softplus is the step
+        draw_steps(self.dt_proj.bias, dt_min, dt_max, dt_init_floor)
         # Training scripts look for these marks.
         vars(self.dt_proj.bias)["_no_reinit"] = True
         vars(self.A_log)["_no_weight_decay"] = vars(self.D)["_no_weight_decay"] = True
@@ -65,14 +79,7 @@ class Mamba(torch.nn.Module):
         xz = self.in_proj(hidden_states).mT
         if inference_params is None:
             return fused(self, xz) if self.use_fast_path and can_fuse(self) else unfused(self, xz, None, None)
-        if self.layer_idx is None:
-            raise InvalidArgumentError(
-                "inference_params is given, but the layer has no layer_idx to find its states by"
-            )
-        memory = inference_params.key_value_memory_dict
-        if self.layer_idx not in memory:
-            memory[self.layer_idx] = self.allocate_inference_cache(len(hidden_states), 0)
-        conv_state, ssm_state = memory[self.layer_idx]
+        conv_state, ssm_state = states_of(self, inference_params, len(hidden_states))
         return unfused(self, xz, None, States(conv_state, ssm_state, bool(inference_params.seqlen_offset)))
 
     def step(self, hidden_states: Tensor, conv_state: Tensor, ssm_state: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..._errors import UnsupportedError
-from ..norm import gated_norm, layer_norm_fn, rms_norm_then_gate
+from ..norm import gated_norm, general_rms_norm, layer_norm_fn
 
 
 def gated_rms_norm(
@@ -95,7 +95,8 @@ class FusedRMSNormGated(torch.nn.Module):
         total = x if residual is None else x.float() + residual
         # Callers flatten the heads of one and not of the other.
         gate = g.reshape(x.shape) if g.numel() == x.numel() else g
-        y = rms_norm_then_gate(total, self.weight, gate, self.eps, self.activation == "sigmoid").to(x.dtype)
+        place = "sigmoid_after_norm" if self.activation == "sigmoid" else "after_norm"
+        y = general_rms_norm(total, self.weight, gate, self.eps, place, 0, x.dtype)
         if not prenorm:
             return y
         return y, total.to(residual.dtype if residual is not None else torch.float32 if residual_in_fp32 else x.dtype)

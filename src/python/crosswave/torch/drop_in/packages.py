@@ -10,6 +10,7 @@ from ..norm import RMSNorm, _layer_norm_fwd, gated_norm, layer_norm_fn, rms_norm
 from ..ssd import mamba_chunk_scan_combined, mamba_split_conv1d_scan_combined
 from ..ssm import selective_scan_fn, selective_state_update
 from . import first_norms, norms, references, vision
+from .mamba2_module import Mamba2
 from .mamba_module import Mamba
 from .varlen import causal_conv1d_varlen_states
 
@@ -29,6 +30,7 @@ MAMBA_MODULES = {
     "mamba_ssm": _named(selective_scan_fn, mamba_inner_fn) | {"__version__": VERSIONS["mamba_ssm"]},
     "mamba_ssm.modules": {},
     "mamba_ssm.modules.mamba_simple": _named(Mamba),
+    "mamba_ssm.modules.mamba2": _named(Mamba2),
     "mamba_ssm.ops": {},
     "mamba_ssm.ops.selective_scan_interface": _named(
         selective_scan_fn,

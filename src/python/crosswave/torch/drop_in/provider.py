@@ -1,21 +1,22 @@
-"""Makes the import system find the modules of packages.py, and switches Transformers' models as they are imported."""
+"""Makes the import system find the modules of packages.py."""
 
 import contextlib
-import copy
 import importlib
 import importlib.abc
 import importlib.metadata
 import importlib.util
 import sys
 from collections.abc import Iterator, Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, cast
+from typing import Any
 
 from ..._errors import Error
-from . import models
+from ..models import switch
 from .packages import FLA_MODULES, MAMBA_MODULES, OPTIONAL_PACKAGES, ORIGIN, VERSIONS
+
+_LAYERS = {"Mamba": "mamba_simple", "Mamba2": "mamba2"}
 
 
 class _Distribution(importlib.metadata.Distribution):
@@ -30,41 +31,6 @@ class _Distribution(importlib.metadata.Distribution):
 
     def locate_file(self, path: Any) -> Any:
         return Path(__file__).parent / path
-
-
-class _ModelLoader(importlib.abc.Loader):
-    """Imports a model's file as if the packages were absent, and then switches it.
-
-    Otherwise the file would bind their functions for good, without the guards that `switch` puts around them.
-    """
-
-    def __init__(self, spec: ModuleSpec, undo: contextlib.ExitStack) -> None:
-        self.spec, self.undo = spec, undo
-
-    def exec_module(self, module: ModuleType) -> None:
-        module.__spec__, module.__loader__ = self.spec, self.spec.loader
-        # Release 4 uses the convolution safely in its other models, and they are not switched.
-        hidden = ["mamba_ssm"] if models.release() < (5, 0) else ["mamba_ssm", "causal_conv1d"]
-        provided = {name: sys.modules[name] for name in hidden}
-        sys.modules.update(dict.fromkeys(hidden, cast(ModuleType, None)))
-        try:
-            cast(importlib.abc.Loader, self.spec.loader).exec_module(module)
-        finally:
-            sys.modules.update(provided)
-        models.switch(module, self.undo)
-
-
-class _ModelFinder(importlib.abc.MetaPathFinder):
-    def __init__(self, undo: contextlib.ExitStack) -> None:
-        self.undo = undo
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path, target) if models.MODEL_FILE.fullmatch(name) else None
-        if spec is None:
-            return None
-        switching = copy.copy(spec)
-        switching.loader = _ModelLoader(spec, self.undo)
-        return switching
 
 
 class _DistributionFinder(importlib.metadata.DistributionFinder):
@@ -95,15 +61,10 @@ def _swap_modules(packages: list[str], modules: dict[str, ModuleType]) -> dict[s
 
 
 def _top_level(name: str) -> Any:
-    """mamba_ssm's `__getattr__`. The layer may be an installed copy's, which imports much."""
-    if name != "Mamba":
+    """mamba_ssm's `__getattr__`. A layer may be an installed copy's, which imports much."""
+    if name not in _LAYERS:
         raise AttributeError(f"Crosswave's mamba_ssm has no {name}")
-    return importlib.import_module("mamba_ssm.modules.mamba_simple").Mamba
-
-
-def _add_finder(finder: importlib.abc.MetaPathFinder, undo: contextlib.ExitStack) -> None:
-    sys.meta_path.insert(0, finder)
-    undo.callback(sys.meta_path.remove, finder)
+    return getattr(importlib.import_module(f"mamba_ssm.modules.{_LAYERS[name]}"), name)
 
 
 def _clear_way(contents: dict[str, dict[str, Any]], replace: bool, undo: contextlib.ExitStack) -> list[str]:
@@ -126,7 +87,7 @@ def _offer(contents: dict[str, dict[str, Any]], packages: list[str], undo: conte
             parent, _, child = name.rpartition(".")
             if parent:
                 setattr(sys.modules[parent], child, module)
-    _add_finder(_DistributionFinder(packages), undo)
+    switch.add_finder(_DistributionFinder(packages), undo)
 
 
 def _mamba_modules() -> dict[str, dict[str, Any]]:
@@ -150,11 +111,7 @@ def provide_mamba_ssm(*, replace: bool = False) -> contextlib.ExitStack:
     with contextlib.ExitStack() as whole:
         packages = _clear_way(MAMBA_MODULES, replace, whole)
         _offer(_mamba_modules(), packages, whole)
-        switches = whole.enter_context(contextlib.ExitStack())
-        _add_finder(_ModelFinder(switches), whole)
-        for name, module in list(sys.modules.items()):
-            if models.MODEL_FILE.fullmatch(name) and module is not None:
-                models.switch(module, switches)
+        whole.enter_context(switch.model_files.held())
         return whole.pop_all()
 
 

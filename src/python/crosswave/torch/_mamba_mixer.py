@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..._errors import UnsupportedError
-from ..causal_conv import causal_conv1d_fn, causal_conv1d_update
-from ..mamba import mamba_inner_fn
-from ..ssm import selective_scan_fn, selective_state_update
+from .._errors import UnsupportedError
+from .causal_conv import causal_conv1d_fn, causal_conv1d_update
+from .mamba import mamba_inner_fn
+from .ssm import selective_scan_fn, selective_state_update
 
 Norm = Callable[[Tensor], Tensor]
 
@@ -79,7 +79,7 @@ class States:
         return self.continues is True and x.shape[-1] == 1
 
 
-def _convolve(layer: Any, x: Tensor, states: States | None) -> Tensor:
+def convolve(layer: Any, x: Tensor, states: States | None) -> Tensor:
     plain = _is_plain(layer)
     if plain and states is not None and states.is_step(x):
         return causal_conv1d_update(x, states.convolution, layer.weight.squeeze(1), layer.bias, "silu")
@@ -103,7 +103,7 @@ def unfused(
     if mixer.activation not in ("silu", "swish"):
         raise UnsupportedError(f"activation is {mixer.activation!r}: it must be 'silu' or 'swish'")
     x, z = xz.chunk(2, dim=1)
-    u = _convolve(mixer.conv1d, x, states)
+    u = convolve(mixer.conv1d, x, states)
     u = u if mask is None else u * mask.to(u.dtype)[:, None, :]
 
     a, projected = -torch.exp(mixer.A_log.float()), mixer.x_proj(u.mT)

@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from ..._errors import UnsupportedError
+from .._mamba_mixer import States, can_fuse, fused, unfused
 from ..causal_conv import causal_conv1d_fn, causal_conv1d_update
 from ..mamba import mamba_inner_fn
 from ..norm import plain_norm
 from ..ssm import selective_scan_fn, selective_state_update
-from .mixer import States, can_fuse, fused, unfused
+from .fallback import or_own
 
 _GLOBALS = {
     "causal_conv1d_fn": causal_conv1d_fn,
@@ -82,11 +83,9 @@ def _zamba(own: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def replacements(model: ModuleType, mixer: Any) -> list[tuple[Any, str, Any]]:
-    if mixer is None:
-        return []
     found: list[tuple[Any, str, Any]] = [(model, name, new) for name, new in _GLOBALS.items() if hasattr(model, name)]
     if mixer.__name__ == "ZambaMambaMixer":
         return [*found, (mixer, "cuda_kernels_forward", _zamba(mixer.cuda_kernels_forward))]
     forward = _jamba if mixer.__name__ == "JambaMambaMixer" else _mamba
     # A module that Accelerate has hooked keeps the `forward` that it had then, which calls the other name.
-    return [*found, (mixer, "forward", forward), (mixer, "cuda_kernels_forward", forward)]
+    return [*found, (mixer, "forward", or_own("mixer", forward, mixer.forward)), (mixer, "cuda_kernels_forward", forward)]
