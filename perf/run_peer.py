@@ -1,7 +1,8 @@
 """usage: run_peer.py ADAPTER.py LIBRARY ARGUMENT... Times a Python peer for scripts/sweep.py. LIBRARY may be empty.
 
 It waits at the two gates as `crosswave-bench run --gate` does, and then prints a line of JSON. An adapter of
-perf/layers/ is our own side of a case, and its `warm_up` returns the rest of that line.
+perf/layers/ is our own side of a case, and its `warm_up` returns the rest of that line. `microseconds`
+returns a time, or a dict of `us` and of further keys for the line.
 """
 
 import gc
@@ -34,11 +35,12 @@ def main(adapter: str, library: str, *arguments: str) -> None:
         path = Path(library) if library else None
         details = functions["warm_up"](list(arguments), path) if "warm_up" in functions else None
         wait_at_gate(to_sweep)
-        microseconds = float(functions["microseconds"](list(arguments), path))
+        timed = functions["microseconds"](list(arguments), path)
+        line = timed if isinstance(timed, dict) else {"us": float(timed)}
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {error}")
     wait_at_gate(to_sweep)
-    print(json.dumps({"us": microseconds, **(details if isinstance(details, dict) else {})}), file=to_sweep, flush=True)
+    print(json.dumps(line | (details if isinstance(details, dict) else {})), file=to_sweep, flush=True)
 
 
 if __name__ == "__main__":

@@ -28,11 +28,13 @@ LIBRARIES = {
     "pytorch-bsr": "PyTorch's BSR",
     "pytorch-int4": "PyTorch's int4",
     "hipsparse": "hipSPARSE",
+    "transformers": "Transformers on Triton",
 }
 
 # From the data sheets, per microsecond: bytes of memory, then FLOPs in f32, 16 bits and 8 bits.
 PEAKS = {"NVIDIA H100 80GB HBM3": (3.35e6, 67e6, 989e6, 1979e6), "NVIDIA H200": (4.8e6, 67e6, 989e6, 1979e6)}
 PRODUCTS = {"attention", "bsr_mm", "delta_rule", "gemm", "moe_gemm", "moe_layer", "ssd", "weight_only_gemm"}
+UNCOUNTED = {"whole_model", "host_call"}  # their bytes and FLOPs
 EIGHT_BIT_PRODUCTS = {"conv2d"}  # by default
 
 Cases = dict[str, dict[str, str]]
@@ -90,7 +92,8 @@ def table(device: str, results: list[Result], cases: Cases) -> str:
     text = f"\n## {device}\n\n| case | instance | µs | baseline | µs | ratio | limit |\n"
     text += "| --- | --- | ---: | --- | ---: | ---: | --- |\n"
     for result in results:
-        limit = share_of_limit(device, result, cases[result.case]["arguments"].split(), work[result.case])
+        words = cases[result.case]["arguments"].split()
+        limit = "" if words[0] in UNCOUNTED else share_of_limit(device, result, words, work[result.case])
         text += (
             f"| {result.case} | `{result.instance}` | {result.microseconds:.1f} | {result.baseline} "
             f"| {result.baseline_microseconds:.1f} | **{result.ratio:.2f}** | {limit} |\n"

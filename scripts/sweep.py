@@ -163,6 +163,8 @@ def run_cases(
 def result_line(case: Case, ours: Job, peer: Job | None = None) -> dict[str, Any]:
     # A case may name several instances, and then means the fastest; all of them must be right.
     best = min(ours.results, key=lambda result: float(result["us"]))
+    sides = {"": best, "baseline_": peer.results[0] if peer and peer.results else {}}
+    notes = {side + key: found[key] for side, found in sides.items() for key in ("peak_bytes", "mode") if key in found}
     return {
         "instance": best["instance"],
         "us": best["us"],
@@ -170,10 +172,13 @@ def result_line(case: Case, ours: Job, peer: Job | None = None) -> dict[str, Any
         "baseline_us": peer.results[0]["us"] if peer and peer.results else best.get("baseline_us"),
         "workspace_bytes": best["workspace_bytes"],
         "verified": all(result["verified"] is True for result in ours.results),
+        **notes,
     }
 
 
 def record_work(path: Path, case: Case, result: dict[str, Any]) -> None:
+    if "flops" not in result:  # a whole model, or the host's time
+        return
     work = json.loads(path.read_text()) if path.exists() else {}
     work[case.name] = {key: round(result[key]) for key in ("bytes", "flops")}
     path.write_text(json.dumps(work, indent=1, sort_keys=True) + "\n")

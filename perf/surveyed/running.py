@@ -12,6 +12,7 @@ import crosswave
 from .shapes import Function, Shape
 
 EMULATED = crosswave.backend() == "emu"
+DEVICE = "cpu" if EMULATED else "cuda"
 MOST_DIFFERENCE = 0.03  # of a result's norm; the two sides round to 16 bits at different steps
 
 Work = Callable[[], Sequence[torch.Tensor]]

@@ -97,3 +97,21 @@ def test_the_report(survey, capsys):
     printed = capsys.readouterr().out.splitlines()
     assert printed[:2] == ["0.50  norm forward: slow (16.0 us)", ""]
     assert printed[-1] == "| all | 3 | 0.50 | 2.00 | 2.00 | 1 |"
+
+
+@pytest.mark.family("delta_rule", "causal_conv", "norm", "attention")
+@pytest.mark.parametrize("work", ["prefill", "train", "decode"])
+def test_a_whole_model_is_verified_against_pytorch(survey, monkeypatch, work):
+    layer = importlib.import_module("layers.whole_model")
+    case = layer.Case("tiny", work, 2, 9)
+    assert layer.agrees(case)
+    norms = importlib.import_module("crosswave.torch.models.norms")
+    monkeypatch.setattr(norms, "general_rms_norm", lambda x, *rest: x)
+    assert not layer.agrees(case)
+
+
+@pytest.mark.family("gemm", "norm", "attention")
+@pytest.mark.parametrize("function", ["linear", "norm", "attention"])
+def test_a_host_call_is_verified_against_pytorch(survey, function):
+    line = importlib.import_module("layers.host_call").warm_up(["host_call", f"function={function}", "gradient=1"], None)
+    assert line["verified"] and line["instance"]

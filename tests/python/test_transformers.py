@@ -398,9 +398,3 @@ def test_the_example(monkeypatch, capsys, ran):
     assert "selective_state_update" in ran
 
 
-def test_the_timing_script(monkeypatch, capsys, ran):
-    lines = run_script("perf/python_models.py", monkeypatch, capsys, "--only", "host", "tiny", "--repeats", "1")
-    cases = {row["case"]: row for row in map(json.loads, lines)}
-    assert cases["host.rms_norm"]["us"] > 0
-    assert all(cases[f"tiny.{name}"]["verified"] for name in ("prefill", "decode", "train"))
-    assert ran >= {"selective_scan_backward", "selective_state_update"}

@@ -32,6 +32,17 @@ TargetSet target_of_loaded_code(std::string_view chip) {
     return best;
 }
 
+// Each instance's cost model asks in each call, and reading the records' lists would take half of the host's time.
+const Chip& record_of(const std::string& architecture) {
+    thread_local std::string known;
+    thread_local const Chip* record = nullptr;
+    if (record == nullptr || architecture != known) {
+        known = architecture;
+        record = &chip_of(target_of(architecture));
+    }
+    return *record;
+}
+
 } // namespace
 
 int Device::chiplets() const {
@@ -41,7 +52,7 @@ int Device::chiplets() const {
 
 Rates rates_of(const Device& device) {
     // NVIDIA's code also runs on later chips, whose own record knows them better, unless that is of a smaller class.
-    const Chip& own = chip_of(target_of(device.architecture));
+    const Chip& own = record_of(device.architecture);
     const bool is_alike = !device.has(feature::wgmma) && own.shared_kibibytes * 1024 >= device.shared_bytes;
     Rates rates = (is_alike ? own : device.chip()).rates;
     rates.memory_bytes *= device.compute_units;

@@ -54,6 +54,16 @@ def _node(name: str, **methods: Callable[..., Any]) -> Callable[..., Any]:
     return type(f"crosswave_{name}", (_SingleLevelFunction,), members).apply  # type: ignore[attr-defined, no-any-return]
 
 
+def _without_autocast(backward: Callable[..., Any], ctx: Any, *gradients: Tensor | None) -> Any:
+    with torch._C._DisableAutocast():  # the types are the forward pass's, whatever holds now
+        return backward(ctx, *gradients)
+
+
+def direct_node(name: str, forward: Callable[..., Tensor], backward: Callable[..., Any]) -> Callable[..., Tensor]:
+    """Records a call that has skipped its operator: a node's cost grows with its arguments and results."""
+    return _node(name, forward=forward, backward=partial(_without_autocast, backward))
+
+
 class Derivatives:
     """`run` computes, `overload` goes through the dispatcher, and `mutated` are the places of what they write."""
 
@@ -120,8 +130,7 @@ class Derivatives:
         return output
 
     def _backward(self, ctx: Any, *gradients: Tensor | None) -> Any:
-        with torch._C._DisableAutocast():  # the types are the forward pass's, whatever holds now
-            return self.backward(ctx, *gradients)
+        return _without_autocast(self.backward, ctx, *gradients)
 
     def _jvp(self, ctx: Any, *tangents: Tensor | None) -> Any:
         if self.tangent is None:

@@ -111,6 +111,8 @@ _transforms = torch._C._are_functorch_transforms_active
 _tracing = torch._C._is_tracing
 _profiling = torch._C._autograd._profiler_enabled
 _has_storage = torch._C._has_storage
+_autocasting = torch._C._is_any_autocast_enabled
+_compiling = torch.compiler.is_compiling
 
 
 def are_ordinary(tensors: Sequence[Any]) -> bool:
@@ -127,6 +129,11 @@ def are_ordinary(tensors: Sequence[Any]) -> bool:
         ):
             return False
     return forward_ad._current_level < 0
+
+
+def are_direct(*tensors: Tensor | None) -> bool:
+    """Whether a function may skip its operator, and the views and casts that lead up to it."""
+    return not (_compiling() or _autocasting()) and are_ordinary(tensors)
 
 
 def _schema(function: Callable[..., Any], mutates: Sequence[str]) -> str:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from .._errors import InvalidArgumentError, UnsupportedError
 from ._batches import batch_shape, flatten, require_axes
-from ._operator import autocast, call, counter_for, operator, wants_gradient
+from ._derivatives import direct_node, requires_gradient
+from ._operator import are_direct, autocast, call, counter_for, operator, wants_gradient
 
 Diagonal = Literal["top_left", "bottom_right"]
 Window = tuple[int | None, int | None]
@@ -26,6 +27,14 @@ _TENSORS = 10
 
 def _shared(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: arguments[name] for name in _SHARED}
+
+
+def _room_for_output(q: Tensor, v: Tensor) -> Tensor:
+    """Heads that are interleaved in q are so in o, which the output projection then reads with no copy."""
+    (batch, heads, length, _), size, strides = q.shape, v.shape[3], q.stride()
+    if 0 < strides[1] < strides[2]:
+        return torch.empty_permuted((batch, heads, length, size), (0, 2, 1, 3), dtype=q.dtype, device=q.device)
+    return q.new_empty(batch, heads, length, size)
 
 
 @operator("attention")
@@ -56,10 +65,7 @@ def _attention(
     v_scale: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     shared = _shared(locals())
-    # Heads that are interleaved in q are so in o, which the output projection then reads with no copy.
-    order = (0, 2, 1, 3) if 0 < q.stride(1) < q.stride(2) else (0, 1, 2, 3)
-    o = torch.empty_permuted((*q.shape[:3], v.shape[3]), order, dtype=q.dtype, device=q.device)
-    lse = q.new_empty(q.shape[:3], dtype=torch.float32)
+    o, lse = _room_for_output(q, v), q.new_empty(q.shape[:3], dtype=torch.float32)
     if query_starts is not None:  # rows of no sequence are not written
         o.zero_()
         lse.fill_(-math.inf)
@@ -162,11 +168,6 @@ def as_batch(name: str, tensor: Tensor, starts: Tensor | None) -> Tensor:
     return tensor if starts is None else tensor.transpose(0, 1)[None]
 
 
-def _batched(name: str, tensor: Tensor, starts: Tensor | None) -> Tensor:
-    tensor = as_batch(name, tensor, starts)
-    return tensor if tensor.element_size() == 1 else autocast(tensor)  # codes mean nothing without their scale
-
-
 def _longest(name: str, longest: int | None, starts_name: str, starts: Tensor | None) -> int:
     if (longest is None) != (starts is None):
         raise InvalidArgumentError(f"only one of {starts_name} and {name} is given: each needs the other")
@@ -201,13 +202,16 @@ def attention_with_lse(
 ) -> tuple[Tensor, Tensor]:
     """`attention`, and the log-sum-exp of each query's scores: f32 [batch, heads, queries], or [heads, tokens]."""
     q, k, v = (
-        _batched("query", query, query_starts),
-        _batched("key", key, key_starts),
-        _batched("value", value, key_starts),
+        as_batch("query", query, query_starts),
+        as_batch("key", key, key_starts),
+        as_batch("value", value, key_starts),
     )
-    if wants_gradient(alibi_slopes):
+    if torch._C._is_any_autocast_enabled():
+        q, k, v = (x if x.element_size() == 1 else autocast(x) for x in (q, k, v))  # codes mean nothing without their scale
+    if alibi_slopes is not None and wants_gradient(alibi_slopes):
         raise UnsupportedError("alibi_slopes requires a gradient, which it cannot have: pass learned slopes as a bias")
-    left, right = (_UNBOUNDED if edge is None else edge for edge in window)
+    left, right = window
+    left, right = _UNBOUNDED if left is None else left, _UNBOUNDED if right is None else right
     if causal and right > 0:
         raise InvalidArgumentError(f"window[1] is {right}: a causal query sees no key after its diagonal")
     o, lse = _attention(
@@ -328,6 +332,28 @@ def _with_equal_batches(
     return batch, [_with_heads(q, heads), _with_heads(k, shared), _with_heads(v, shared)]
 
 
+def _plain_forward(
+    ctx: Any, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, right: int, diagonal: str, scale: float | None
+) -> Tensor:
+    """The operator's many arguments take as long as a launch. With no `ctx`, it keeps nothing for a backward pass."""
+    o, lse = _room_for_output(q, v), None if ctx is None else q.new_empty(q.shape[:3], dtype=torch.float32)
+    call("attention", q=q, k=k, v=v, bias=bias, o=o, lse=lse, window_right=right, diagonal=diagonal, scale=scale, bad_count=False)
+    if ctx is not None:
+        ctx.options = 0, 0, _UNBOUNDED, right, diagonal, scale, 0.0, False
+        ctx.save_for_backward(q, k, v, bias, o, lse)
+    return o
+
+
+def _plain_backward(ctx: Any, d_o: Tensor) -> tuple[Tensor | None, ...]:
+    *operands, o, lse = ctx.saved_tensors
+    d_o = d_o if d_o.stride(3) == 1 else d_o.contiguous()
+    arguments = (*operands, *[None] * (_TENSORS - 4), *ctx.options, o, lse, d_o, None, ctx.needs_input_grad[3])
+    return *_gradients(*arguments)[:4], None, None, None
+
+
+_recorded_plain = direct_node("attention", _plain_forward, _plain_backward)
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -349,16 +375,22 @@ def scaled_dot_product_attention(
         if is_causal:
             raise InvalidArgumentError("attn_mask is a CausalBias: is_causal must then be False")
         attn_mask, is_causal, diagonal = None, True, "bottom_right" if variant.name == "LOWER_RIGHT" else "top_left"
-    rank = max(query.dim(), key.dim(), value.dim())
+    q, k, v = query.shape, key.shape, value.shape
+    rank = max(len(q), len(k), len(v))
     if attn_mask is not None and attn_mask.dim() > rank:
         raise InvalidArgumentError(f"attn_mask has sizes {list(attn_mask.shape)}: its rank must be at most {rank}")
 
     batch: tuple[int, ...] = ()
-    is_plain = query.dim() == key.dim() == value.dim() == 4 and query.shape[0] == key.shape[0] == value.shape[0]
-    if not (is_plain and key.shape[1] == value.shape[1] and (enable_gqa or key.shape[1] == query.shape[1])):
+    is_plain = len(q) == len(k) == len(v) == 4 and q[0] == k[0] == v[0]
+    if not (is_plain and k[1] == v[1] and (enable_gqa or k[1] == q[1])):
         batch, (query, key, value) = _with_equal_batches(query, key, value, enable_gqa)
         if attn_mask is not None and attn_mask.dim() > 3:
             attn_mask = flatten(_without_repeats(attn_mask, -3), 3, batch).expand(-1, *attn_mask.shape[-3:])
+    elif not (dropout_p or isinstance(scale, Tensor)) and are_direct(query, key, value, attn_mask):
+        operands = query, key, value, _as_bias(attn_mask, query.dtype)
+        if requires_gradient(operands):
+            return _recorded_plain(*operands, 0 if is_causal else _UNBOUNDED, diagonal, scale)
+        return _plain_forward(None, *operands, 0 if is_causal else _UNBOUNDED, diagonal, scale)
     o, _ = attention_with_lse(
         query, key, value, attn_mask, causal=is_causal, diagonal=diagonal, scale=scale, dropout_p=dropout_p
     )

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._errors import InvalidArgumentError
-from ._derivatives import requires_gradient
-from ._operator import autocast, call, operator
+from ._derivatives import direct_node, requires_gradient
+from ._operator import are_direct, autocast, call, call_on_rows, operator
 
 Activation = Literal["relu", "gelu", "silu", "gelu_tanh", "squared_relu"]
 
@@ -164,6 +164,28 @@ def gemm(
     return _gemm(*operands, activation, out_dtype or a.dtype)
 
 
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
+    """`linear` of ordinary tensors. Each view that `gemm` would need costs a microsecond, and three under autograd."""
+    d = x.new_empty(*x.shape[:-1], weight.shape[0])
+    call_on_rows("gemm", {"a": x, "b": weight.t(), "bias": bias, "d": d, "activation": activation})
+    return d
+
+
+def _linear_forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    ctx.save_for_backward(x, weight, bias)
+    return _linear(x, weight, bias, None)
+
+
+def _linear_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    (x, weight, bias), rows, wanted = ctx.saved_tensors, gradient.flatten(0, -2), ctx.needs_input_grad
+    dx = _product(rows, weight, 1.0, x.dtype).view(x.shape) if wanted[0] else None
+    dweight = _product(rows.t(), x.flatten(0, -2), 1.0, weight.dtype) if wanted[1] else None
+    return dx, dweight, _addend_gradient(rows, bias) if wanted[2] else None
+
+
+_recorded_linear = direct_node("linear", _linear_forward, _linear_backward)
+
+
 def linear(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, *, activation: Activation | None = None
 ) -> Tensor:
@@ -172,6 +194,12 @@ def linear(
         raise InvalidArgumentError(
             f"input and weight have {input.dim()} and {weight.dim()} axes: they need 1 or more, and 2"
         )
+    is_plain = input.dim() > 1 and (bias is None or bias.dim() == 1)
+    if is_plain and are_direct(input, weight, bias) and input.is_contiguous() and weight.is_contiguous():
+        if not requires_gradient((input, weight, bias)):
+            return _linear(input, weight, bias, activation)
+        if activation is None:
+            return _recorded_linear(input, weight, bias)
     if input.dim() == 2:
         return gemm(input, weight.t(), bias=bias, activation=activation)
     product = gemm(input.unsqueeze(0).flatten(0, -2), weight.t(), bias=bias, activation=activation)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from .._errors import InvalidArgumentError, UnsupportedError
-from ._operator import call_on_rows, empty_like, operator, wants_gradient
+from ._derivatives import direct_node, requires_gradient
+from ._operator import are_direct, call_on_rows, empty_like, operator, wants_gradient
 
 
 def _rows(tensor: Tensor) -> Tensor:
@@ -148,9 +149,31 @@ def _backward(ctx: Any, dy: Tensor | None, dtotal: Tensor | None, *_: None) -> t
 _norm.register_autograd(_backward, setup_context=_save)
 
 
+def _plain_forward(
+    ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, kind: str, dtype: torch.dtype
+) -> Tensor:
+    """For contiguous rows. With no `ctx`, it keeps nothing for a backward pass."""
+    y = _dense_like(x, dtype)
+    fields = {"x": x, "y": y, "weight": weight, "bias": bias, "epsilon": eps, "kind": kind}
+    if ctx is not None:
+        rstd = fields["rstd"] = x.new_empty(math.prod(x.shape[:-1]), dtype=torch.float32)
+        mean = fields["mean"] = torch.empty_like(rstd) if kind == "layer" else None
+        ctx.settings, ctx.dtypes, ctx.has_sum = (eps, kind, "after_norm", 0), (x.dtype, None), False
+        ctx.save_for_backward(x, weight, bias, None, None, mean, rstd)
+    call_on_rows("norm", fields)
+    return y
+
+
+_recorded_plain = direct_node("norm", _plain_forward, lambda ctx, dy: (*_backward(ctx, dy, None)[:3], None, None, None))
+
+
 def plain_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, kind: str, dtype: torch.dtype
 ) -> Tensor:
+    if are_direct(x, weight, bias) and type(eps) is float and x.dim() > 1 and x.is_contiguous():
+        if requires_gradient((x, weight, bias)):
+            return _recorded_plain(x, weight, bias, eps, kind, dtype)
+        return _plain_forward(None, x, weight, bias, eps, kind, dtype)
     keeps = wants_gradient(x, weight, bias)
     return _norm(x, weight, bias, None, None, None, eps, kind, "after_norm", 0, dtype, None, keeps)[0]
 
@@ -208,6 +231,8 @@ def general_rms_norm(
     x: Tensor, weight: Tensor | None, z: Tensor | None, eps: float, gate: str, group_size: int, dtype: torch.dtype
 ) -> Tensor:
     """`gate` says where z applies, as the C API names it."""
+    if z is None and not group_size:
+        return plain_norm(x, weight, None, eps, "rms", dtype)
     return _norm(x, weight, None, None, z, None, eps, "rms", gate, group_size, dtype, None, wants_gradient(x, weight, z))[0]
 
 

@@ -1,4 +1,4 @@
-"""What the two Triton peers share: their inputs' rates of decay, and tuning on an idle card."""
+"""What the Triton peers share: their inputs' rates of decay, and tuning on an idle card."""
 
 import functools
 import gc
@@ -26,7 +26,7 @@ def pass_to_time(forward: Callable[[], Tensor], inputs: list[Tensor], backward: 
     return lambda: torch.autograd.grad(output, inputs, gradient, retain_graph=True)
 
 
-def tuned_microseconds(prepare: Callable[[], Callable[[], object]]) -> float:
+def forget_tuning() -> None:
     """A warm-up shares the card with other cases, so what the autotuners chose then is forgotten."""
     triton: Any = importlib.import_module("triton")
     for tuner in gc.get_objects():
@@ -34,5 +34,9 @@ def tuned_microseconds(prepare: Callable[[], Callable[[], object]]) -> float:
             tuner.cache.clear()
             tuner.cache_results = False
             tuner.do_bench = functools.partial(triton.testing.do_bench, warmup=1, rep=8)
+
+
+def tuned_microseconds(prepare: Callable[[], Callable[[], object]]) -> float:
+    forget_tuning()
     with torch.cuda.stream(torch.cuda.Stream()):
         return median_microseconds(prepare())
