@@ -138,6 +138,7 @@ install_tools() {
     oracles) # Other people's code that tests compare with. PyPI's torch would bring gigabytes of NVIDIA's libraries.
       [[ -x $tools/oracles/bin/python ]] || from_conda_forge oracles python=3.12 pip numpy=2 'pytorch=2.10.0=cpu_generic*'
       add_oracles --no-deps fbgemm-gpu-cpu==1.5.0 apache-tvm-ffi==0.1.16
+      add_oracles --no-deps peft==0.22.0 accelerate==1.15.0
       add_oracles pytest==9.2.0 pycparser==3.12 scipy==1.18.1 transformers==5.27.1 jax==0.11.2 jaxlib==0.11.2 nanobind==3.1.0 \
         scikit-build-core==1.2.1 cmake==3.31.6 mypy==1.18.2 compressed-tensors==0.21.0 nvidia-modelopt==0.49.0 ;;
     old-cuda)

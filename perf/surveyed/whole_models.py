@@ -22,7 +22,13 @@ _QWEN |= {"linear_num_value_heads": 32, "num_attention_heads": 16, "num_key_valu
 MODELS: dict[str, tuple[str, int, int, dict[str, int]]] = {
     "mamba2-2.7b": ("Mamba2Config", 64, 50288, {"hidden_size": 2560, "num_heads": 80, "n_groups": 1}),
     "qwen3_5-4b": ("Qwen3_5TextConfig", 32, 248320, {"hidden_size": 2560, **_QWEN}),
-    "tiny": ("Qwen3_5TextConfig", 2, 64, dict.fromkeys(_QWEN, 2) | {"hidden_size": 16, "head_dim": 8, "linear_key_head_dim": 8, "linear_value_head_dim": 8}),
+    "tiny": (
+        "Qwen3_5TextConfig",
+        2,
+        64,
+        dict.fromkeys(_QWEN, 2)
+        | {"hidden_size": 16, "head_dim": 8, "linear_key_head_dim": 8, "linear_value_head_dim": 8},
+    ),
 }
 RUNS, STEPS = 3, 20  # a run of decoding is several steps
 
@@ -45,7 +51,9 @@ class Case:
         options: dict[str, Any] = {"num_hidden_layers": 2 if short else layers, "tie_word_embeddings": True, **changes}
         if options["num_hidden_layers"] == 2 and name != "Mamba2Config":
             options["layer_types"] = ["linear_attention", "full_attention"]
-        config = getattr(transformers, name)(**sizes, **options, vocab_size=min(vocabulary, 512) if short else vocabulary)
+        config = getattr(transformers, name)(
+            **sizes, **options, vocab_size=min(vocabulary, 512) if short else vocabulary
+        )
         chosen = {} if name == "Mamba2Config" else {"attn_implementation": attention}
         torch.manual_seed(0)
         with torch.device(DEVICE):

@@ -4,15 +4,25 @@ add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q -rs WORKING_DIREC
 set_tests_properties(python PROPERTIES SKIP_RETURN_CODE 77 LABELS python TIMEOUT 2400 COST 100
                      ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 
-# The test above has the newest Transformers. These are the oldest of release 5, and the two ends of release 4,
+add_test(NAME python.pretrained COMMAND ${Python_EXECUTABLE} -m pytest -q -rs -m pretrained
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(python.pretrained PROPERTIES SKIP_RETURN_CODE 77 LABELS "python;release" TIMEOUT 2400 COST 50
+                     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+
+# The tests above have the newest Transformers. These are the oldest of release 5, and the two ends of release 4,
 # which `scripts/setup.sh old-transformers` installs.
 # The newest huggingface_hub has a plugin for pytest, which cannot load beside the older ones that they need.
 if(CROSSWAVE_BACKEND STREQUAL emu AND CROSSWAVE_PYTHON STREQUAL auto
    AND EXISTS ${PROJECT_SOURCE_DIR}/build/tools/transformers-5.17.0)
   foreach(version 5.17.0 4.57.6 4.46.3)
+    set(files tests/python/test_transformers.py)
+    if(version VERSION_GREATER 5)
+      list(APPEND files tests/python/test_model_families.py tests/python/test_model_attention.py
+           tests/python/test_model_quantized.py)
+    endif()
     add_test(NAME python.transformers-${version} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
              COMMAND ${Python_EXECUTABLE} -m pytest -q -rs --disable-plugin-autoload
-                     tests/python/test_transformers.py -k "not compile and not script and not finds_fla")
+                     ${files} -k "not compile and not finds_fla")
     set(folders ${PROJECT_BINARY_DIR}/python:${PROJECT_SOURCE_DIR}/build/tools/transformers-${version})
     set_tests_properties(python.transformers-${version} PROPERTIES LABELS "python;release" TIMEOUT 600 COST 20
                          ENVIRONMENT "PYTHONPATH=${folders};CROSSWAVE_TEST_TRANSFORMERS=${version}")

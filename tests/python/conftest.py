@@ -17,6 +17,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares th
 def pytest_configure(config):
     config.addinivalue_line("markers", "family(*operations): skips in a build that leaves these operations out")
     config.addinivalue_line("markers", "gpu: is deselected on the emulator")
+    config.addinivalue_line("markers", "pretrained: downloads models, and runs only with -m pretrained")
 
 
 def pytest_sessionstart():
@@ -30,9 +31,11 @@ def pytest_sessionstart():
 
 
 def pytest_collection_modifyitems(config, items):
-    if DEVICE == "cpu":
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
-        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+    unwanted = {"gpu"} if DEVICE == "cpu" else set()
+    unwanted |= set() if "pretrained" in config.option.markexpr else {"pretrained"}
+    left_out = {item for item in items if any(mark.name in unwanted for mark in item.iter_markers())}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_runtest_setup(item):

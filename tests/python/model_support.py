@@ -58,14 +58,18 @@ transformers.AttentionMaskInterface.register("eager", _eager_mask)
 def _glm(config):
     """It has no class for text alone."""
     vision = {"depth": 1, "hidden_size": 8, "num_heads": 2, "intermediate_size": 8, "out_hidden_size": 16}
-    whole = transformers.Glm5NextConfig(text_config=config.to_dict(), vision_config=vision | {"projection_intermediate_size": 8})
+    whole = transformers.Glm5NextConfig(
+        text_config=config.to_dict(), vision_config=vision | {"projection_intermediate_size": 8}
+    )
     return transformers.AutoModelForImageTextToText.from_config(whole)
 
 
 def new_model(family, device, **options):
     kind = getattr(transformers, f"{family}Config")
     names = {field.name for field in dataclasses.fields(kind)}
-    config = kind(**{name: size for name, size in SIZES.items() if name in names} | FAMILIES.get(family, ("", {}))[1] | options)
+    config = kind(
+        **{name: size for name, size in SIZES.items() if name in names} | FAMILIES.get(family, ("", {}))[1] | options
+    )
     model = _glm(config) if family == "Glm5NextText" else transformers.AutoModelForCausalLM.from_config(config)
     with torch.no_grad():  # fresh biases are 0 and states forget at once or never, which would hide a mistake
         for name, parameter in model.named_parameters():

@@ -242,10 +242,14 @@ def test_the_mamba_layer(layer, device, fast):
 
 def mamba2_by_definition(layer, u):
     paired, shared = layer.d_inner - layer.d_ssm, layer.ngroups * layer.d_state
-    first, second, z, xbc, dt = layer.in_proj(u).split([paired, paired, layer.d_ssm, layer.d_ssm + 2 * shared, layer.nheads], -1)
+    first, second, z, xbc, dt = layer.in_proj(u).split(
+        [paired, paired, layer.d_ssm, layer.d_ssm + 2 * shared, layer.nheads], -1
+    )
     x, b, c = functional.silu(layer.conv1d(xbc.mT)[..., : u.shape[1]]).mT.split([layer.d_ssm, shared, shared], -1)
     x, steps = x.unflatten(2, (layer.nheads, -1)), functional.softplus(dt + layer.dt_bias).clamp(*layer.dt_limit)
-    b, c = (each.unflatten(2, (layer.ngroups, -1)).repeat_interleave(layer.nheads // layer.ngroups, 2) for each in (b, c))
+    b, c = (
+        each.unflatten(2, (layer.ngroups, -1)).repeat_interleave(layer.nheads // layer.ngroups, 2) for each in (b, c)
+    )
     state, ys = 0, []
     for t in range(u.shape[1]):
         step = steps[:, t, :, None, None]
@@ -259,7 +263,9 @@ def mamba2_by_definition(layer, u):
 
 
 @pytest.mark.family("ssd")
-@pytest.mark.parametrize("options", [{"ngroups": 2}, {"d_ssm": 8, "D_has_hdim": True, "rmsnorm": False, "dt_limit": (0.2, 0.5)}])
+@pytest.mark.parametrize(
+    "options", [{"ngroups": 2}, {"d_ssm": 8, "D_has_hdim": True, "rmsnorm": False, "dt_limit": (0.2, 0.5)}]
+)
 def test_the_mamba2_layer(provided, device, options):
     sizes = {"d_state": 4, "headdim": 4, "A_init_range": (0.1, 1), "dt_min": 0.1, "dt_max": 1}
     layer = provided("mamba_ssm").Mamba2(8, **sizes, **options, layer_idx=0, device=device)

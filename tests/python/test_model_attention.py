@@ -58,10 +58,20 @@ def test_packed_documents_stay_apart(family, keys, use_cache, device):
 
 
 def test_an_encoder_and_decoder_with_a_position_bias(device, ran):
-    sizes = {"vocab_size": 61, "d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2, "dropout_rate": 0.0}
+    sizes = {
+        "vocab_size": 61,
+        "d_model": 16,
+        "d_kv": 8,
+        "d_ff": 16,
+        "num_layers": 1,
+        "num_heads": 2,
+        "dropout_rate": 0.0,
+    }
     config, batch = transformers.T5Config(**sizes, decoder_start_token_id=0), padded_batch(device)
     model, exact = (
-        transformers.AutoModelForSeq2SeqLM.from_config(type(config)(**config.to_dict()), attn_implementation=name).to(device)
+        transformers.AutoModelForSeq2SeqLM.from_config(type(config)(**config.to_dict()), attn_implementation=name).to(
+            device
+        )
         for name in ("crosswave", "eager")
     )
     exact.double().load_state_dict(model.state_dict())
@@ -85,7 +95,10 @@ def test_continuous_batching(family, device, ran):
     model = new_model(family, device, **MODELS[family])
     prompts = [torch.randint(1, 61, (length,)).tolist() for length in (9, 2, 20)]
     exact = in_float64(model)
-    expected = [generated(exact, {"input_ids": torch.tensor([prompt], device=device)}, 4)[0][0, -4:].tolist() for prompt in prompts]
+    expected = [
+        generated(exact, {"input_ids": torch.tensor([prompt], device=device)}, 4)[0][0, -4:].tolist()
+        for prompt in prompts
+    ]
     results = on_crosswave(model).generate_batch(
         prompts,
         transformers.GenerationConfig(max_new_tokens=4, do_sample=False, eos_token_id=-1),
@@ -99,5 +112,9 @@ def test_continuous_batching(family, device, ran):
 def test_an_id_past_the_experts_is_another_rank_s(device):
     experts = on_crosswave(new_model("Mixtral", device)).model.layers[0].mlp.experts
     experts._is_expert_parallel = True
-    x, weights, ids = torch.randn(3, 16, device=device), torch.rand(3, 2, device=device), torch.tensor([[0, 4], [4, 4], [3, 1]], device=device)
+    x, weights, ids = (
+        torch.randn(3, 16, device=device),
+        torch.rand(3, 2, device=device),
+        torch.tensor([[0, 4], [4, 4], [3, 1]], device=device),
+    )
     assert_close(experts(x, ids, weights), experts(x, ids.clamp(max=3), weights * (ids < 4)).double())

@@ -1,7 +1,10 @@
 """Each recurrent family of Transformers under `patch_transformers`, against its own path in float64."""
 
 import functools
+import json
+import runpy
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -32,12 +35,16 @@ ONE_OF_EACH = ["Jamba", "Bamba", "Qwen3_5Text", "KimiLinear"]
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_gradients_and_greedy_tokens(family, device, ran):
     model, batch, recurrence = new_model(family, device), padded_batch(device), FAMILIES[family][0]
-    exact = in_float64(model, "sdpa" if family in ("Qwen4ExpText", "Glm5NextText") else "eager")  # eager's padding gives NaN
+    exact = in_float64(
+        model, "sdpa" if family in ("Qwen4ExpText", "Glm5NextText") else "eager"
+    )  # eager's padding gives NaN
+    # Release 5.17's own norm for Falcon-H1 mixes the rows of a step.
+    prompts = {name: rows[1:] for name, rows in batch.items()} if family == "FalconH1" else batch
     with cw.patch_transformers() as patch:
-        trained, tokens = gradients(on_crosswave(model), batch), generated(model, batch)
+        trained, tokens = gradients(on_crosswave(model), batch), generated(model, prompts)
         left = [line for line in patch.report(model).splitlines() if "not on" in line and "linear layers" not in line]
     assert_close(trained, gradients(exact, batch))
-    assert_generates(tokens, generated(exact, batch))
+    assert_generates(tokens, generated(exact, prompts))
     assert ran >= {name + way for name in (recurrence, "causal_conv", "norm") for way in ("", "_backward")}
     assert "causal_conv_update" in ran
     assert ("attention_backward" in ran) == ("Mamba" not in family)
@@ -71,7 +78,10 @@ def test_chunked_prefill_and_beam_search(family, device):
 def test_packed_documents_stay_apart(family, keys, device):
     model = new_model(family, device, **{"layer_types": ["conv", "full_attention"]} if family == "Lfm2" else {})
     exact, lengths = in_float64(model), [6, 1, 5]
-    batch, weights = packed_batch(device, lengths, keys), [each.get_input_embeddings().weight for each in (model, exact)]
+    batch, weights = (
+        packed_batch(device, lengths, keys),
+        [each.get_input_embeddings().weight for each in (model, exact)],
+    )
     if family == "Mamba":
         model.train().gradient_checkpointing_enable({"use_reentrant": False})
     expected = apart(exact, batch["input_ids"], lengths)
@@ -89,7 +99,9 @@ def test_rows_of_documents_leave_the_last_one_s_state(family, device):
 
     def states(rows, **options):
         cache = transformers.DynamicCache(config=model.config)
-        next(layer for layer in model.modules() if hasattr(layer, "conv1d"))(model.get_input_embeddings()(rows), cache, **options)
+        next(layer for layer in model.modules() if hasattr(layer, "conv1d"))(
+            model.get_input_embeddings()(rows), cache, **options
+        )
         return cache.layers[0].recurrent_states[0]
 
     expected = torch.cat([states(tokens[:1, 7:]), states(tokens[1:, 5:])])
@@ -115,7 +127,9 @@ def test_generating_with_a_static_cache_compiles_to_one_graph(device, ran):
     model, batch, graphs = new_model("Qwen3_5MoeText", device), padded_batch(device), []
     expected = generated(in_float64(model), batch, 4)
     torch.compiler.reset()
-    compiling = transformers.CompileConfig(fullgraph=True, mode=None, backend=lambda graph, _: graphs.append(graph) or graph)
+    compiling = transformers.CompileConfig(
+        fullgraph=True, mode=None, backend=lambda graph, _: graphs.append(graph) or graph
+    )
     compiling._compile_all_devices = True
     with cw.patch_transformers():
         ours = generated(on_crosswave(model), batch, 4, cache_implementation="static", compile_config=compiling)
@@ -167,7 +181,9 @@ def test_a_changed_norm_or_kernel_is_left_alone_and_reported(device, ran, monkey
     source, gated = sys.modules[type(model).__module__], type(model.backbone.layers[0].mixer.norm)
     monkeypatch.setattr(gated, "forward", lambda norm, x, gate, own=gated.forward: own(norm, x, gate.tanh()))
     scan = source.mamba2_chunk_scan
-    monkeypatch.setattr(source, "mamba2_chunk_scan", lambda hidden_states, *rest, damping=0, **more: scan(hidden_states, *rest, **more))
+    monkeypatch.setattr(
+        source, "mamba2_chunk_scan", lambda hidden_states, *rest, damping=0, **more: scan(hidden_states, *rest, **more)
+    )
     with cw.patch_transformers() as patch:
         ours, report = model(**batch).logits, patch.report(model)
     assert_close(ours, model(**batch).logits)
@@ -184,3 +200,11 @@ def test_documents_that_cannot_be_kept_apart_are_refused(device):
             run()
         with pytest.raises(crosswave.UnsupportedError, match="packed documents follow a filled cache"):
             run(seq_idx=torch.zeros_like(batch["input_ids"]))
+
+
+def test_the_example(monkeypatch, capsys, ran):
+    monkeypatch.setattr(sys, "argv", ["generate.py"])
+    runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/python/generate.py"), run_name="__main__")
+    tokens, *report = capsys.readouterr().out.splitlines()
+    assert len(json.loads(tokens)) == 8
+    assert {"ssd", "attention"} <= ran and "  SSD, convolution, norms: bamba" in report

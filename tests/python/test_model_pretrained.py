@@ -1,7 +1,6 @@
-"""Published models, which are downloaded: about 900 MB. `CROSSWAVE_TEST_PRETRAINED=1` asks for these tests."""
+"""Published models, which are downloaded: about 900 MB."""
 
 import copy
-import os
 
 import pytest
 import torch
@@ -10,7 +9,7 @@ from model_support import assert_close, generated
 
 import crosswave.torch as cw
 
-pytestmark = pytest.mark.skipif(not os.environ.get("CROSSWAVE_TEST_PRETRAINED"), reason="it downloads models")
+pytestmark = [pytest.mark.pretrained, pytest.mark.family("attention", "weight_only_gemm")]
 
 MODELS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": transformers.AutoModelForCausalLM,
@@ -25,7 +24,9 @@ def test_attention_gives_the_model_s_own_tokens(name, device, ran):
     batch = transformers.AutoTokenizer.from_pretrained(name)(PROMPT, return_tensors="pt").to(device)
     with cw.patch_transformers():
         ours, own = (
-            generated(MODELS[name].from_pretrained(name, dtype=torch.float32, attn_implementation=each).to(device), batch)
+            generated(
+                MODELS[name].from_pretrained(name, dtype=torch.float32, attn_implementation=each).to(device), batch
+            )
             for each in ("crosswave", "eager")
         )
     assert "attention" in ran and torch.equal(ours[0], own[0])

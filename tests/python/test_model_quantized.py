@@ -56,7 +56,9 @@ def spelt_out(float_model, model):
             own, down = result.get_submodule(name), layer.down_proj.codes.dequantize()
             both = [getattr(layer, part).codes.dequantize() for part in ("gate_proj", "up_proj")]
             both = torch.stack(both, 1 if own.is_concatenated else 2).flatten(1, 2)
-            own.gate_up_proj.data, own.down_proj.data = ((x.mT if own.is_transposed else x).to(own.down_proj.dtype) for x in (both, down))
+            own.gate_up_proj.data, own.down_proj.data = (
+                (x.mT if own.is_transposed else x).to(own.down_proj.dtype) for x in (both, down)
+            )
     return result
 
 
@@ -64,7 +66,10 @@ def spelt_out(float_model, model):
 def test_a_layer_from_a_float_one(format, device):
     linear = torch.nn.Linear(160, 40, device=device, dtype=torch.bfloat16)
     linear.weight.data.normal_()[3] = 0
-    layer, x = cw.QuantizedLinear.from_float(linear, format), torch.randn(5, 160, device=device).bfloat16().requires_grad_()
+    layer, x = (
+        cw.QuantizedLinear.from_float(linear, format),
+        torch.randn(5, 160, device=device).bfloat16().requires_grad_(),
+    )
     weight = layer.weight
     assert (weight.shape, weight.dtype, weight.device) == (linear.weight.shape, torch.bfloat16, x.device)
     assert ERRORS[format] / 2 < (weight.float() - linear.weight).norm() / linear.weight.float().norm() < ERRORS[format]
@@ -79,7 +84,12 @@ def test_the_weight_is_read_only_and_costs_nothing_until_it_is_read(format, devi
     layer = cw.QuantizedLinear.from_float(torch.nn.Linear(64, 32, device=device, dtype=torch.float16), format)
     ran.clear()
     assert layer.bfloat16().weight.dtype == torch.bfloat16 and (ran.clear() or layer.weight.shape) and not ran
-    for write in lambda w: w.data.add_(1), lambda w: w[0].zero_(), lambda w: setattr(w, "data", w.clone()), torch.nn.init.normal_:
+    for write in (
+        lambda w: w.data.add_(1),
+        lambda w: w[0].zero_(),
+        lambda w: setattr(w, "data", w.clone()),
+        torch.nn.init.normal_,
+    ):
         with pytest.raises(crosswave.UnsupportedError, match="cannot be written"):
             write(layer.weight)
     assert_compiles(lambda x: layer.weight @ x, torch.randn(64, 3, device=device).bfloat16())
@@ -92,7 +102,9 @@ def test_a_saved_model_comes_back_the_same(format, options, device, tmp_path, pa
     logits = model(**batch).logits
     assert "moe_gemm" in ran and {"weight_only_gemm", "scaled_gemm"} & ran
     assert "quantised linear layers: 4" in patched.report(model) and "experts: crosswave" in patched.report(model)
-    assert (logits - (near := spelt_out(original, model)(**batch).logits))[0].norm() < (0.15 if format == "fp8" else 0.04) * near[0].norm()
+    assert (logits - (near := spelt_out(original, model)(**batch).logits))[0].norm() < (
+        0.15 if format == "fp8" else 0.04
+    ) * near[0].norm()
 
     again = reloaded(model, tmp_path / "first")
     assert torch.equal(again(**batch).logits, logits)
@@ -108,7 +120,11 @@ def test_transformers_own_loaders_read_what_is_saved(format, device, tmp_path):
     pytest.importorskip("accelerate" if format == "fp8" else "compressed_tensors")
     model = quantized(in_bf16("Llama", device, tmp_path, hidden_size=128, intermediate_size=256, head_dim=64), format)
     model.save_pretrained(tmp_path)
-    asked = transformers.FineGrainedFP8Config(dequantize=True) if format == "fp8" else transformers.CompressedTensorsConfig(run_compressed=False)
+    asked = (
+        transformers.FineGrainedFP8Config(dequantize=True)
+        if format == "fp8"
+        else transformers.CompressedTensorsConfig(run_compressed=False)
+    )
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, quantization_config=asked)
     for name in "model.layers.0.mlp.down_proj", "model.layers.0.self_attn.q_proj", "lm_head":
         assert_close(model.get_submodule(name).weight.cpu(), theirs.get_submodule(name).weight, 0.01)
@@ -146,7 +162,10 @@ def test_gpt_oss_as_it_is_published(device, tmp_path, patched):
     state = load_file(tmp_path / "model.safetensors")
     for name in [name for name in state if name.endswith(("gate_up_proj", "down_proj"))]:
         codes = cw.quantize(state.pop(name).mT.contiguous().to(device), "mxfp4")
-        state |= {f"{name}_blocks": codes.codes.unflatten(2, (-1, 16)).cpu(), f"{name}_scales": codes.block_scales.cpu()}
+        state |= {
+            f"{name}_blocks": codes.codes.unflatten(2, (-1, 16)).cpu(),
+            f"{name}_scales": codes.block_scales.cpu(),
+        }
         model.get_parameter(name).data.copy_(codes.dequantize().mT)
     save_file(state, tmp_path / "model.safetensors", {"format": "pt"})
     model.config.quantization_config = {"quant_method": "mxfp4", "modules_to_not_convert": ["lm_head"]}
@@ -160,13 +179,17 @@ def test_gpt_oss_as_it_is_published(device, tmp_path, patched):
 
 
 def t5(device):
-    config = transformers.T5Config(vocab_size=VOCABULARY, d_model=32, d_kv=16, d_ff=64, num_layers=1, num_heads=2, decoder_start_token_id=0)
+    config = transformers.T5Config(
+        vocab_size=VOCABULARY, d_model=32, d_kv=16, d_ff=64, num_layers=1, num_heads=2, decoder_start_token_id=0
+    )
     return transformers.T5ForConditionalGeneration(config).to(device).eval()
 
 
 @pytest.mark.parametrize("family", ["T5", "Mamba", "GPT2", "GptOss"])
 def test_models_that_read_a_weight_or_hold_it_transposed(family, device, tmp_path, patched):
-    sizes = {"GPT2": {"n_embd": 32, "n_head": 2, "n_layer": 1}, "GptOss": WIDE | {"num_hidden_layers": 2}}.get(family, {"hidden_size": 32, "state_size": 16})
+    sizes = {"GPT2": {"n_embd": 32, "n_head": 2, "n_layer": 1}, "GptOss": WIDE | {"num_hidden_layers": 2}}.get(
+        family, {"hidden_size": 32, "state_size": 16}
+    )
     original = t5(device) if family == "T5" else new_model(family, device, **sizes)
     model, batch = quantized(copy.deepcopy(original), "int8"), padded_batch(device)
     if family == "Mamba":  # which multiplies by this one's weight itself
@@ -181,7 +204,10 @@ def test_models_that_read_a_weight_or_hold_it_transposed(family, device, tmp_pat
 
 
 def test_t5_in_f16_keeps_its_f32_layers(device, tmp_path, patched):
-    model, batch = quantized(reloaded(t5(device), tmp_path / "float", dtype=torch.float16), "int4"), padded_batch(device)
+    model, batch = (
+        quantized(reloaded(t5(device), tmp_path / "float", dtype=torch.float16), "int4"),
+        padded_batch(device),
+    )
     again = reloaded(model, tmp_path)
     assert again.encoder.block[0].layer[1].DenseReluDense.wo.weight.dtype == torch.float32
     assert torch.equal(generated(again, batch)[1], generated(model, batch)[1])
@@ -195,7 +221,11 @@ def test_lora_trains_as_on_the_same_weights_in_float(format, device, tmp_path, p
     adapted = []
     for each in spelt_out(original, model), model:
         torch.manual_seed(1)
-        adapted.append(peft.get_peft_model(each, peft.LoraConfig(r=2, target_modules=["q_proj", "v_proj"], init_lora_weights=False)))
+        adapted.append(
+            peft.get_peft_model(
+                each, peft.LoraConfig(r=2, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+            )
+        )
     assert_close(gradients(adapted[1], batch), gradients(adapted[0], batch))
     adapted[1].save_pretrained(tmp_path)
     assert len(load_file(tmp_path / "adapter_model.safetensors")) == 4
@@ -241,7 +271,9 @@ def test_a_bad_checkpoint_names_its_layer(device, tmp_path, patched):
         ("experts.3.", {}, r"experts: its weights have sizes \[3, "),
         ("nothing", {"head_dim": 16}, r"sizes \[64, 64\]: the model's have"),
     ]:
-        save_file({name: x for name, x in state.items() if lost not in name}, tmp_path / "model.safetensors", {"format": "pt"})
+        save_file(
+            {name: x for name, x in state.items() if lost not in name}, tmp_path / "model.safetensors", {"format": "pt"}
+        )
         (tmp_path / "config.json").write_text(json.dumps(config | changes))
         with pytest.raises(crosswave.Error, match=message):
             transformers.AutoModelForCausalLM.from_pretrained(tmp_path)

@@ -148,7 +148,11 @@ def block_layer(device, **changes):
 def test_a_layer_keeps_its_tensors_through_casts_copies_and_files(device):
     layer, other, x = block_layer(device), block_layer(device), torch.randn(3, K, device=device).bfloat16()
     expected = layer.bfloat16()(x)
-    assert (layer.state_dict()["weight"].dtype, layer.weight_scale_inv.dtype, layer.bias.dtype) == (FP8, torch.float32, x.dtype)
+    assert (layer.state_dict()["weight"].dtype, layer.weight_scale_inv.dtype, layer.bias.dtype) == (
+        FP8,
+        torch.float32,
+        x.dtype,
+    )
     other.to("meta").to_empty(device=device).bfloat16().load_state_dict(layer.state_dict())
     torch.save(layer, file := io.BytesIO())
     for same in other, copy.deepcopy(layer), torch.load(io.BytesIO(file.getvalue()), weights_only=False):

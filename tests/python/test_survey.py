@@ -113,5 +113,7 @@ def test_a_whole_model_is_verified_against_pytorch(survey, monkeypatch, work):
 @pytest.mark.family("gemm", "norm", "attention")
 @pytest.mark.parametrize("function", ["linear", "norm", "attention"])
 def test_a_host_call_is_verified_against_pytorch(survey, function):
-    line = importlib.import_module("layers.host_call").warm_up(["host_call", f"function={function}", "gradient=1"], None)
+    line = importlib.import_module("layers.host_call").warm_up(
+        ["host_call", f"function={function}", "gradient=1"], None
+    )
     assert line["verified"] and line["instance"]

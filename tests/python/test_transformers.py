@@ -3,11 +3,8 @@
 import copy
 import functools
 import importlib
-import json
 import os
-import runpy
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -384,17 +381,3 @@ if os.environ.get("CROSSWAVE_TEST_MODEL"):
         )
         prompt = torch.tensor([[510, 5347, 273, 6181, 310]], device=device) % model.config.vocab_size
         assert_generates_alike(model.to(device), {"input_ids": prompt, "attention_mask": torch.ones_like(prompt)}, 4)
-
-
-def run_script(path, monkeypatch, capsys, *arguments):
-    monkeypatch.setattr(sys, "argv", [path, *arguments])
-    runpy.run_path(str(Path(__file__).parents[2] / path), run_name="__main__")
-    return capsys.readouterr().out.splitlines()
-
-
-def test_the_example(monkeypatch, capsys, ran):
-    tokens, _ = run_script("docs/examples/python/generate.py", monkeypatch, capsys)
-    assert len(json.loads(tokens)) == 8
-    assert "selective_state_update" in ran
-
-

@@ -1,6 +1,6 @@
-"""usage: generate.py [MODEL]. Continues a prompt with a Mamba or Falcon-Mamba model of Transformers, on Crosswave.
+"""usage: generate.py [MODEL]. Continues a prompt with a model of Transformers, and says what ran on Crosswave.
 
-MODEL is a name on the Hugging Face Hub, or a folder. Without one it runs a small model with random weights.
+MODEL is a name on the Hugging Face Hub, or a folder. Without one it runs a small hybrid with random weights.
 """
 
 import sys
@@ -14,13 +14,15 @@ device = "cpu" if crosswave.backend() == "emu" else "cuda"
 patch = crosswave.torch.patch_transformers()
 
 if len(sys.argv) > 1:
-    model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1]).to(device)
+    model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], attn_implementation="crosswave").to(device)
     tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
     prompt = tokenizer("The capital of France is", return_tensors="pt").to(device)
     print(tokenizer.decode(model.generate(**prompt, max_new_tokens=12)[0]))
 else:
-    config = transformers.MambaConfig(vocab_size=100, hidden_size=16, num_hidden_layers=2, eos_token_id=None)
-    model = transformers.MambaForCausalLM(config).to(device).eval()
+    sizes = {"vocab_size": 100, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "mamba_n_heads": 2, "mamba_d_state": 16}
+    config = transformers.BambaConfig(**sizes, **heads, attn_layer_indices=[1], eos_token_id=None)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="crosswave").to(device).eval()
     print(model.generate(torch.tensor([[1, 2, 3]], device=device), max_new_tokens=5)[0].tolist())
-print("the last kernel was", crosswave.last_instance())
+print(patch.report(model))
 patch.close()

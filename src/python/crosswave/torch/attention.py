@@ -207,7 +207,9 @@ def attention_with_lse(
         as_batch("value", value, key_starts),
     )
     if torch._C._is_any_autocast_enabled():
-        q, k, v = (x if x.element_size() == 1 else autocast(x) for x in (q, k, v))  # codes mean nothing without their scale
+        q, k, v = (
+            x if x.element_size() == 1 else autocast(x) for x in (q, k, v)
+        )  # codes mean nothing without their scale
     if alibi_slopes is not None and wants_gradient(alibi_slopes):
         raise UnsupportedError("alibi_slopes requires a gradient, which it cannot have: pass learned slopes as a bias")
     left, right = window
@@ -337,7 +339,19 @@ def _plain_forward(
 ) -> Tensor:
     """The operator's many arguments take as long as a launch. With no `ctx`, it keeps nothing for a backward pass."""
     o, lse = _room_for_output(q, v), None if ctx is None else q.new_empty(q.shape[:3], dtype=torch.float32)
-    call("attention", q=q, k=k, v=v, bias=bias, o=o, lse=lse, window_right=right, diagonal=diagonal, scale=scale, bad_count=False)
+    call(
+        "attention",
+        q=q,
+        k=k,
+        v=v,
+        bias=bias,
+        o=o,
+        lse=lse,
+        window_right=right,
+        diagonal=diagonal,
+        scale=scale,
+        bad_count=False,
+    )
     if ctx is not None:
         ctx.options = 0, 0, _UNBOUNDED, right, diagonal, scale, 0.0, False
         ctx.save_for_backward(q, k, v, bias, o, lse)

@@ -233,7 +233,9 @@ def general_rms_norm(
     """`gate` says where z applies, as the C API names it."""
     if z is None and not group_size:
         return plain_norm(x, weight, None, eps, "rms", dtype)
-    return _norm(x, weight, None, None, z, None, eps, "rms", gate, group_size, dtype, None, wants_gradient(x, weight, z))[0]
+    return _norm(
+        x, weight, None, None, z, None, eps, "rms", gate, group_size, dtype, None, wants_gradient(x, weight, z)
+    )[0]
 
 
 def _refuse_extras(x1: Tensor | None, weight1: Tensor | None, bias1: Tensor | None, dropout: float, mask: bool) -> None:

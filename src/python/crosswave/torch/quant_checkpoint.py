@@ -9,7 +9,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._errors import BadIndexError, UnsupportedError
-from .quant_weights import PackedWeights, PlainWeights, is_captured_in_order, pack_weights, unpack_weights, without_order
+from .quant_weights import (
+    PackedWeights,
+    PlainWeights,
+    is_captured_in_order,
+    pack_weights,
+    unpack_weights,
+    without_order,
+)
 
 CheckpointFormat = Literal["gptq", "gptq_v2", "gptq_per_field", "awq"]
 

@@ -79,6 +79,7 @@ class DequantizedLinear(torch.nn.Linear):
     """What the quantised layers share. It is a `torch.nn.Linear`, since PEFT adapts no other."""
 
     dtype: torch.dtype
+    bias: torch.nn.Parameter | None  # type: ignore[assignment]
 
     def __init__(self) -> None:
         torch.nn.Module.__init__(self)
@@ -106,7 +107,9 @@ class _Surrogate(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         wanted = ctx.needs_input_grad[1:]
-        inputs = [x.detach().requires_grad_() if wants else x for x, wants in zip(ctx.saved_tensors, wanted, strict=True)]
+        inputs = [
+            x.detach().requires_grad_() if wants else x for x, wants in zip(ctx.saved_tensors, wanted, strict=True)
+        ]
         with torch.enable_grad(), torch.autocast(gradient.device.type, enabled=False):
             result = ctx.compute(True, *inputs)
         found = iter(torch.autograd.grad(result, list(itertools.compress(inputs, wanted)), gradient))
@@ -114,5 +117,5 @@ class _Surrogate(torch.autograd.Function):
 
 
 def straight_through(compute: Callable[..., Tensor], *inputs: Tensor | None) -> Tensor:
-    """`compute(False, *inputs)`, which works on codes, with the gradients of `compute(True, *inputs)`, which does not."""
-    return _Surrogate.apply(compute, *inputs) if requires_gradient(inputs) else compute(False, *inputs)  # type: ignore[no-any-return]
+    """`compute(False, *inputs)`, on codes, with the gradients of `compute(True, *inputs)`, on their values."""
+    return _Surrogate.apply(compute, *inputs) if requires_gradient(inputs) else compute(False, *inputs)

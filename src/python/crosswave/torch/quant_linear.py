@@ -180,7 +180,9 @@ class QuantizedLinear(DequantizedLinear):
         weight = (layer.weight if isinstance(layer, torch.nn.Linear) else layer.weight.t()).detach().clone()
         config = configuration(format, group_size, [weight.shape[1]])
         check_weight("the weight", weight)
-        tensors = rounded(weight, format, config) | ({} if layer.bias is None else {"bias": layer.bias.detach().clone()})
+        tensors = rounded(weight, format, config) | (
+            {} if layer.bias is None else {"bias": layer.bias.detach().clone()}
+        )
         dtype = weight.dtype if weight.dtype in ACTIVATION_TYPES else torch.float32
         return cls.from_checkpoint(tensors, config, activation=activation, dtype=dtype).train(layer.training)
 
@@ -214,7 +216,7 @@ class QuantizedLinear(DequantizedLinear):
     def source(self) -> Mapping[str, Any] | None:
         """The `quantization_config` of a checkpoint with this layer, if there can be one."""
         own = integer_configuration(self.format, self.bits, self.group_size)
-        return vars(self).get("_source", None if self.format == "gptq_per_field" else own)  # type: ignore[no-any-return]
+        return vars(self).get("_source", None if self.format == "gptq_per_field" else own)
 
     def extra_repr(self) -> str:
         names = ("in_features", "out_features", "format", "bits", "group_size")

@@ -37,7 +37,13 @@ def _compressed_tensors(format: str) -> dict[str, Any]:
 def integer_configuration(format: str, bits: int, group_size: int, symmetric: bool = False) -> dict[str, Any]:
     if format == "awq":
         return {"quant_method": "awq", "bits": bits, "group_size": group_size, "zero_point": True, "version": "gemm"}
-    return {"quant_method": "gptq", "bits": bits, "group_size": group_size, "sym": symmetric, "checkpoint_format": format}
+    return {
+        "quant_method": "gptq",
+        "bits": bits,
+        "group_size": group_size,
+        "sym": symmetric,
+        "checkpoint_format": format,
+    }
 
 
 def configuration(format: Format, group_size: int | None, widths: Sequence[int]) -> dict[str, Any]:
@@ -74,7 +80,9 @@ def _integers(weight: Tensor, config: dict[str, Any], dtype: torch.dtype) -> dic
     is_symmetric, limits = config["quant_method"] == "gptq", torch.finfo(dtype)
     half_range = torch.maximum(high, -low) if is_symmetric else high / 2 - low / 2
     # The codes are chosen for the scale as it is stored.
-    scales = (half_range / (largest / 2)).clamp(min=limits.tiny * (limits.eps if dtype == torch.float16 else 1)).to(dtype)
+    scales = (
+        (half_range / (largest / 2)).clamp(min=limits.tiny * (limits.eps if dtype == torch.float16 else 1)).to(dtype)
+    )
     zeros = torch.full_like(low, 2 ** (bits - 1)) if is_symmetric else (-low / scales).round().clamp(0, largest)
     codes = ((groups / scales).round() + zeros).clamp(0, largest).flatten(1)[:, :k]
     layout = Layout(config["quant_method"], bits, config["group_size"], k)
@@ -84,7 +92,9 @@ def _integers(weight: Tensor, config: dict[str, Any], dtype: torch.dtype) -> dic
 
 def _fp8_blocks(weight: Tensor) -> dict[str, Tensor]:
     n, k = weight.shape
-    blocks = functional.pad(weight, (0, -k % _BLOCK, 0, -n % _BLOCK)).unflatten(1, (-1, _BLOCK)).unflatten(0, (-1, _BLOCK))
+    blocks = (
+        functional.pad(weight, (0, -k % _BLOCK, 0, -n % _BLOCK)).unflatten(1, (-1, _BLOCK)).unflatten(0, (-1, _BLOCK))
+    )
     scales = (blocks.abs().amax((1, 3), keepdim=True) / _LARGEST_FP8).clamp(min=torch.finfo(torch.float32).tiny)
     codes = (blocks / scales).clamp(-_LARGEST_FP8, _LARGEST_FP8).flatten(2).flatten(0, 1)[:n, :k]
     return {"weight": codes.to(torch.float8_e4m3fn).contiguous(), "weight_scale_inv": scales[:, 0, :, 0].contiguous()}

@@ -40,7 +40,9 @@ class ScaledLinear(HeldCodes, DequantizedLinear):
         self.activations = scheme.activations if activations == "auto" else activations
         if self.activations is not None:
             rule_of(self.activations)
-        self.register_parameter("bias", None if bias is None else torch.nn.Parameter(bias.detach(), requires_grad=False))
+        self.register_parameter(
+            "bias", None if bias is None else torch.nn.Parameter(bias.detach(), requires_grad=False)
+        )
 
     def codes(self) -> ScaledCodes:
         """Made afresh for each call, so that no write to a buffer can leave them behind."""
@@ -70,7 +72,11 @@ class ScaledLinear(HeldCodes, DequantizedLinear):
             if x.shape[-1] != self.in_features:
                 raise InvalidArgumentError(f"the input has {x.shape[-1]} features: the layer has {self.in_features}")
             x = x.index_select(-1, self.get_buffer("input_order"))
-        return self._multiply(True, x, self.bias) if self.activations is None else straight_through(self._multiply, x, self.bias)
+        return (
+            self._multiply(True, x, self.bias)
+            if self.activations is None
+            else straight_through(self._multiply, x, self.bias)
+        )
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, {self.scheme._replace(activations=self.activations)}"

@@ -19,7 +19,7 @@ from .varlen import causal_conv1d_varlen_states
 
 
 class Mamba2(torch.nn.Module):
-    """The mixer, from [batch, length, d_model] to the same sizes. `chunk_size` and `use_mem_eff_path` have no effect."""
+    """The mixer, from [batch, length, d_model] to the same sizes. `chunk_size` and `use_mem_eff_path` do nothing."""
 
     def __init__(
         self,
@@ -125,7 +125,13 @@ class Mamba2(torch.nn.Module):
         pair, z, xbc, dt = self.in_proj(u).split([2 * paired, self.d_ssm, self.d_ssm + 2 * shared, self.nheads], -1)
         x, b, c = self._convolve(xbc, states, ids, starts).split([self.d_ssm, shared, shared], -1)
         heads, groups = (self.nheads, self.headdim), (self.ngroups, self.d_state)
-        operands = (x.unflatten(2, heads), dt, -self.A_log.float().exp(), b.unflatten(2, groups), c.unflatten(2, groups))
+        operands = (
+            x.unflatten(2, heads),
+            dt,
+            -self.A_log.float().exp(),
+            b.unflatten(2, groups),
+            c.unflatten(2, groups),
+        )
         options: dict[str, Any] = {"dt_bias": self.dt_bias, "dt_softplus": True, "dt_limit": self.dt_limit}
         options["D"] = self.D.view(heads) if self.D_has_hdim else self.D
         options["z"] = None if self.rmsnorm else z.unflatten(2, heads)

@@ -41,7 +41,7 @@ def _packed(
         max_keys=given.get("max_length_k") or k.shape[2],
         **scores,
     )
-    return o.unflatten(0, (q.shape[0], q.shape[2])).contiguous()
+    return torch.unflatten(o, 0, (q.shape[0], q.shape[2])).contiguous()
 
 
 def forward(
@@ -64,7 +64,9 @@ def forward(
     """From [batch, heads, length, size] to [batch, length, heads, size]. `s_aux` has a sink for each head, and `sinks`
     one for each query."""
     if options.get("block_indices") is not None:
-        raise UnsupportedError(f"{type(module).__name__} chooses blocks of keys: load it with attn_implementation='sdpa'")
+        raise UnsupportedError(
+            f"{type(module).__name__} chooses blocks of keys: load it with attn_implementation='sdpa'"
+        )
     (batch, _, queries, _), keys = query.shape, key.shape[2]
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     scores: dict[str, Any] = {"scale": scaling, "dropout_p": dropout, "softcap": softcap, "sinks": s_aux}
@@ -77,7 +79,9 @@ def forward(
             return _packed(query, key, value, causal, sliding_window, options, scores), None
         if "read_index" in options:
             raise UnsupportedError(f"{type(module).__name__} adds a bias or sinks, which continuous batching lacks")
-        bias = _and(bias, ids_from(starts, batch, queries)[:, None, :, None] == ids_from(key_starts, batch, keys)[:, None, None])
+        bias = _and(
+            bias, ids_from(starts, batch, queries)[:, None, :, None] == ids_from(key_starts, batch, keys)[:, None, None]
+        )
     elif (ids := options.get("seq_idx")) is not None and queries == keys:
         bias = _and(bias, ids[:, None, :, None] == ids[:, None, None])
     if indices is not None:

@@ -66,7 +66,13 @@ def _fused_activation(module: Any) -> Activation | None:
 
 
 def _layer(
-    module: Any, ids: Tensor, spelt_out: bool, x: Tensor, weights: Tensor, up_bias: Tensor | None, down_bias: Tensor | None
+    module: Any,
+    ids: Tensor,
+    spelt_out: bool,
+    x: Tensor,
+    weights: Tensor,
+    up_bias: Tensor | None,
+    down_bias: Tensor | None,
 ) -> Tensor:
     dtype = x.dtype if spelt_out else None
     gate = _weights(module, "gate_proj", dtype) if isinstance(getattr(module, "gate_proj", None), CodeStack) else None
@@ -103,9 +109,15 @@ def forward(module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weigh
     ids, names = top_k_index, (first_projection(module), "down_proj")
     if getattr(module, "_is_expert_parallel", True):  # an id past the experts then means another rank's
         ids = ids.masked_fill(ids >= module.num_experts, -1)
-    inputs = autocast(hidden_states), top_k_weights, *(getattr(module, f"{name}_bias") if module.has_bias else None for name in names)
+    inputs: tuple[Any, ...] = (
+        autocast(hidden_states),
+        top_k_weights,
+        *(getattr(module, f"{name}_bias") if module.has_bias else None for name in names),
+    )
     layer = functools.partial(_layer, module, ids)
-    return (straight_through(layer, *inputs) if are_quantized(module) else layer(False, *inputs)).to(hidden_states.dtype)
+    return (straight_through(layer, *inputs) if are_quantized(module) else layer(False, *inputs)).to(
+        hidden_states.dtype
+    )
 
 
 def hold_codes(module: Any, stacks: Mapping[str, CodeStack]) -> None:

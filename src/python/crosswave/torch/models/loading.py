@@ -81,7 +81,7 @@ def _places(model: Any, layers: list[_Layer]) -> dict[str, list[_Layer]]:
 
     def renamed(key: str, converters: list[Any]) -> tuple[str, str | None]:
         found, pattern = rename_source_key(key, renamings, converters, model.base_model_prefix, state)
-        return (found, pattern) if found in state else rename_source_key(key, [], [], model.base_model_prefix, state)  # type: ignore[no-any-return]
+        return (found, pattern) if found in state else rename_source_key(key, [], [], model.base_model_prefix, state)
 
     places = collections.defaultdict(list)
     for layer in layers:
@@ -153,9 +153,13 @@ class _Reader:
             for one in tensors:
                 if "bias" in one and not one["bias"].any():
                     del one["bias"]
-            stacks[stored.ROLES[name]] = stored.stack_of(tensors, self.config, stored.group_of(self.config, each[0].name), name)
+            stacks[stored.ROLES[name]] = stored.stack_of(
+                tensors, self.config, stored.group_of(self.config, each[0].name), name
+            )
 
-        wanted = {name: experts.float_weights(module, name).shape for name in (experts.first_projection(module), "down_proj")}
+        wanted = {
+            name: experts.float_weights(module, name).shape for name in (experts.first_projection(module), "down_proj")
+        }
         if "gate_up_proj" in wanted and "gate_up_proj" not in stacks:
             count, both, inputs = wanted.pop("gate_up_proj")
             wanted |= dict.fromkeys(("gate_proj", "up_proj"), torch.Size((count, both // 2, inputs)))
@@ -183,16 +187,21 @@ class Quantizer(HfQuantizer):  # type: ignore[misc]
             _set_aside(model.get_submodule(path), sum(layer.size for layer in layers))
             model.all_tied_weights_keys.pop(f"{path}.weight", None)
         paths = (re.escape(path.removeprefix(f"{model.base_model_prefix}.")) for path in self.places)
-        model._keys_to_ignore_on_load_unexpected = {*(model._keys_to_ignore_on_load_unexpected or ()), rf"(^|\.)({'|'.join(paths)})\."}
+        model._keys_to_ignore_on_load_unexpected = {
+            *(model._keys_to_ignore_on_load_unexpected or ()),
+            rf"(^|\.)({'|'.join(paths)})\.",
+        }
 
     def _process_model_after_weight_loading(self, model: Any, **options: Any) -> Any:
         devices = set(getattr(model, "hf_device_map", {}).values())
         if "disk" in devices or ("cpu" in devices and len(devices) > 1):
-            raise UnsupportedError("the device_map offloads layers, which quantised ones cannot be: give it more memory")
+            raise UnsupportedError(
+                "the device_map offloads layers, which quantised ones cannot be: give it more memory"
+            )
         in_f32 = model._get_dtype_plan(model.config.dtype)
         with contextlib.ExitStack() as stack:
             files = {file: stack.enter_context(safe_open(file, "pt")) for file in self.files}
-            for path, layers in vars(self).pop("places").items():
+            for path, layers in self.places.items():
                 module = model.get_submodule(path)
                 reader = _Reader(self.quantization_config.settings, files, module._buffers.pop("room").device)
                 with _naming(path):
@@ -201,6 +210,7 @@ class Quantizer(HfQuantizer):  # type: ignore[misc]
                     else:
                         dtype = torch.float32 if any(re.search(name, path) for name in in_f32) else module.weight.dtype
                         model.set_submodule(path, reader.linear(module, layers[0], dtype))
+        del self.places, self.files  # the model keeps its quantiser, in pickles too
         return model
 
     def get_state_dict_and_metadata(self, model: Any) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -226,7 +236,9 @@ def expert_names(model: Any) -> dict[str, str]:
 
 
 def _our_settings(config: Any) -> Mapping[str, Any] | None:
-    given = getattr(config, "quantization_config", None) or getattr(config.get_text_config(decoder=True), "quantization_config", None)
+    given = getattr(config, "quantization_config", None) or getattr(
+        config.get_text_config(decoder=True), "quantization_config", None
+    )
     settings = given if given is None or isinstance(given, dict) else given.to_dict()
     if not settings or settings.get("quant_method") not in _METHODS or settings.get("dequantize"):
         return None
@@ -252,9 +264,10 @@ def register(undo: contextlib.ExitStack) -> None:
     @functools.wraps(own_save)
     def save(model: Any, *args: Any, **kwargs: Any) -> Any:
         """Layers that were put in by hand would be saved under names that no loader reads."""
-        is_ours = isinstance(getattr(model, "hf_quantizer", None), Quantizer | None)
-        if is_ours and not model._hf_peft_config_loaded and (config := stored.configuration_of_layers(model)):
-            if _our_settings(model.config) != config or not hasattr(model, "hf_quantizer"):
+        quantizer = getattr(model, "hf_quantizer", None)
+        if isinstance(quantizer, Quantizer | None) and not model._hf_peft_config_loaded:
+            config = stored.configuration_of_layers(model, quantizer and quantizer.quantization_config.settings)
+            if config is not None and quantizer is None:
                 describe(model, config)
         return own_save(model, *args, **kwargs)
 

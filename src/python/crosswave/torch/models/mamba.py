@@ -22,7 +22,6 @@ class _Pending(threading.local):
 
     states: tuple[Tensor, ...] = ()
     starts: Tensor | None = None
-    documents: dict[str, Tensor] | None = None  # the keywords that the running model or layer was given
 
 
 _pending = _Pending()
@@ -55,7 +54,9 @@ def scan(
     if starts is None:
         return selective_scan_fn(hidden_states, dt, A, B, C, D, z, *settings, initial_state=state)
     u, dt, B, C = (_as_one_row(tensor) for tensor in (hidden_states, dt, B, C))
-    result = selective_scan_fn(u, dt, A, B, C, D, None if z is None else _as_one_row(z), *settings, sequence_starts=starts)
+    result = selective_scan_fn(
+        u, dt, A, B, C, D, None if z is None else _as_one_row(z), *settings, sequence_starts=starts
+    )
     batch, _, length = hidden_states.shape
     out = (result[0] if return_last_state else result)[0].mT.unflatten(0, (batch, length)).mT
     return (out, last_of_each_row(result[1], starts, batch, length)) if return_last_state else out
@@ -70,7 +71,6 @@ def _continuing(run: Forward) -> Forward:
     """Makes several tokens on a filled cache start from its state, and packed documents from zeros."""
 
     def continued(mixer: Any, *args: Any, **kwargs: Any) -> Tensor:
-        kwargs |= _pending.documents or {}
         cache, hidden_states = _cache(args, kwargs), args[0] if args else kwargs["hidden_states"]
         continues = cache is not None and cache.has_previous_state(mixer.layer_idx)
         if hidden_states.shape[1] == 1 or not (continues or are_packed(kwargs)):
@@ -86,27 +86,6 @@ def _continuing(run: Forward) -> Forward:
             _pending.states, _pending.starts = (), None
 
     return functools.wraps(run)(continued)
-
-
-def _handing_on(forward: Forward) -> Forward:
-    """These models drop the keywords of packed documents on the way to their mixers."""
-
-    def handing(module: Any, *args: Any, **kwargs: Any) -> Tensor:
-        if not are_packed(kwargs):
-            return forward(module, *args, **kwargs)
-        before = _pending.documents
-        _pending.documents = {key: kwargs[key] for key in ("seq_idx", "cu_seq_lens_q") if key in kwargs}
-        try:
-            return forward(module, *args, **kwargs)
-        finally:
-            _pending.documents = before
-
-    return functools.wraps(forward)(handing)
-
-
-def _receiving(call: Forward) -> Forward:
-    """A layer takes them as arguments, which gradient checkpointing keeps for its second run."""
-    return lambda layer, *args, **kwargs: call(layer, *args, **kwargs | (_pending.documents or {}))
 
 
 def _weightless_epsilon(norm: Any) -> float:
@@ -125,7 +104,8 @@ def _fusing(unfused: Forward, has_norms: bool) -> Forward:
         mixer: Any, hidden_states: Tensor, cache: Any = None, attention_mask: Tensor | None = None, **kwargs: Any
     ) -> Tensor:
         cache = kwargs.pop("cache_params", cache)
-        fusable = mixer.training and cache is None and not kwargs and can_fuse(mixer) and not obstacle(hidden_states)
+        is_plain = cache is None and not (kwargs or are_packed(kwargs) or obstacle(hidden_states))
+        fusable = mixer.training and is_plain and can_fuse(mixer)
         if not fusable or (has_norms and not _has_plain_norms(mixer)):
             return unfused(mixer, hidden_states, cache, attention_mask, **kwargs)
         if attention_mask is not None:
@@ -147,15 +127,9 @@ def why_not(model: ModuleType, mixer: Any) -> str | None:
     return None
 
 
-def replacements(model: ModuleType, mixer: Any) -> list[tuple[Any, str, Any]]:
+def replacements(mixer: Any) -> list[tuple[Any, str, Any]]:
     forward = mixer.forward
     if mixer.__name__ in ("MambaMixer", "FalconMambaMixer"):
         forward = _fusing(forward, has_norms=mixer.__name__ == "FalconMambaMixer")
     # A module that Accelerate has hooked keeps the `forward` that it had then, so `__call__` is wrapped too.
-    found = [(mixer, "forward", _continuing(forward)), (mixer, "__call__", _continuing(mixer.__call__))]
-    for name, kind in vars(model).items():
-        if name.endswith(("MambaForCausalLM", "MambaModel", "MambaBlock", "JambaMambaDecoderLayer")):
-            found.append((kind, "forward", _handing_on(kind.forward)))
-        if name.endswith("MambaBlock"):
-            found.append((kind, "__call__", _receiving(kind.__call__)))
-    return found
+    return [(mixer, "forward", _continuing(forward)), (mixer, "__call__", _continuing(mixer.__call__))]

@@ -58,9 +58,9 @@ _FORMULAS = [
 ]
 
 _SAMPLES = [
-    {"eps": 0.3, "variance_epsilon": 0.3, "group_size": 4, "n_groups": 2, "activation": "silu", "norm_before_gate": True},
-    {"eps": 1, "variance_epsilon": 1, "group_size": 2, "n_groups": 4, "activation": "sigmoid", "norm_before_gate": False},
-]  # fmt: skip
+    {"eps": 0.3, "group_size": 4, "n_groups": 2, "activation": "silu", "norm_before_gate": True},
+    {"eps": 1.0, "group_size": 2, "n_groups": 4, "activation": "sigmoid", "norm_before_gate": False},
+]
 
 
 def _numbers(*sizes: int, step: float) -> Tensor:
@@ -72,7 +72,7 @@ def _by_definition(norm: _Norm, x: Tensor, gate: Tensor | None = None) -> Tensor
     if gate is not None and norm.gate == "before_norm":
         x, gate = x * functional.silu(gate), None
     groups = x.unflatten(-1, (-1, norm.group_size or x.shape[-1]))
-    y = (groups * (groups.square().mean(-1, keepdim=True) + norm.epsilon).rsqrt()).flatten(-2)
+    y: Tensor = (groups * (groups.square().mean(-1, keepdim=True) + norm.epsilon).rsqrt()).flatten(-2)
     y = y if norm.weight is None else y * norm.weight
     return y if gate is None else y * (functional.silu(gate) if norm.gate == "after_norm" else gate.sigmoid())
 
@@ -81,14 +81,19 @@ def _result_type(kind: Any, formula: _Formula) -> torch.dtype | None:
     """Of a bf16 input with an f32 weight, if the class computes the formula."""
     inputs = [_numbers(2, 3, 8, step=step) for step in (1.7, 2.9)[: 1 + formula.is_gated]]
     for sample in _SAMPLES:
-        norm, values = object.__new__(kind), sample | {"weight": _numbers(8, step=0.7)}
+        norm, values = (
+            object.__new__(kind),
+            sample | {"weight": _numbers(8, step=0.7), "variance_epsilon": sample["eps"]},
+        )
         torch.nn.Module.__init__(norm)
         vars(norm).update({name: values[name] for name in formula.attributes.split()})
         try:
             found, narrow = kind.forward(norm, *inputs), kind.forward(norm, *(x.bfloat16() for x in inputs))
         except (AttributeError, TypeError, RuntimeError):
             return None
-        if not isinstance(found, Tensor) or not torch.allclose(found, _by_definition(formula.read(norm), *inputs), 1e-4):
+        if not isinstance(found, Tensor) or not torch.allclose(
+            found, _by_definition(formula.read(norm), *inputs), 1e-4
+        ):
             return None
     return narrow.dtype  # type: ignore[no-any-return]
 

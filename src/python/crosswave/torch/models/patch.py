@@ -48,7 +48,11 @@ def _implementation_line(part: str, chosen: Any, keyword: str) -> str:
     if switch.release() < (5, 17):
         return f"not on Crosswave: {part}, as that needs Transformers 5.17 or later"
     advice = f'loaded with {keyword}="crosswave"'
-    return f"{part}: in models that are {advice}" if chosen is None else f"not on Crosswave: {part} ({chosen}), as the model was not {advice}"
+    return (
+        f"{part}: in models that are {advice}"
+        if chosen is None
+        else f"not on Crosswave: {part} ({chosen}), as the model was not {advice}"
+    )
 
 
 def _all_lines() -> list[str]:
@@ -82,7 +86,9 @@ def _model_lines(model: torch.nn.Module) -> list[str]:
     linear = [module for module in modules if isinstance(module, torch.nn.Linear) or type(module).__name__ == "Conv1D"]
     quantized = sum(isinstance(module, DequantizedLinear) for module in linear)
     lines += [f"quantised linear layers: {quantized}"] * (quantized > 0)
-    lines += [f"not on Crosswave: {len(linear) - quantized} linear layers, as they are not quantised"] * (len(linear) > quantized)
+    lines += [f"not on Crosswave: {len(linear) - quantized} linear layers, as they are not quantised"] * (
+        len(linear) > quantized
+    )
     return list(dict.fromkeys(lines))
 
 

@@ -30,7 +30,11 @@ def _matrices(module: Any) -> dict[str, Tensor]:
     if not experts.are_experts(module):
         return {}
     first, down = (experts.float_weights(module, name) for name in (experts.first_projection(module), "down_proj"))
-    parts = dict(zip(("gate_proj", "up_proj"), experts.gate_and_up(module, first, 1), strict=True)) if module.has_gate else {"up_proj": first}
+    parts = (
+        dict(zip(("gate_proj", "up_proj"), experts.gate_and_up(module, first, 1), strict=True))
+        if module.has_gate
+        else {"up_proj": first}
+    )
     return parts | {"down_proj": down}
 
 
@@ -84,7 +88,9 @@ def quantize_model(
     `save_pretrained` then writes a checkpoint in the format's usual layout.
     """
     whole: Any = model
-    if getattr(whole, "is_quantized", False) or any(isinstance(module, DequantizedLinear) for module in model.modules()):
+    if getattr(whole, "is_quantized", False) or any(
+        isinstance(module, DequantizedLinear) for module in model.modules()
+    ):
         raise InvalidArgumentError("the model is quantised already")
     names = _chosen(model, [skip] if isinstance(skip, str) else list(skip))
     widths = [x.shape[-1] for name in names for x in _matrices(model.get_submodule(name)).values()]
@@ -99,7 +105,9 @@ def quantize_model(
         loading = importlib.import_module(".loading", __package__)
     called = loading.expert_names(model) if loading else {}
 
-    bar = importlib.import_module("tqdm.auto").tqdm(names, f"Quantising to {format}", unit="layer") if progress else names
+    bar = (
+        importlib.import_module("tqdm.auto").tqdm(names, f"Quantising to {format}", unit="layer") if progress else names
+    )
     for name in bar:
         module = model.get_submodule(name)
         if not experts.are_experts(module):

@@ -88,4 +88,8 @@ def replacements(model: ModuleType, mixer: Any) -> list[tuple[Any, str, Any]]:
         return [*found, (mixer, "cuda_kernels_forward", _zamba(mixer.cuda_kernels_forward))]
     forward = _jamba if mixer.__name__ == "JambaMambaMixer" else _mamba
     # A module that Accelerate has hooked keeps the `forward` that it had then, which calls the other name.
-    return [*found, (mixer, "forward", or_own("mixer", forward, mixer.forward)), (mixer, "cuda_kernels_forward", forward)]
+    return [
+        *found,
+        (mixer, "forward", or_own("mixer", forward, mixer.forward)),
+        (mixer, "cuda_kernels_forward", forward),
+    ]

@@ -1,7 +1,7 @@
 """How a quantised model's layers stand in a checkpoint, and the way between the two."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -24,7 +24,12 @@ ROLES |= {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 STACKED = {"_blocks": "blocks", "_scales": "scales", "_scale_inv": "weight_scale_inv", "": "weight"}
 
 # Where a configuration lists the layers that are not quantised. The other methods follow AWQ.
-_FLOAT_LAYERS = {"awq": "modules_to_not_convert", "gptq": "dynamic", "compressed-tensors": "ignore", "modelopt": "ignore"}
+_FLOAT_LAYERS = {
+    "awq": "modules_to_not_convert",
+    "gptq": "dynamic",
+    "compressed-tensors": "ignore",
+    "modelopt": "ignore",
+}
 
 
 def is_float_linear(module: torch.nn.Module) -> bool:
@@ -34,7 +39,7 @@ def is_float_linear(module: torch.nn.Module) -> bool:
 
 def linear_weight(module: Any) -> Tensor:
     """[outputs, inputs]"""
-    return module.weight if isinstance(module, torch.nn.Linear) else module.weight.t()  # type: ignore[no-any-return]
+    return module.weight if isinstance(module, torch.nn.Linear) else module.weight.t()
 
 
 def group_of(config: Mapping[str, Any], name: str) -> str | None:
@@ -42,7 +47,11 @@ def group_of(config: Mapping[str, Any], name: str) -> str | None:
     groups = config.get("config_groups") or {}
     if len(groups) < 2:
         return None
-    tests = [name.__eq__, lambda target: target.startswith("re:") and re.match(target[3:], name), "Linear".__eq__]
+    tests: list[Callable[[str], object]] = [
+        lambda target: target == name,
+        lambda target: target.startswith("re:") and re.match(target[3:], name),
+        lambda target: target == "Linear",
+    ]
     for test in tests:
         for key, group in groups.items():
             if any(map(test, group["targets"])):
@@ -107,17 +116,17 @@ def with_float_layers(config: Mapping[str, Any], model: torch.nn.Module) -> dict
     return {**config, key: {f"-:^{re.escape(name)}$": {} for name in names} if key == "dynamic" else names}
 
 
-def configuration_of_layers(model: torch.nn.Module) -> Mapping[str, Any] | None:
-    """The one that describes every quantised layer of the model, if it has any."""
-    modules = model.named_modules()
-    layers = {name: layer for name, layer in modules if isinstance(layer, QuantizedLinear | ScaledLinear)}
-    first = next(iter(layers), "")
-    for name, layer in layers.items():
+def configuration_of_layers(model: torch.nn.Module, known: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """The one that describes every quantised layer of the model, if it has any. It may have one already."""
+    for name, layer in model.named_modules():
+        if not isinstance(layer, QuantizedLinear | ScaledLinear):
+            continue
         if layer.activation is not None or layer.source is None:
             raise UnsupportedError(f"no checkpoint's configuration describes {name}: store the model's state_dict()")
-        if _meaning(layer.source) != _meaning(layers[first].source):
-            raise UnsupportedError(f"{first} and {name} are quantised differently, and a checkpoint has one format")
-    return layers[first].source if layers else None
+        known = known or layer.source
+        if _meaning(layer.source) != _meaning(known):
+            raise UnsupportedError(f"{name} is quantised differently from the others, and a checkpoint has one format")
+    return known
 
 
 def _meaning(config: Any) -> dict[str, Any]:

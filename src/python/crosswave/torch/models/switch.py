@@ -13,7 +13,7 @@ from typing import Any, NoReturn, cast
 from unittest import mock
 
 from ..._errors import UnsupportedError
-from . import kernels, mamba, norms, release4
+from . import documents, kernels, mamba, norms, release4
 
 MODEL_FILE = re.compile(r"transformers\.models\.(\w+)\.modeling_\1")
 
@@ -118,7 +118,7 @@ def _family(model: ModuleType) -> Family | None:
         return None
     if release() >= (5, 17):
         _add_kernels(family, model)
-        family.replacements += [] if mixer is None else mamba.replacements(model, mixer)
+        family.replacements += documents.replacements(model) + ([] if mixer is None else mamba.replacements(mixer))
     elif mixer is not None:
         family = Family(["convolution", "selective scan"], {}, release4.replacements(model, mixer))
     else:
@@ -141,7 +141,9 @@ def _without_provided_packages() -> Iterator[None]:
     """Otherwise a model's file would bind their functions for good, and outlast `provide_mamba_ssm`."""
     # Release 4 uses the convolution safely in its other models, and they are not switched.
     names = ["mamba_ssm"] if release() < (5, 0) else ["mamba_ssm", "causal_conv1d"]
-    provided = {name: sys.modules[name] for name in names if "+crosswave" in getattr(sys.modules.get(name), "__version__", "")}
+    provided = {
+        name: sys.modules[name] for name in names if "+crosswave" in getattr(sys.modules.get(name), "__version__", "")
+    }
     sys.modules.update(dict.fromkeys(provided, cast(ModuleType, None)))
     try:
         yield
