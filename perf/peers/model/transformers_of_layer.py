@@ -39,5 +39,6 @@ def microseconds(arguments: list[str], library: Path | None) -> dict[str, Any]:
 def warm_up(arguments: list[str], library: Path | None) -> None:
     case = Case.of(arguments)
     _import_kernels(case.model)
+    forget_tuning()  # which also shortens it
     case.prepare(case.build("sdpa", short=True))()
     _side(*arguments)

@@ -193,6 +193,7 @@ void resolve_wgmma(Lanes lanes) {
         for (int column = 0; column < first.columns; column += 8) {
             Sum terms[8] = {};
             for (int k = 0; k < depth; ++k) {
+#pragma GCC unroll 8
                 for (int next = 0; next < 8; ++next) terms[next] += a[k][row] * b[k][column + next];
             }
             uint32_t* const sums = &accumulator.sums[row * first.columns + column];
