@@ -178,8 +178,11 @@ struct ForwardKernel : Shape<Fragment, Configuration> {
             await_transfers<Arch>();
             shared_sync();
 
-            k = k.from(S::other_lines);
-            v = v.from(S::other_lines);
+            // Or the two steps in bytes would be kept in registers.
+            const bool is_cramped = parks_softmax && chip_has<feature::tightest_registers>();
+            const int step = is_cramped ? wave_uniform(key + S::other_lines) - key : S::other_lines;
+            k = k.from(step);
+            v = v.from(step);
             if (k.rows > 0) key_transfer.send(tiles.k, k);
             if (!wave_sees) continue;
             const auto row_at = [&](int query) CW_INLINE_LAMBDA {

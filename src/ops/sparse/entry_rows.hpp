@@ -83,7 +83,8 @@ class EntryRows {
     // Each lane probes one place a round. The rounds depend on `count` alone, so a wave's lanes stay together.
     template <class Offsets>
     static CW_DEVICE int64_t rows_begun(const Offsets& offsets, int64_t count, int64_t entry) {
-        const int first_lane = ballot(true) >> searchers != 0 ? thread_index() & searchers : 0; // a wave may hold both
+        // A wave may hold both searches. Every lane votes yes, but a vote on a constant crashes CUDA 12.4's assembler.
+        const int first_lane = ballot(count > 0) >> searchers != 0 ? thread_index() & searchers : 0;
         int64_t step = 1, low = 0;
         while (step * searchers < count) step *= searchers;
         CW_NO_UNROLL

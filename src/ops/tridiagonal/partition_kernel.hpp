@@ -56,7 +56,13 @@ struct Partition : KernelDefaults {
         } else {
             work.factor();
             for (int64_t first = 0; first < params.division.columns; first += columns * params.division.groups) {
-                const Round next = work.load(first + columns * params.division.groups);
+                const int64_t following = first + columns * params.division.groups;
+                if (columns > 1 && chip_has<feature::tightest_registers>()) { // which has no room for two rounds
+                    work.template take<false>(first, round);
+                    round = work.load(following);
+                    continue;
+                }
+                const Round next = work.load(following);
                 work.template take<false>(first, round);
                 round = next;
             }

@@ -4,6 +4,7 @@
 #include "platform/device/scheduling.hpp"
 #include "tile/chained/fragments.hpp"
 #include "tile/chained/matrix.hpp"
+#include "tile/fresh_thread.hpp"
 
 namespace cw::chained {
 
@@ -142,7 +143,8 @@ class Transfer {
 
   protected:
     static CW_DEVICE OutputIndex first() {
-        const unsigned thread = static_cast<unsigned>(is_async ? thread_index() : opaque(thread_index())) % Threads;
+        const bool has_room = is_async && !chip_has<feature::tightest_registers>();
+        const unsigned thread = static_cast<unsigned>(has_room ? thread_index() : fresh_thread_index()) % Threads;
         if constexpr (takes_neighbours) {
             // Four lanes along a row keep global reads whole, and the rest down it spread the writes over the banks.
             constexpr unsigned runs = Rows / copies;

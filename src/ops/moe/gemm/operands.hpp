@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ops/moe/gemm/schedule.hpp"
+#include "tile/fresh_thread.hpp"
 #include "tile/product/coded_view.hpp"
 #include "tile/product/dense_operand.hpp"
 #include "tile/wave.hpp"
@@ -143,7 +144,7 @@ using ExpertLayout =
 // Worked out again on CDNA and sm_120, whose largest tiles have no register to keep it in from one tile to the next.
 template <class Layout>
 CW_DEVICE InputIndex fresh_first() {
-    return Layout::first(chip_has<feature::mfma>() || chip_has<feature::scaled_mma>() ? opaque(thread_index())
+    return Layout::first(chip_has<feature::mfma>() || chip_has<feature::scaled_mma>() ? fresh_thread_index()
                                                                                       : thread_index());
 }
 

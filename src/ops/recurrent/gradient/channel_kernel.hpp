@@ -180,8 +180,8 @@ struct ChannelGradientKernel {
             }
             bring(in, shared.operands, place, piece, first_value, has_state);
             if constexpr (is_narrow<Unit>) align_scales(in, shared, place, piece, first_value);
-            CW_UNROLL
-            for (int signal = 0; signal < signals; ++signal) {
+            // Not a loop, which CUDA 12.4 leaves rolled, with the sums in memory.
+            const auto multiply_signal = [&](int signal) CW_INLINE_LAMBDA {
                 typename Unit::Own own[steps];
                 CW_UNROLL
                 for (int step = 0; step < steps; ++step)
@@ -194,7 +194,10 @@ struct ChannelGradientKernel {
                 if (signal != written)
                     Unit::template start_along<steps, true>(pairs[signal % 2], operand,
                                                             shared.operands.signals[written], half * fragment_size);
-            }
+            };
+            multiply_signal(dout);
+            multiply_signal(dv);
+            multiply_signal(written);
             if (thread_index() < keys) dot += channel_dot(shared.operands) * undoing[0] * undoing[1];
             shared_sync();
         }

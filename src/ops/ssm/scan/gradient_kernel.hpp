@@ -6,6 +6,7 @@
 #include "platform/device/scheduling.hpp"
 #include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
+#include "tile/fresh_thread.hpp"
 
 namespace cw::ssm {
 
@@ -239,7 +240,7 @@ struct GradientKernel : KernelDefaults {
 
     static CW_DEVICE void write_partials(SharedStorage& shared, const Params& params, int64_t row, int64_t slab,
                                          const Window& window, int first) {
-        const auto thread = opaque(static_cast<unsigned>(thread_index())); // as in leave_wave_sums
+        const auto thread = static_cast<unsigned>(fresh_thread_index()); // as in leave_wave_sums
         const auto token = static_cast<int>(thread / (2 * tile_quads));
         const auto matrix = static_cast<int>(thread / tile_quads % 2);
         const auto state = static_cast<int>(thread % tile_quads * 4);
