@@ -38,7 +38,7 @@ RECORDS = [
 NO_SPILLS, MATRIX_INSTRUCTIONS = 1, 2
 
 ENTRY = re.compile(r"void cw::platform::entry<(\d+)u, (\d+)u, (\d+), (.*?) ?>\(")
-MATRIX = re.compile(r"v_mfma|v_wmma|[HIQ]G?MMA")
+MATRIX = re.compile(r"v_mfma|v_wmma|[HIOQ]G?MMA")
 WIDE_LOAD = re.compile(r"(global|buffer|flat)_load_(dwordx4|b128)|LDG(STS)?\.\S*128|UTMALDG|UBLKCP")
 # Every way to write a stack frame: directly, as a buffer before gfx940, through a generic pointer, or in a callee.
 FRAME_ACCESS = re.compile(r"scratch_|buffer_store|src_private_base|s_swappc")

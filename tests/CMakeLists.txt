@@ -9,6 +9,8 @@ endif()
 find_package(Threads REQUIRED)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
+add_compile_options(-O1) # the tests' time goes in the library and the references
+
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(crosswave_test_support OBJECT ${sources})
 target_include_directories(crosswave_test_support PUBLIC .)
@@ -34,7 +36,7 @@ endfunction()
 set(own_suites_of_gfx942 .)
 set(own_suites_of_sm_90a .)
 set(own_suites_of_gfx1100 "^(moe|quant|recurrent|ssm)[.]|^hardening.random") # the last stands in for the other products
-set(own_suites_of_gfx950 "^(attention|block_sparse|conv|gemm|moe|quant)[.]")
+set(own_suites_of_gfx950 "^(block_sparse|gemm|moe|quant)[.]") # for the rest of its own, CI has time for the small cases
 set(own_suites_of_gfx1201 ${own_suites_of_gfx950})
 set(own_suites_of_gfx90a "^(conv|quant)[.]")
 set(own_suites_of_sm_89 "^(norm|quant)[.]")

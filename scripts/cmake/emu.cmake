@@ -6,7 +6,8 @@ crosswave_choose_architectures(${emulated_pattern} ${emulated_names} ${emulated_
 list(APPEND architectures ${default_architectures})
 set(kernel_language CXX)
 # GCC merges the identical functions of different tile sizes, and then miscompiles one by the bounds of the other.
-set(kernel_options -x c++ -Wno-array-bounds $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>)
+# At -O2 the kernels take a third longer to compile, and their time goes in the emulator itself.
+set(kernel_options -x c++ -O1 -Wno-array-bounds $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>)
 set(kernel_patterns *.hip *.cu)
 set(platform_patterns emulator/*.cpp)
 

@@ -12,4 +12,9 @@ CW_DEVICE int fresh_thread_index() {
     return opaque(thread_index());
 }
 
+// That where registers are tightest, and elsewhere the plain index.
+CW_DEVICE int loop_thread_index() {
+    return chip_has<feature::tightest_registers>() ? fresh_thread_index() : thread_index();
+}
+
 } // namespace cw

@@ -12,7 +12,6 @@ list(REMOVE_ITEM sources ${folder}/fuzz_readers.cpp)
 add_executable(test-hardening ${sources} ${fields})
 target_include_directories(test-hardening PRIVATE ${PROJECT_BINARY_DIR}/generated/tests)
 target_link_libraries(test-hardening PRIVATE crosswave_test_support crosswave_problems ${CMAKE_DL_LIBS})
-target_compile_options(test-hardening PRIVATE -O1) # its time goes in the library and the references
 
 # Argument checks are the same on every chip, and wild data and streams on every chip of a kind.
 set(kinds_of_chip ${architectures})
@@ -34,7 +33,6 @@ if(CROSSWAVE_BACKEND STREQUAL emu)
   target_include_directories(fuzz-readers PRIVATE . ../include ../perf ../src)
   find_package(ZLIB REQUIRED)
   target_link_libraries(fuzz-readers PRIVATE ZLIB::ZLIB)
-  target_compile_options(fuzz-readers PRIVATE -O1)
   crosswave_add_test(hardening.readers hardening "" "" fuzz-readers)
   crosswave_add_pytest(tools.abi ${folder}/test_abi.py)
 endif()

@@ -19,6 +19,7 @@ pytestmark = [
 ]
 
 WIDE = {"hidden_size": 64, "intermediate_size": 64, "moe_intermediate_size": 32, "head_dim": 32, "num_hidden_layers": 1}
+EVERY_EXPERT = {"num_experts_per_tok": 4}  # so that no rounding changes which ones a token gets
 # How far each format moves normal weights, as a share of their norm.
 ERRORS = {"int4": 0.1, "gptq": 0.12, "int8": 0.008, "fp8": 0.03, "mxfp8": 0.03, "mxfp4": 0.125, "nvfp4": 0.1}
 
@@ -97,7 +98,7 @@ def test_the_weight_is_read_only_and_costs_nothing_until_it_is_read(format, devi
 
 @pytest.mark.parametrize(("format", "options"), [*((name, {}) for name in ERRORS), ("gptq", {"group_size": 16})])
 def test_a_saved_model_comes_back_the_same(format, options, device, tmp_path, patched, ran):
-    original, batch = in_bf16("Mixtral", device, tmp_path), padded_batch(device)
+    original, batch = in_bf16("Mixtral", device, tmp_path, **EVERY_EXPERT), padded_batch(device)
     model = quantized(copy.deepcopy(original), format, **options)
     logits = model(**batch).logits
     assert "moe_gemm" in ran and {"weight_only_gemm", "scaled_gemm"} & ran

@@ -122,7 +122,7 @@ class CacheTransfer : public Transfer<Fragment, Rows, Columns, Threads, false, T
             };
             if constexpr (Base::is_async) {
                 // Every other four lanes start with their second half, so that eight of them cover the banks.
-                const int half = thread_index() / 4 % 2;
+                const int half = loop_thread_index() / 4 % 2;
                 for_each_code_chunk([&](int copy, int row, int column) CW_INLINE_LAMBDA {
                     const Chunk& codes = sent[copy];
                     const bool is_first = half == 0;
@@ -143,7 +143,7 @@ class CacheTransfer : public Transfer<Fragment, Rows, Columns, Threads, false, T
   private:
     template <class Visit>
     static CW_DEVICE void for_each_code_chunk(const Visit& visit) {
-        const unsigned thread = static_cast<unsigned>(thread_index()) % Threads;
+        const unsigned thread = static_cast<unsigned>(loop_thread_index()) % Threads;
         CW_UNROLL
         for (int copy = 0; copy < code_copies; ++copy) {
             const auto row = static_cast<int>(thread / row_codes) + copy * (Threads / row_codes);

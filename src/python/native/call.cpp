@@ -1,6 +1,8 @@
 #include "call.hpp"
 
 #include <cstring>
+#include <map>
+#include <unordered_map>
 
 #include "bad_indices.hpp"
 #include "crosswave/runtime.h"
@@ -42,6 +44,10 @@ nb::list last_outputs() {
     return addresses;
 }
 
+struct BytesHash : std::hash<std::string_view> {
+    using is_transparent = void;
+};
+
 } // namespace
 
 Call::Call(nb::handle name, const nb::dict& fields, LeadingAxes leading_axes)
@@ -59,6 +65,8 @@ Call::Call(nb::handle name, const nb::dict& fields, LeadingAxes leading_axes)
             watched_ = nullptr;
             if (value.ptr() == Py_False) continue;
         }
+        const bool is_pointer = field->kind == Kind::text || field->kind == Kind::resource;
+        is_self_contained_ = is_self_contained_ && (!is_pointer || value.is_none());
         write_field(*field, value, storage_.bytes, arrays_);
     }
 }
@@ -103,6 +111,25 @@ size_t Call::workspace_bytes() {
     return bytes;
 }
 
+// The query costs a fifth of a small call, and a loop repeats its arguments, as PyTorch reuses their addresses.
+size_t Call::remembered_workspace_bytes() {
+    using Answers = std::unordered_map<std::string, size_t, BytesHash, std::equal_to<>>;
+    constexpr size_t most_answers = 1024;
+    static auto* const all = new std::map<std::pair<const Function*, int>, Answers>; // under the interpreter's lock
+    if (!is_self_contained_) return workspace_bytes();
+
+    size_t struct_size = 0;
+    std::memcpy(&struct_size, storage_.bytes, sizeof struct_size);
+    const std::string_view arguments(reinterpret_cast<const char*>(storage_.bytes),
+                                     std::min(struct_size, sizeof storage_));
+    Answers& answers = (*all)[{&function_, arrays_.device()}];
+    if (const auto known = answers.find(arguments); known != answers.end()) return known->second;
+    const size_t bytes = workspace_bytes();
+    if (answers.size() >= most_answers) answers.clear();
+    answers.emplace(arguments, bytes);
+    return bytes;
+}
+
 std::vector<cw_candidate> Call::explain() {
     require_operation();
     using Explain = cw_status (*)(cw_handle, const void*, size_t, cw_candidate*, size_t, size_t*);
@@ -127,7 +154,7 @@ cw_status Call::enqueue(void* workspace, size_t bytes, cw_stream stream) {
 
 void Call::run_operation() {
     if (workspace_) return check(enqueue(workspace_->data(), workspace_->size(), stream()));
-    const size_t bytes = workspace_bytes();
+    const size_t bytes = remembered_workspace_bytes();
     if (bytes == 0) return check(enqueue(nullptr, 0, stream()));
     if (arrays_.from_torch() && !stream_) return check(enqueue(arrays_.torch_workspace(bytes), bytes, stream()));
 

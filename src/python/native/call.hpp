@@ -26,6 +26,7 @@ class Call {
     void read_option(std::string_view name, nb::handle value);
     void require_operation() const;
     [[nodiscard]] cw_stream stream() const;
+    size_t remembered_workspace_bytes();
     void run_operation();
     nb::object run_plain_function();
     cw_status enqueue(void* workspace, size_t bytes, cw_stream stream);
@@ -35,7 +36,8 @@ class Call {
     Arrays arrays_;
     std::optional<cw_stream> stream_;
     std::optional<std::span<std::byte>> workspace_;
-    const Field* watched_; // `bad_count`, unless the function has none or the caller has spoken for it
+    const Field* watched_;          // `bad_count`, unless the function has none or the caller has spoken for it
+    bool is_self_contained_ = true; // no field points to a text or a plan, whose address may be used again
     Storage storage_;
 };
 

@@ -143,8 +143,7 @@ class Transfer {
 
   protected:
     static CW_DEVICE OutputIndex first() {
-        const bool has_room = is_async && !chip_has<feature::tightest_registers>();
-        const unsigned thread = static_cast<unsigned>(has_room ? thread_index() : fresh_thread_index()) % Threads;
+        const unsigned thread = static_cast<unsigned>(is_async ? loop_thread_index() : fresh_thread_index()) % Threads;
         if constexpr (takes_neighbours) {
             // Four lanes along a row keep global reads whole, and the rest down it spread the writes over the banks.
             constexpr unsigned runs = Rows / copies;
