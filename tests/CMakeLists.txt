@@ -40,7 +40,7 @@ set(own_suites_of_gfx950 "^(block_sparse|gemm|moe|quant)[.]") # for the rest of 
 set(own_suites_of_gfx1201 ${own_suites_of_gfx950})
 set(own_suites_of_gfx90a "^(conv|quant)[.]")
 set(own_suites_of_sm_89 "^(norm|quant)[.]")
-set(chips_with_no_own_kernel sm_86 sm_100)
+set(chips_with_no_own_kernel sm_86)
 
 function(crosswave_add_test_on_chips name label chips)
   if(NOT CROSSWAVE_BACKEND STREQUAL emu)

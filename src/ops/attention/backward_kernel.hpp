@@ -131,7 +131,7 @@ struct BackwardKernel : Shape<Fragment, Configuration> {
             first_.send(stage.first, job.template operand<!OwnsKeys>(0, step));
             second_.send(stage.second, job.template operand<!OwnsKeys>(1, step));
             if (job.params.problem.in.bias_in_tiles) bias_.send(stage.bias, job.bias(step));
-            const int thread = loop_thread_index();
+            const int thread = thread_index();
             if (OwnsKeys && thread < 2 * S::other_lines) {
                 const float* plane = thread < S::other_lines ? job.params.statistics.lse : job.params.statistics.delta;
                 statistic_ = plane[job.statistic(step) + thread % S::other_lines];
@@ -149,7 +149,7 @@ struct BackwardKernel : Shape<Fragment, Configuration> {
             bias_.settle();
             if constexpr (OwnsKeys) await_load(statistic_);
             if (job.params.problem.in.bias_in_tiles) bias_.land(stage.bias, job.bias(step));
-            const int thread = loop_thread_index();
+            const int thread = thread_index();
             if (OwnsKeys && thread < 2 * S::other_lines) {
                 stage.statistics[thread / S::other_lines].values[thread % S::other_lines] = statistic_;
             }
@@ -209,8 +209,7 @@ struct BackwardKernel : Shape<Fragment, Configuration> {
                 const int line = S::fragments == 1 ? own.line : wave_uniform(opaque(own.line + row * fragment_size));
                 const ScoreRow<Fragment, OwnsKeys, typename S::Hooks> at{params.problem.in, band, job.place.batch,
                                                                          step.head,         line, step.line};
-                const int bias_wave = chip_has<feature::tightest_registers>() ? S::wave() : wave; // as `line`
-                at.finish(scores[row], stage.bias, bias_wave * S::wave_lines + row * fragment_size);
+                at.finish(scores[row], stage.bias, wave * S::wave_lines + row * fragment_size);
                 if (OwnsKeys ? walked_origins : lse[row].any_has_origin()) {
                     const float* const origins = reread_in_loop<Arch>(params).statistics.origin;
                     at.subtract_origins(scores[row], origins + job.statistic(OwnsKeys ? step : Step{step.head, line}));

@@ -8,6 +8,12 @@ struct MmaBackward64 : Defaults {
     static constexpr int other_lines = 64;
     static constexpr int resident = 2;
     static constexpr double efficiency = 0.3;
+    static constexpr Features needs = feature::roomy_registers;
+};
+
+struct TightBackward64 : MmaBackward64 {
+    static constexpr bool own_in_registers = false;
+    static constexpr Features needs = feature::tight_registers;
 };
 
 struct MmaBackward128 : Defaults {
@@ -42,6 +48,7 @@ void find_origins_by_mma(const Queue& queue, const Backward& problem, const Stat
 
 void add_mma_instances(Table<Backward>& table) {
     add_rows<BackwardRow<MmaFragment, MmaBackward64, MmaBias>>(table, "mma_64");
+    add_rows<BackwardRow<MmaFragment, TightBackward64, MmaBias>>(table, "mma_64");
     add_rows<BackwardRow<MmaFragment, MmaBackward128, MmaBias>>(table, "mma_128");
     add_rows<BackwardRow<MmaFragment, MmaBackward256, MmaBias>>(table, "mma_256");
     add_rows<BackwardRow<MmaFragment, MmaBackwardGeneral, MmaBias>>(table, "general");

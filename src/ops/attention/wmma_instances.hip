@@ -1,5 +1,6 @@
 // WMMA. On RDNA 3 an operand takes eight registers a fragment, so wide own lines stay in shared memory.
 #include "ops/attention/instances.hpp"
+#include "platform/device/compiler_age.hpp"
 
 namespace cw::attention {
 
@@ -60,7 +61,7 @@ struct CompactForward64 : WmmaForward64 {
 };
 
 struct CompactBackward64 : WmmaBackward64 {
-    static constexpr bool own_in_registers = true;
+    static constexpr bool own_in_registers = !compiler_is_older;
 };
 
 using WmmaBias = BiasTiling<2>;

@@ -43,6 +43,9 @@ constexpr Features tight_registers = 1U << 22;
 constexpr Features tightest_registers = 1U << 23; // with the second, where it needs more still
 
 constexpr Features scaled_mma = 1U << 24; // mma.sync on fp8 and fp4, with a scale for each block of k
+// A chip with fp8_mma has one of these two. With the second, the assembler widens the operands to f16 in registers.
+constexpr Features fp8_units = 1U << 25;
+constexpr Features widened_fp8 = 1U << 26;
 } // namespace feature
 
 // All per microsecond. The figures come from data sheets, and only rank instances.

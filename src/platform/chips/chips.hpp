@@ -91,7 +91,7 @@ constexpr Chip chips[] = {
      .emulated = {"sm_89", 128}, // RTX 4090
      .wave_size = 32,
      .shared_kibibytes = 99,
-     .features = nvidia_features | feature::fp8_mma | feature::tight_registers,
+     .features = nvidia_features | feature::fp8_mma | feature::fp8_units | feature::tight_registers,
      .rates = {1.3e6, 2.6e6, 5e5, 5e4, 7e3}},
     {.architectures = "sm_90a",
      .emulated = {"sm_90a", 132}, // H100
@@ -104,14 +104,14 @@ constexpr Chip chips[] = {
      .emulated = {"sm_100", 148}, // B200
      .wave_size = 32,
      .shared_kibibytes = 227,
-     .features = nvidia_features | feature::fp8_mma | feature::pair_atomics | feature::tight_registers |
-                 feature::tightest_registers,
+     .features = nvidia_features | feature::fp8_mma | feature::widened_fp8 | feature::pair_atomics |
+                 feature::tight_registers | feature::tightest_registers,
      .rates = {3.8e6, 3.8e6, 4.5e5, 1.2e5, 4.6e4}},
     {.architectures = "sm_120",
      .emulated = {"sm_120", 170}, // RTX 5090
      .wave_size = 32,
      .shared_kibibytes = 99,
-     .features = nvidia_features | feature::scaled_mma | feature::fp8_mma | feature::pair_atomics |
+     .features = nvidia_features | feature::scaled_mma | feature::fp8_mma | feature::fp8_units | feature::pair_atomics |
                  feature::tight_registers | feature::tightest_registers,
      .rates = {1.2e6, 4.9e6, 6e5, 5e4, 9.5e3}},
 };

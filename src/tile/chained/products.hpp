@@ -14,13 +14,15 @@ struct BlockDefaults {
     static constexpr int resident = 1;
     static constexpr bool own_in_registers = true;
     static constexpr bool any_strides = true;
-    static constexpr bool tuned = true; // promises not to spill
+    static constexpr bool tuned = true;  // promises not to spill
+    static constexpr Features needs = 0; // of a chip, beyond its fragment's
 };
 
 template <class FragmentType, class Configuration>
 struct Shape : Configuration {
     using Fragment = FragmentType;
-    using Arch = typename Fragment::Arch;
+    using Arch = std::conditional_t<Configuration::needs == 0, typename Fragment::Arch,
+                                    Architecture<Fragment::Arch::targets & having<Configuration::needs>>>;
     static constexpr int threads = Configuration::waves * Arch::wave_size;
     static constexpr int resident_blocks = Configuration::resident;
     static constexpr int wave_lines = Configuration::fragments * fragment_size;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "ops/embedding/lookup/bag_sum.hpp"
+#include "platform/device/compiler_age.hpp"
 #include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
 
@@ -13,7 +14,7 @@ template <int WaveSize>
 struct PooledLookup : KernelDefaults {
     using Arch = Wave<WaveSize>;
     static constexpr int threads = 4 * WaveSize;
-    static constexpr int resident_blocks = WaveSize == 64 ? 4 : 7;
+    static constexpr int resident_blocks = WaveSize == 64 ? 4 : compiler_is_older ? 5 : 7;
     using SharedStorage = StagedTile<WaveSize, threads>;
 
     struct Params {
