@@ -12,9 +12,10 @@ namespace cw {
 template <class T, int Outer, int Threads, class ViewType>
 class WideningSource {
     static constexpr int depth = step_depth<T>;
-    static constexpr int line_threads = depth / least_block_depth;
-    static constexpr int lines_a_copy = Threads / line_threads;
-    static_assert(Outer % lines_a_copy == 0);
+    // A thread keeps to one line, since each has three addresses.
+    static constexpr int line_threads = Threads / Outer;
+    static constexpr int depth_a_copy = line_threads * least_block_depth;
+    static_assert(line_threads % 2 == 0 && depth % depth_a_copy == 0);
 
     static CW_DEVICE InputIndex first() {
         const unsigned thread = thread_index();
@@ -28,7 +29,7 @@ class WideningSource {
         using Element = T;
         using Tile = SharedTile<T, Outer>;
         static constexpr bool transposes = false;
-        static constexpr int copies = Outer / lines_a_copy;
+        static constexpr int copies = depth / depth_a_copy;
 
         struct Held {
             Chunk codes;
@@ -38,23 +39,22 @@ class WideningSource {
     };
 
     template <class StartType>
-    CW_DEVICE WideningSource(const View& view, const StartType& start) : format_(line_format(view)) {
-        CW_UNROLL
-        for (int copy = 0; copy < Layout::copies; ++copy)
-            lines_[copy] = line_of(view, start, opaque(first().outer) + copy * lines_a_copy, Outer);
-    }
+    CW_DEVICE WideningSource(const View& view, const StartType& start)
+        : format_(line_format(view)), line_(line_of(view, start, opaque(first().outer), Outer)) {}
 
     struct Slice {
         static constexpr bool writes_its_own_chunks = true;
 
         const WideningSource& source;
-        uint32_t offset;
-        int block;
-        bool exists;
+        int step;
 
+        // Past the end, A is zeros and any finite value will do.
         [[nodiscard]] CW_DEVICE typename Layout::Held load(int copy) const {
             const Coding& coding = source.format_.coding;
-            const CodedLine& line = source.lines_[copy];
+            const CodedLine& line = source.line_;
+            const int k = larger(step, 0) * depth + first().k + copy * depth_a_copy, block = coding.block_of(k);
+            const auto offset = static_cast<uint32_t>(coding.packing != CW_PACKING_NONE ? k / 32 * chunk_bytes : k);
+            const bool exists = step >= 0 && k < source.format_.values;
             return {load_or_zero<Chunk>(line.data + offset, exists),
                     coding.fetch_scale(line.scales + block * coding.scales.k_stride),
                     coding.fetch_zero(line.zeros + block * coding.zeros.k_stride)};
@@ -64,16 +64,11 @@ class WideningSource {
             const auto halves = source.widened(held);
             CW_UNROLL
             for (int half = 0; half < 2; ++half)
-                store(tile.at(first(), {copy * lines_a_copy, half * per_chunk<T>}), halves[half]);
+                store(tile.at(first(), {0, copy * depth_a_copy + half * per_chunk<T>}), halves[half]);
         }
     };
 
-    // Past the end, A is zeros and any finite value will do.
-    [[nodiscard]] CW_DEVICE Slice slice(int step) const {
-        const int k = larger(step, 0) * depth + first().k;
-        const int offset = format_.coding.packing != CW_PACKING_NONE ? k / 32 * chunk_bytes : k;
-        return {*this, static_cast<uint32_t>(offset), format_.coding.block_of(k), step >= 0 && k < format_.values};
-    }
+    [[nodiscard]] CW_DEVICE Slice slice(int step) const { return {*this, step}; }
 
   private:
     [[nodiscard]] CW_DEVICE Vector<Chunk, 2> widened(const typename Layout::Held& held) const {
@@ -107,7 +102,7 @@ class WideningSource {
     }
 
     LineFormat format_;
-    CodedLine lines_[Layout::copies];
+    CodedLine line_;
 };
 
 // `Bits` is 0 for either width.
