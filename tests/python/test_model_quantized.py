@@ -278,3 +278,30 @@ def test_a_bad_checkpoint_names_its_layer(device, tmp_path, patched):
         (tmp_path / "config.json").write_text(json.dumps(config | changes))
         with pytest.raises(crosswave.Error, match=message):
             transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+
+
+def test_codes_with_no_known_scale_are_not_taken_for_values(device, tmp_path, patched):
+    quantized(in_bf16("Llama", device, tmp_path), "fp8").save_pretrained(tmp_path)
+    state = load_file(tmp_path / "model.safetensors")
+    save_file(
+        {name.replace("up_proj.weight_scale_inv", "up_factor"): x for name, x in state.items()},
+        tmp_path / "model.safetensors",
+        {"format": "pt"},
+    )
+    with pytest.raises(crosswave.InvalidArgumentError, match=r"up_proj: .* one must be weight_scale"):
+        transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+
+
+def test_shards_a_device_map_and_a_base_model(device, tmp_path, patched):
+    pytest.importorskip("accelerate")
+    model, batch = quantized(in_bf16("Mixtral", device, tmp_path), "int4"), padded_batch(device)
+    model.save_pretrained(tmp_path, max_shard_size="8KB")
+    assert len(list(tmp_path.glob("*.safetensors"))) > 2
+    base = transformers.AutoModel.from_pretrained(tmp_path, device_map="auto")
+    assert torch.equal(base(**batch).last_hidden_state, model.model(**batch).last_hidden_state)
+    for places in (
+        {"device_map": {"model": device, "lm_head": "disk"}},
+        {"device_map": "auto", "max_memory": {"cpu": "20KB"}},
+    ):
+        with pytest.raises(crosswave.UnsupportedError, match="offloads layers"):
+            transformers.AutoModelForCausalLM.from_pretrained(tmp_path, **places, offload_folder=tmp_path / "offloaded")

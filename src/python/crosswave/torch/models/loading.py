@@ -32,6 +32,7 @@ from .fallback import decline
 
 _METHODS = ("gptq", "awq", "fp8", "mxfp8", "mxfp4", "compressed-tensors", "modelopt")
 _MARKS = {"qweight", "weight_packed", "weight_scale", "weight_scale_inv", "blocks"}  # of a quantised layer
+_FLOATS = ("F16", "BF16", "F32", "F64")
 _OF_ATTENTION = ("q_scale", "k_scale", "v_scale", "output_scale")  # for an fp8 cache, which the model does not keep
 _STACKED = re.compile(rf"(.*\.(?:gate_up|up|down)_proj)({'|'.join(stored.STACKED)})")
 _OF_EXPERT = re.compile(rf"(.*)\.(\d+)\.({'|'.join(stored.ROLES)})")
@@ -56,6 +57,7 @@ class _Layer:
     name: str
     keys: dict[str, tuple[str, str]] = field(default_factory=dict)  # each tensor's file and key
     size: int = 0  # in bytes
+    has_codes: bool = False
 
 
 def _quantized_layers(files: list[str]) -> list[_Layer]:
@@ -68,9 +70,11 @@ def _quantized_layers(files: list[str]) -> list[_Layer]:
                 if part not in _OF_ATTENTION:
                     layer, header = layers.setdefault(name, _Layer(name)), opened.get_slice(key)
                     layer.keys[part] = file, key
+                    # Transformers would take codes whose scales have a name that is not known here for values.
+                    layer.has_codes |= part in _MARKS or (part == "weight" and header.get_dtype() not in _FLOATS)
                     bits = re.search(r"\d+", header.get_dtype())
                     layer.size += math.prod(header.get_shape()) * int(bits[0] if bits else 8) // 8
-    return [layer for layer in layers.values() if _MARKS & layer.keys.keys()]
+    return [layer for layer in layers.values() if layer.has_codes]
 
 
 def _places(model: Any, layers: list[_Layer]) -> dict[str, list[_Layer]]:
@@ -176,6 +180,11 @@ class Quantizer(HfQuantizer):  # type: ignore[misc]
     def is_serializable(self) -> bool:
         return True
 
+    def validate_environment(self, device_map: Any = None, **options: Any) -> None:
+        devices = set(map(str, device_map.values())) if isinstance(device_map, dict) else set()
+        if "disk" in devices or ("cpu" in devices and len(devices) > 1):
+            raise UnsupportedError("the device_map offloads layers, which quantised ones cannot be: allow more memory")
+
     def _process_model_before_weight_loading(self, model: Any, checkpoint_files: Any = None, **options: Any) -> None:
         self.files = list(checkpoint_files or ())
         if not self.files or not all(str(file).endswith(".safetensors") for file in self.files):
@@ -193,11 +202,6 @@ class Quantizer(HfQuantizer):  # type: ignore[misc]
         }
 
     def _process_model_after_weight_loading(self, model: Any, **options: Any) -> Any:
-        devices = set(getattr(model, "hf_device_map", {}).values())
-        if "disk" in devices or ("cpu" in devices and len(devices) > 1):
-            raise UnsupportedError(
-                "the device_map offloads layers, which quantised ones cannot be: give it more memory"
-            )
         in_f32 = model._get_dtype_plan(model.config.dtype)
         with contextlib.ExitStack() as stack:
             files = {file: stack.enter_context(safe_open(file, "pt")) for file in self.files}
@@ -259,7 +263,9 @@ def register(undo: contextlib.ExitStack) -> None:
         if settings is None:
             return own_choice(config, quantization_config, device_map, *args, **kwargs)
         config.quantization_config = StoredConfig(settings)
-        return Quantizer(config.quantization_config), config, device_map
+        quantizer = Quantizer(config.quantization_config)
+        quantizer.validate_environment(device_map)
+        return quantizer, config, device_map
 
     @functools.wraps(own_save)
     def save(model: Any, *args: Any, **kwargs: Any) -> Any:
