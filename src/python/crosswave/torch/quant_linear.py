@@ -17,7 +17,15 @@ from .gemm import Activation
 from .quant_checkpoint import CheckpointFormat, Layout, PackedCheckpoint, borrowing_zeros
 from .quant_codes import CodeFormat
 from .quant_dequantized import DequantizedLinear
-from .quant_rounding import Format, check_weight, configuration, integer_configuration, rounded
+from .quant_rounding import (
+    Format,
+    check_weight,
+    configuration,
+    integer_configuration,
+    is_float_linear,
+    linear_weight,
+    rounded,
+)
 from .quant_scaled_linear import ScaledLinear
 from .quant_schemes import gptq_or_awq_format, gptq_or_awq_inputs, scheme_and_tensors
 from .quant_views import CheckpointView
@@ -175,9 +183,9 @@ class QuantizedLinear(DequantizedLinear):
     ) -> "QuantizedLinear | ScaledLinear":
         """A `torch.nn.Linear`, or Transformers' `Conv1D`, with each weight rounded to the nearest code."""
         layer: Any = linear
-        if not isinstance(layer, torch.nn.Linear) and type(layer).__name__ != "Conv1D":
+        if not (isinstance(layer, torch.nn.Linear) or is_float_linear(layer)):
             raise InvalidArgumentError(f"the layer is a {type(layer).__name__}: it must be a Linear or a Conv1D")
-        weight = (layer.weight if isinstance(layer, torch.nn.Linear) else layer.weight.t()).detach().clone()
+        weight = linear_weight(layer).detach().clone()
         config = configuration(format, group_size, [weight.shape[1]])
         check_weight("the weight", weight)
         tensors = rounded(weight, format, config) | (

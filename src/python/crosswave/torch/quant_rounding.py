@@ -62,6 +62,16 @@ def configuration(format: Format, group_size: int | None, widths: Sequence[int])
     return integer_configuration(*_INTEGERS[format], group_size, symmetric=True)
 
 
+def is_float_linear(module: torch.nn.Module) -> bool:
+    """A subclass may use its weight in any way. GPT-2's `Conv1D` is a linear layer with a transposed one."""
+    return type(module) is torch.nn.Linear or type(module).__name__ == "Conv1D"
+
+
+def linear_weight(module: Any) -> Tensor:
+    """[outputs, inputs]"""
+    return module.weight if isinstance(module, torch.nn.Linear) else module.weight.t()
+
+
 def check_weight(name: str, weight: Tensor) -> None:
     if weight.is_meta or not weight.is_floating_point() or weight.element_size() < 2:
         kind = "on the meta device" if weight.is_meta else str(weight.dtype)

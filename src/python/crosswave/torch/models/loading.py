@@ -25,6 +25,7 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from ..._errors import Error, InvalidArgumentError, UnsupportedError
 from ..quant_linear import QuantizedLinear
+from ..quant_rounding import is_float_linear, linear_weight
 from ..quant_schemes import check_configuration, scheme_of
 from ..quant_stack import CodeStack
 from . import experts, stored
@@ -96,7 +97,7 @@ def _places(model: Any, layers: list[_Layer]) -> dict[str, list[_Layer]]:
         if key in state:  # else the model has no such part, which Transformers reports
             path = key.rpartition(".")[0]
             module = model.get_submodule(path)
-            if not (experts.are_experts(module) or (stored.is_float_linear(module) and pattern is None)):
+            if not (experts.are_experts(module) or (is_float_linear(module) and pattern is None)):
                 kind = "split or merged on loading" if pattern else f"a {type(module).__name__}"
                 raise UnsupportedError(f"{layer.name} is quantised and is {kind}: it must be a linear layer or experts")
             places[path].append(layer)
@@ -139,7 +140,7 @@ class _Reader:
             tensors["bias"] = module.bias if module.bias is not None else bias.to(dtype)  # type: ignore[union-attr]
         group = stored.group_of(self.config, layer.name)
         ours = QuantizedLinear.from_checkpoint(tensors, self.config, group=group, dtype=dtype)
-        _require_sizes((ours.out_features, ours.in_features), tuple(stored.linear_weight(module).shape))
+        _require_sizes((ours.out_features, ours.in_features), tuple(linear_weight(module).shape))
         return ours.train(module.training)
 
     def stacks(self, module: Any, layers: list[_Layer]) -> dict[str, CodeStack]:

@@ -14,7 +14,7 @@ from ..._errors import InvalidArgumentError, UnsupportedError
 from .._mamba_mixer import has_hooks
 from ..quant_dequantized import DequantizedLinear
 from ..quant_linear import QuantizedLinear
-from ..quant_rounding import Format, check_weight, configuration, rounded
+from ..quant_rounding import Format, check_weight, configuration, is_float_linear, linear_weight, rounded
 from . import experts, stored, switch
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -25,8 +25,8 @@ _LEAST = 32  # of a layer's outputs, and what its inputs are a multiple of
 
 
 def _matrices(module: Any) -> dict[str, Tensor]:
-    if stored.is_float_linear(module):
-        return {"weight": stored.linear_weight(module)}
+    if is_float_linear(module):
+        return {"weight": linear_weight(module)}
     if not experts.are_experts(module):
         return {}
     first, down = (experts.float_weights(module, name) for name in (experts.first_projection(module), "down_proj"))

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..._errors import InvalidArgumentError, UnsupportedError
 from ..quant_checkpoint import Layout
 from ..quant_linear import QuantizedLinear
+from ..quant_rounding import is_float_linear
 from ..quant_scaled_linear import ScaledLinear
 from ..quant_schemes import gptq_or_awq_format, plain_weights, scheme_and_tensors
 from ..quant_stack import CodeStack, HeldCodes
@@ -30,16 +31,6 @@ _FLOAT_LAYERS = {
     "compressed-tensors": "ignore",
     "modelopt": "ignore",
 }
-
-
-def is_float_linear(module: torch.nn.Module) -> bool:
-    """A subclass may use its weight in any way. GPT-2's `Conv1D` is a linear layer with a transposed one."""
-    return type(module) is torch.nn.Linear or type(module).__name__ == "Conv1D"
-
-
-def linear_weight(module: Any) -> Tensor:
-    """[outputs, inputs]"""
-    return module.weight if isinstance(module, torch.nn.Linear) else module.weight.t()
 
 
 def group_of(config: Mapping[str, Any], name: str) -> str | None:

@@ -77,6 +77,10 @@ def _is_supported() -> bool:
     return (4, 46) <= release() < (5, 0) or release() >= (5, 17)
 
 
+def import_family(name: str) -> ModuleType:
+    return importlib.import_module(f"transformers.models.{name}.modeling_{name}")
+
+
 def family_name(model: ModuleType) -> str:
     return model.__name__.split(".")[-2]
 
