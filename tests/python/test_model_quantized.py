@@ -305,3 +305,13 @@ def test_shards_a_device_map_and_a_base_model(device, tmp_path, patched):
     ):
         with pytest.raises(crosswave.UnsupportedError, match="offloads layers"):
             transformers.AutoModelForCausalLM.from_pretrained(tmp_path, **places, offload_folder=tmp_path / "offloaded")
+
+
+def test_a_write_to_an_expert_s_zero_points_reaches_the_product(device, tmp_path):
+    experts = quantized(in_bf16("Mixtral", device, tmp_path), "int4").model.layers[0].mlp.experts
+    x, routes = torch.randn(5, 64, device=device).bfloat16(), torch.rand(5, 4, device=device).topk(2)
+    before = experts(x, *routes[::-1])
+    experts.state_dict()["down_proj.weight_zero_point"].zero_()  # as torch.distributed.checkpoint loads
+    after = experts(x, *routes[::-1])
+    assert not torch.equal(after, before) and torch.equal(after, copy.deepcopy(experts)(x, *routes[::-1]))
+    assert_compiles(experts, x, *routes[::-1])

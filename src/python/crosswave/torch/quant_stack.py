@@ -92,7 +92,7 @@ class HeldCodes(torch.nn.Module):
 class CodeStack(HeldCodes):
     """One projection of all the experts of a layer.
 
-    Its `codes` are read once, since unpacking every expert's zero points would take longer than a step of decoding.
+    Its `codes` are kept until a buffer changes: unpacking all the zero points would take longer than a decoding step.
     """
 
     def __init__(self, tensors: Mapping[str, Tensor], scheme: Scheme) -> None:
@@ -101,7 +101,17 @@ class CodeStack(HeldCodes):
         self._read()
 
     def _read(self) -> None:
-        self.codes: ScaledCodes = read_codes(self.tensors(), self.scheme, self.in_features)
+        self._codes, self._read_at = read_codes(self.tensors(), self.scheme, self.in_features), self._versions()
+
+    def _versions(self) -> list[tuple[int, int]]:
+        return [(id(x), 0 if x.is_inference() else x._version) for x in self.tensors().values()]
+
+    @property
+    def codes(self) -> ScaledCodes:
+        if not torch.compiler.is_compiling() and self._versions() != self._read_at:
+            with torch.inference_mode(False):  # they may outlive that mode
+                self._read()
+        return self._codes
 
     def extra_repr(self) -> str:
         return f"{len(self.codes.codes)} x {self.out_features} x {self.in_features}, {self.scheme}"
@@ -116,7 +126,7 @@ class CodeStack(HeldCodes):
         self._read()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "codes"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_codes"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
