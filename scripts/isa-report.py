@@ -11,6 +11,7 @@ static model: a ceiling, never a timing. With --check it is given only for the k
 
 import argparse
 import functools
+import gc
 import os
 import re
 import shutil
@@ -179,7 +180,8 @@ def amd_kernels(image: bytes) -> Iterator[Kernel]:
             notes = run_tool("llvm-readelf", "--notes", file.name)
             listing = run_tool("llvm-objdump", "-d", f"--mcpu={architecture}", file.name)
         clang = re.search(rb"clang version (\d+)", code)
-        bodies = dict(re.findall(r"^[0-9a-f]+ <(\S+)>:\n(.*?)(?:\n\n|\Z)", listing, re.MULTILINE | re.DOTALL))
+        blocks = (block.partition(">:\n") for block in listing.split("\n\n"))
+        bodies = {heading.partition("<")[2]: body for heading, _, body in blocks}
         for record in re.split(r"^  - (?=\.)", notes, flags=re.MULTILINE)[1:]:
             values = dict(re.findall(r"^ {0,4}\.(\w+): +(\S+)$", record, re.MULTILINE))
             assembly = amd_assembly(bodies.get(values["name"], ""))
@@ -229,6 +231,7 @@ def main() -> int:
     parser.add_argument("--assembly", action="store_true", help="print their instructions too")
     parser.add_argument("--check", action="store_true")
     arguments = parser.parse_args()
+    gc.set_threshold(2_000_000)  # or most of the time goes in searching millions of instructions for cycles
 
     for path in arguments.files:
         if not path.is_file():

@@ -2,6 +2,7 @@
 #ifndef CROSSWAVE_CROSSWAVE_H
 #define CROSSWAVE_CROSSWAVE_H
 
+#include "activation.h"
 #include "attention.h"
 #include "block_sparse.h"
 #include "causal_conv.h"

@@ -17,7 +17,8 @@ extern "C" {
 typedef int32_t cw_norm_kind;
 enum {
     CW_NORM_LAYER = 0,
-    CW_NORM_RMS = 1 /* the mean is taken to be 0 */
+    CW_NORM_RMS = 1,              /* the mean is taken to be 0 */
+    CW_NORM_RMS_ZERO_CENTERED = 2 /* likewise, and 1 is added to the weight, as in Gemma and Qwen3.5 */
 };
 
 typedef int32_t cw_norm_gate;

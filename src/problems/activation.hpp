@@ -9,9 +9,11 @@
 namespace problems {
 
 // The key `activation`.
-inline cw_activation activation_from(Options& options) {
+inline cw_activation activation_from(Options& options, const std::string& fallback = "none") {
     const std::vector<std::string> names = {"none", "relu", "gelu", "silu", "gelu_tanh", "squared_relu"};
-    return static_cast<cw_activation>(std::ranges::find(names, options.choice("activation", names)) - names.begin());
+    std::vector<std::string> choices = names;
+    std::iter_swap(choices.begin(), std::ranges::find(choices, fallback));
+    return static_cast<cw_activation>(std::ranges::find(names, options.choice("activation", choices)) - names.begin());
 }
 
 inline double activate(cw_activation activation, double value) {

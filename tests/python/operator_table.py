@@ -64,6 +64,21 @@ def gated_norm(new):
     return lambda x, weight, z: cw.gated_norm(x, weight, None, z, group_size=8, is_rms_norm=True), tensors
 
 
+@row("ssd")
+def mamba2_layer(new):
+    def layer(zxbcdt, filters, dt_bias, a, d, weight):
+        return cw.mamba_split_conv1d_scan_combined(
+            zxbcdt, filters, None, dt_bias, -a.exp(), d, rmsnorm_weight=weight, headdim=4
+        )
+
+    return layer, (new.floats(new.batch, 5, 26), new.floats(16, 3), *(new.floats(2) for _ in range(3)), new.floats(8))
+
+
+@row("gated_activation")
+def gated_activation(new):
+    return cw.gated_activation, (new.floats(new.batch, 16), new.floats(new.batch, 16))
+
+
 @row("causal_conv")
 def causal_conv(new):
     def convolve(x, weight, bias, state):

@@ -182,3 +182,14 @@ def test_work_goes_to_the_current_stream(product):
         product["a"].fill_(1)
         crosswave.call("gemm", **product)
         assert_near(product["d"], lambda: product["b"].sum(0).expand(5, 3))
+
+
+@pytest.mark.family("norm")
+def test_a_repeated_call_runs_the_instance_that_was_chosen_for_its_arguments(device):
+    x, y = torch.randn(2, 4, 64, device=device, dtype=torch.bfloat16)
+    for columns in 64, 63, 64, 63:
+        fields = {"x": x[:, :columns], "y": y[:, :columns]}
+        chosen = next(each.instance for each in crosswave.explain("norm", **fields) if each.selected)
+        for instance in None, "general", None:
+            crosswave.call("norm", **fields, instance=instance)
+            assert crosswave.last_instance() == (instance or chosen)

@@ -12,6 +12,7 @@ import transformers
 from model_support import (
     FAMILIES,
     MAMBA,
+    SSD,
     apart,
     assert_close,
     assert_generates,
@@ -27,9 +28,12 @@ from model_support import (
 import crosswave
 import crosswave.torch as cw
 
-pytestmark = pytest.mark.family("selective_scan", "ssd", "delta_rule", "causal_conv", "norm", "attention", "moe_gemm")
+pytestmark = pytest.mark.family(
+    "selective_scan", "ssd", "delta_rule", "causal_conv", "norm", "gated_activation", "attention", "moe_gemm"
+)
 
 ONE_OF_EACH = ["Jamba", "Bamba", "Qwen3_5Text", "KimiLinear"]
+OTHER_FEED_FORWARD = ["NemotronH", "Zamba2", "FalconH1"]  # with no gate, an adapter or multipliers
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -49,7 +53,47 @@ def test_logits_gradients_and_greedy_tokens(family, device, ran):
     assert "causal_conv_update" in ran
     assert ("attention_backward" in ran) == ("Mamba" not in family)
     assert ("moe_gemm" in ran) == any("experts" in name for name in trained)
+    assert "gated_activation_backward" in ran or family in ("Mamba", "FalconMamba", "Mamba2", *OTHER_FEED_FORWARD)
     assert not left
+
+
+@pytest.mark.parametrize("family", [name for name, (recurrence, _) in FAMILIES.items() if recurrence == SSD])
+def test_ssd_trains_through_one_operator_unless_that_would_miss_something(family, device):
+    model, batch = new_model(family, device), {"input_ids": padded_batch(device, 9)["input_ids"]}
+    expected, mixer = gradients(in_float64(model), batch), next(x for x in model.modules() if hasattr(x, "conv1d"))
+    x, calls = torch.randn(1, 3, 16, device=device), []
+
+    def is_fused(**options):
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: calls.append(x.shape) or x, lambda x: x):
+            calls.clear()
+            mixer.train()(x, **options)
+        return (1, mixer.conv_dim, 3) not in calls  # the convolution's input
+
+    with cw.patch_transformers():
+        assert_close(gradients(model, batch), expected)
+        assert is_fused() and not is_fused(attention_mask=torch.ones(1, 3, device=device))
+        for layer in mixer.norm, mixer.out_proj:
+            with layer.register_forward_hook(lambda *_: None):
+                assert not is_fused()
+
+
+def test_a_feed_forward_layer_keeps_an_activation_that_is_unknown_or_hooked(device, ran):
+    model, x = new_model("Qwen3_5Text", device, hidden_act="mish"), torch.randn(2, 16, device=device)
+    layer = model.model.layers[0].mlp
+    expected = layer(x)
+    with cw.patch_transformers():
+        assert torch.equal(layer(x), expected)
+        layer.act_fn = torch.nn.SiLU()
+        with layer.act_fn.register_forward_hook(lambda *_: torch.zeros(())):
+            assert not layer(x).any() and not ran
+        assert layer(x).any() and ran == {"gated_activation"}
+
+
+def test_a_graph_refuses_documents_that_only_their_positions_show():
+    find = torch.compile(cw.models.documents._from_positions, fullgraph=True, backend="eager")
+    assert find(torch.arange(4)[None], 1) == {}
+    with pytest.raises(RuntimeError, match="a graph needs seq_idx"):
+        find(torch.tensor([[0, 1, 0, 1]]), 1)
 
 
 def in_pieces(model, tokens, lengths):
@@ -73,7 +117,10 @@ def test_chunked_prefill_and_beam_search(family, device):
 
 @pytest.mark.parametrize(
     ("family", "keys"),
-    [*((family, "ids") for family in [*FAMILIES, "Lfm2"]), *((family, "starts") for family in [*ONE_OF_EACH, "Lfm2"])],
+    [
+        *((family, "positions") for family in [*FAMILIES, "Lfm2"]),
+        *((family, keys) for family in [*ONE_OF_EACH, "Lfm2"] for keys in ("ids", "starts")),
+    ],
 )
 def test_packed_documents_stay_apart(family, keys, device):
     model = new_model(family, device, **{"layer_types": ["conv", "full_attention"]} if family == "Lfm2" else {})
@@ -82,7 +129,7 @@ def test_packed_documents_stay_apart(family, keys, device):
         packed_batch(device, lengths, keys),
         [each.get_input_embeddings().weight for each in (model, exact)],
     )
-    if family == "Mamba":
+    if family in ("Mamba", "Mamba2"):
         model.train().gradient_checkpointing_enable({"use_reentrant": False})
     expected = apart(exact, batch["input_ids"], lengths)
     with cw.patch_transformers():
@@ -164,7 +211,7 @@ def test_the_report_names_every_family_and_what_is_left(device):
         folder = getattr(transformers, f"{family}Config").__module__.split(".")[2]
         line = next(line for line in lines if folder in line.partition(": ")[2].split(", "))
         parts = {MAMBA: ["selective scan"], "ssd": ["SSD"], "delta_rule": ["gated delta rule", "KDA"]}[recurrence]
-        assert line.partition(": ")[0].strip() in [f"{part}, convolution, norms" for part in parts]
+        assert line.strip().startswith(tuple(f"{part}, convolution, norms" for part in parts))
     assert "closed" in str(patch)
 
 
@@ -207,4 +254,4 @@ def test_the_example(monkeypatch, capsys, ran):
     runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/python/generate.py"), run_name="__main__")
     tokens, *report = capsys.readouterr().out.splitlines()
     assert len(json.loads(tokens)) == 8
-    assert {"ssd", "attention"} <= ran and "  SSD, convolution, norms: bamba" in report
+    assert {"ssd", "attention"} <= ran and "  SSD, convolution, norms, feed-forward gates: bamba" in report

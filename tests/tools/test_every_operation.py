@@ -29,6 +29,8 @@ HUGE = {
     "embedding_dequantize": ["rows=268435456"],
     "embedding_lookup": [BAGS, f"{BAGS} ragged=1 weighted=1 remap=hashmap", f"{BAGS} placement=2 cache_hits=0.5"],
     "embedding_quantize": ["rows=268435456"],
+    "gated_activation": ["rows=1073741824 n=64"],
+    "gated_activation_backward": ["rows=1073741824 n=64"],
     "gemm": ["m=131072 n=131072 k=131072 beta=1 bias=rows a.pad=8"],
     "moe_gating": ["tokens=8388608 experts=1024"],
     "moe_gemm": ["tokens=16000000 top_k=64 experts=256 n=64 k=4096 combine=1"],

@@ -57,7 +57,7 @@ struct Common {
     template <class Args>
     [[nodiscard]] Norm describe(const Args& args, const Argument& addend, const Argument& mean,
                                 const Argument& rstd) const {
-        check_range("kind", args.kind, CW_NORM_LAYER, CW_NORM_RMS);
+        check_range("kind", args.kind, CW_NORM_LAYER, CW_NORM_RMS_ZERO_CENTERED);
         check_range("gate", args.gate, CW_GATE_AFTER_NORM, CW_GATE_SIGMOID_AFTER_NORM);
         const int64_t columns = x.size(1);
         if (args.group_size < 0 || (args.group_size != 0 && columns % args.group_size != 0)) {
@@ -65,7 +65,7 @@ struct Common {
                  args.group_size, columns);
         }
         const int64_t groups = args.group_size != 0 ? columns / args.group_size : 1;
-        if (args.kind == CW_NORM_RMS && mean.present()) {
+        if (args.kind != CW_NORM_LAYER && mean.present()) {
             fail(CW_INVALID_ARGUMENT, "mean is given but kind is CW_NORM_RMS: RMSNorm has no mean");
         }
         for (const Argument& statistic : {mean, rstd}) {
@@ -79,6 +79,7 @@ struct Common {
                 args.kind == CW_NORM_LAYER,
                 z.present() ? gate : Gate::none,
                 args.gate == CW_GATE_SIGMOID_AFTER_NORM,
+                args.kind == CW_NORM_RMS_ZERO_CENTERED ? 1 : -0.0F, // which leaves a weight of -0 as it is
                 matrix_of(x),
                 matrix_of(z.present() ? z : addend),
                 matrix_of(row_scale),

@@ -19,7 +19,7 @@ class Weights {
   public:
     using Floats = Vector<float, Form::length>;
 
-    CW_DEVICE Weights(const FloatMatrix& vector, const Spaced& runs) : vector_(vector), runs_(runs) {
+    CW_DEVICE Weights(const Norm& problem, const Spaced& runs) : problem_(problem), runs_(runs) {
         if constexpr (are_held) {
             CW_UNROLL
             for (int run = 0; run < Count; ++run) held_[run] = read(run);
@@ -32,14 +32,15 @@ class Weights {
     static constexpr bool are_held = !Form::fuses || (Form::typed && Count * Form::length <= 8);
 
     [[nodiscard]] CW_DEVICE Floats read(int run) const {
-        if (vector_.present() && runs_.has(run)) return vector_.at(0, runs_[run]).template read<Form::length>();
-        Floats ones;
+        const bool is_given = problem_.weight.present() && runs_.has(run);
+        Floats weights{};
+        if (is_given) weights = problem_.weight.at(0, runs_[run]).template read<Form::length>();
         CW_UNROLL
-        for (float& one : ones.values) one = 1;
-        return ones;
+        for (float& weight : weights.values) weight += is_given ? problem_.weight_offset : 1;
+        return weights;
     }
 
-    const FloatMatrix& vector_;
+    const Norm& problem_;
     Spaced runs_;
     Floats held_[Count];
 };

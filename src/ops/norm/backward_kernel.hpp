@@ -57,7 +57,7 @@ struct BackwardKernel : KernelDefaults {
         Fragment ring[ahead + 1];
         CW_UNROLL
         for (int slot = 0; slot < ahead; ++slot) ring[slot].fetch(problem, row + slot * row_step, slice.group, runs);
-        const Weights<Form, Count> weights(problem.weight, runs);
+        const Weights<Form, Count> weights(problem, runs);
         ColumnGradients<Form, Count> columns{};
 
         // Unrolled round the ring: to move a fragment to another slot would be to wait for it.

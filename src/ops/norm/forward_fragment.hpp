@@ -98,7 +98,8 @@ class ForwardFragment {
             CW_UNROLL
             for (float& value : values_[row][run].values) value *= factors[row];
         });
-        apply_columns(problem_.weight, [](float value, float weight) CW_INLINE_LAMBDA { return value * weight; });
+        apply_columns(problem_.weight, [&](float value, float weight)
+                                           CW_INLINE_LAMBDA { return value * (weight + problem_.weight_offset); });
         apply_columns(problem_.bias, [](float value, float bias) CW_INLINE_LAMBDA { return value + bias; });
         if (Form::gates && problem_.gate == Gate::after) apply_gate();
         write_to<Main>(problem_.y);

@@ -18,6 +18,7 @@ struct Norm {
     bool centred;  // LayerNorm
     Gate gate;
     bool gate_is_sigmoid; // and not silu
+    float weight_offset;  // added to a weight that is present
     FloatMatrix x;
     FloatMatrix second; // z if there is a gate; else the residual, or in the backward pass residual_out's gradient
     FloatMatrix row_scale;

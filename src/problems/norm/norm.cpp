@@ -24,15 +24,16 @@ class Norm : public BulkProblem {
 
         const std::string gate = options.choice(
             "gate", {setup.file("z") != nullptr ? "after" : "none", "none", "before", "after", "sigmoid"});
-        settings_ = {options.choice("kind", {"layer", "rms"}) == "layer", gate == "before",
-                     gate == "after" || gate == "sigmoid", static_cast<float>(options.number("epsilon", 1e-5)),
-                     gate == "sigmoid"};
+        const std::string kind = options.choice("kind", {"layer", "rms", "rms_zero_centered"});
+        is_zero_centred_ = kind == "rms_zero_centered";
+        settings_ = {kind == "layer", gate == "before", gate == "after" || gate == "sigmoid",
+                     static_cast<float>(options.number("epsilon", 1e-5)), gate == "sigmoid"};
         if (gate != "none") z_ = matrix(setup, "z", options.dtype("z_dtype", dtype_), Role::input, 0, 4);
         if (wanted(setup, "row_scale", false)) {
             row_scale_ = &optional_input(setup, "row_scale", weight_dtype_, {rows_}, 1, 0.5, 2);
         }
         if (wanted(setup, "weight", !has_files())) {
-            weight_ = &optional_input(setup, "weight", weight_dtype_, {columns_}, 1, -2, 2);
+            weight_ = &optional_input(setup, "weight", weight_dtype_, {columns_}, is_zero_centred_ ? 0 : 1, -2, 2);
         }
         if (wanted(setup, "bias", !has_files() && settings_.centred)) {
             bias_ = &optional_input(setup, "bias", weight_dtype_, {columns_}, 0);
@@ -80,6 +81,7 @@ class Norm : public BulkProblem {
         args.rstd = tensor_of(rstd_);
         args.group_size = group_size_;
         args.kind = settings_.centred ? CW_NORM_LAYER : CW_NORM_RMS;
+        if (is_zero_centred_) args.kind = CW_NORM_RMS_ZERO_CENTERED;
         args.gate = settings_.gate_before ? CW_GATE_BEFORE_NORM : CW_GATE_AFTER_NORM;
         if (settings_.gate_is_sigmoid) args.gate = CW_GATE_SIGMOID_AFTER_NORM;
         return args;
@@ -91,7 +93,7 @@ class Norm : public BulkProblem {
                 1,
                 value_of(residual_, index),
                 value_of(z_, index),
-                value_of(weight_, index % columns_, 1),
+                is_zero_centred_ ? 1 + value_of(weight_, index % columns_) : value_of(weight_, index % columns_, 1),
                 value_of(bias_, index % columns_),
                 value_of(dy_, index),
                 value_of(dresidual_out_, index)};
@@ -117,6 +119,7 @@ class Norm : public BulkProblem {
     cw_dtype weight_dtype_;
     cw_dtype residual_dtype_;
     bool in_place_;
+    bool is_zero_centred_;
     double centre_;
     Operand* x_ = nullptr;
     Operand* residual_ = nullptr;

@@ -111,23 +111,23 @@ size_t Call::workspace_bytes() {
     return bytes;
 }
 
-// The query costs a fifth of a small call, and a loop repeats its arguments, as PyTorch reuses their addresses.
-size_t Call::remembered_workspace_bytes() {
-    using Answers = std::unordered_map<std::string, size_t, BytesHash, std::equal_to<>>;
-    constexpr size_t most_answers = 1024;
-    static auto* const all = new std::map<std::pair<const Function*, int>, Answers>; // under the interpreter's lock
-    if (!is_self_contained_) return workspace_bytes();
+// Asking for the workspace and choosing the instance take a third of a small call. A loop repeats its arguments, as
+// PyTorch reuses their addresses, and the choice depends on nothing else.
+std::shared_ptr<Call::Selection> Call::remembered_selection() {
+    using Selections = std::unordered_map<std::string, std::shared_ptr<Selection>, BytesHash, std::equal_to<>>;
+    constexpr size_t most_selections = 1024;
+    static auto* const all = new std::map<std::pair<const Function*, int>, Selections>; // under the interpreter's lock
+    if (!is_self_contained_) return std::make_shared<Selection>(Selection{workspace_bytes()});
 
     size_t struct_size = 0;
     std::memcpy(&struct_size, storage_.bytes, sizeof struct_size);
     const std::string_view arguments(reinterpret_cast<const char*>(storage_.bytes),
                                      std::min(struct_size, sizeof storage_));
-    Answers& answers = (*all)[{&function_, arrays_.device()}];
-    if (const auto known = answers.find(arguments); known != answers.end()) return known->second;
+    Selections& selections = (*all)[{&function_, arrays_.device()}];
+    if (const auto known = selections.find(arguments); known != selections.end()) return known->second;
     const size_t bytes = workspace_bytes();
-    if (answers.size() >= most_answers) answers.clear();
-    answers.emplace(arguments, bytes);
-    return bytes;
+    if (selections.size() >= most_selections) selections.clear();
+    return selections.emplace(arguments, std::make_shared<Selection>(Selection{bytes})).first->second;
 }
 
 std::vector<cw_candidate> Call::explain() {
@@ -154,7 +154,17 @@ cw_status Call::enqueue(void* workspace, size_t bytes, cw_stream stream) {
 
 void Call::run_operation() {
     if (workspace_) return check(enqueue(workspace_->data(), workspace_->size(), stream()));
-    const size_t bytes = remembered_workspace_bytes();
+    const std::shared_ptr<Selection> selection =
+        remembered_selection(); // another thread may drop it while this one launches
+    if (selection->instance != nullptr) {
+        std::byte* const field = storage_.bytes + find_field(function_.inputs, "instance")->offset;
+        std::memcpy(field, static_cast<const void*>(&selection->instance), sizeof selection->instance);
+    }
+    run_with_own_workspace(selection->workspace_bytes);
+    if (const char* ran = cw_last_instance(); *ran != '\0') selection->instance = ran;
+}
+
+void Call::run_with_own_workspace(size_t bytes) {
     if (bytes == 0) return check(enqueue(nullptr, 0, stream()));
     if (arrays_.from_torch() && !stream_) return check(enqueue(arrays_.torch_workspace(bytes), bytes, stream()));
 

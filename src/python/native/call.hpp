@@ -1,6 +1,7 @@
 // One call of a function of the C API, by name and with its fields in a dict.
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "arrays.hpp"
@@ -23,11 +24,17 @@ class Call {
     std::vector<cw_candidate> explain();
 
   private:
+    struct Selection {
+        size_t workspace_bytes;
+        const char* instance = nullptr; // known once it has run
+    };
+
     void read_option(std::string_view name, nb::handle value);
     void require_operation() const;
     [[nodiscard]] cw_stream stream() const;
-    size_t remembered_workspace_bytes();
+    std::shared_ptr<Selection> remembered_selection();
     void run_operation();
+    void run_with_own_workspace(size_t bytes);
     nb::object run_plain_function();
     cw_status enqueue(void* workspace, size_t bytes, cw_stream stream);
 

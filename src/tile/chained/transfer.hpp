@@ -28,7 +28,7 @@ struct ColumnWindow {
     Tile& tile;
     int first;
 
-    [[nodiscard]] CW_DEVICE auto* at(int row, int column) const { return tile.at(row, first + column); }
+    CW_DEVICE auto* at(int row, int column) const { return tile.at(row, first + column); }
 };
 
 struct NoTile {};

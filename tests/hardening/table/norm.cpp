@@ -12,7 +12,7 @@ bool norm_settings(Draw& draw) {
     if (has_groups) draw.set("n", width * draw.integer(1, 4));
     draw.one_of("dtype", floating);
     for (const char* key : {"weight_dtype", "residual_dtype", "out_dtype"}) draw.sometimes(key, floating);
-    draw.one_of("kind", "layer|rms");
+    draw.one_of("kind", "layer|layer|rms|rms_zero_centered");
     draw.flags("weight bias in_place");
     draw.sometimes("centre", "3|-20");
     if (draw.extreme()) draw.sometimes("epsilon", "1e-12|1e-30|1e-44");

@@ -53,6 +53,9 @@ TEST_CASE("every option", "[medium]") {
     for (const char* keys : {
              "weight=0 bias=0 kind=rms",
              "weight=0",
+             "kind=rms_zero_centered",
+             "kind=rms_zero_centered weight=0",
+             "kind=rms_zero_centered gate=after dtype=f32",
              "kind=rms bias=1 weight_dtype=f32",
              "dtype=f32 weight_dtype=f16 epsilon=0.25",
              "dtype=f16 out_dtype=f32",

@@ -5,6 +5,7 @@ from . import selective_scan_cuda as selective_scan_cuda
 from ._sparse_matrices import BsrMatrix as BsrMatrix
 from ._sparse_matrices import CooMatrix as CooMatrix
 from ._sparse_matrices import CsrMatrix as CsrMatrix
+from .activation import gated_activation as gated_activation
 from .attention import attention as attention
 from .attention import attention_with_lse as attention_with_lse
 from .attention import scaled_dot_product_attention as scaled_dot_product_attention

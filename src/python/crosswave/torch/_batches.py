@@ -59,3 +59,10 @@ def of_one_type(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
         return [high, high if factor.dtype == high.dtype else torch.where(high.isfinite(), factor - high, 0).bfloat16()]
 
     return torch.cat(parts(left), -1), torch.cat(parts(right), -2)
+
+
+def as_rows(tensor: Tensor) -> Tensor:
+    """The tensor in a form that `call_on_rows` takes as a matrix."""
+    if tensor.dim() == 1:
+        return tensor.unsqueeze(0)
+    return tensor if tensor.is_contiguous() else tensor.flatten(0, -2)

@@ -22,14 +22,14 @@ def has_hooks(layer: torch.nn.Module) -> bool:
     return bool(own or "forward" in layer.__dict__ or torch.nn.modules.module._has_any_global_hook())
 
 
-def _is_plain(layer: torch.nn.Module) -> bool:
+def is_plain(layer: torch.nn.Module) -> bool:
     """Whether using its weight is the same as calling it: no adapter, quantisation, sharding, offloading or hook."""
     ordinary = type(layer) in (torch.nn.Linear, torch.nn.Conv1d) and type(layer.weight) is torch.nn.Parameter
     return ordinary and not has_hooks(layer)
 
 
 def can_fuse(mixer: Any) -> bool:
-    plain = all(map(_is_plain, (mixer.conv1d, mixer.x_proj, mixer.dt_proj, mixer.out_proj)))
+    plain = all(map(is_plain, (mixer.conv1d, mixer.x_proj, mixer.dt_proj, mixer.out_proj)))
     return plain and mixer.x_proj.bias is None and mixer.activation in ("silu", "swish")
 
 
@@ -80,7 +80,7 @@ class States:
 
 
 def convolve(layer: Any, x: Tensor, states: States | None) -> Tensor:
-    plain = _is_plain(layer)
+    plain = is_plain(layer)
     if plain and states is not None and states.is_step(x):
         return causal_conv1d_update(x, states.convolution, layer.weight.squeeze(1), layer.bias, "silu")
     history = None
@@ -110,7 +110,7 @@ def unfused(
     dt, b, c = projected.split([projected.shape[-1] - 2 * a.shape[1], a.shape[1], a.shape[1]], -1)
     if norms is not None:
         dt, b, c = norms[0](dt), norms[1](b), norms[2](c)
-    if _is_plain(mixer.dt_proj):  # the scan adds the bias in f32
+    if is_plain(mixer.dt_proj):  # the scan adds the bias in f32
         delta, bias = functional.linear(dt, mixer.dt_proj.weight), mixer.dt_proj.bias
     else:
         delta, bias = mixer.dt_proj(dt), None

@@ -10,6 +10,7 @@ from .._errors import InvalidArgumentError, UnsupportedError
 from ._batches import require_axes
 from ._derivatives import requires_gradient
 from ._operator import autocast
+from .activation import gated_activation, halves
 from .gemm import Activation, activate
 from .moe import moe_gemm, moe_sorting, require_rank
 from .moe_codes import Clamp
@@ -29,14 +30,7 @@ def _by_token(name: str, routes: Tensor, x: Tensor) -> Tensor:
 
 
 def _halves(tensor: Tensor | None, axis: int, interleaved: bool) -> Any:
-    """Along an axis that counts from the end."""
-    if tensor is None:
-        return None, None
-    return (
-        tensor.unflatten(axis, (-1, 2)).unbind(axis)
-        if interleaved
-        else tensor.unflatten(axis, (2, -1)).unbind(axis - 1)
-    )
+    return (None, None) if tensor is None else halves(tensor, axis, interleaved)
 
 
 def _gate_and_up(weight: Weights, interleaved: bool) -> Any:
@@ -52,6 +46,14 @@ def _gate_and_up(weight: Weights, interleaved: bool) -> Any:
         ScaledCodes(codes, scale, block_scales, weight.block_size, weight.block_rows, zeros, weight.packing)
         for scale, codes, block_scales, zeros in zip(scales, *parts, strict=True)
     ]
+
+
+def _gated(
+    gate: Tensor, up: Tensor | None, activation: Activation | None, clamp: Clamp | None, interleaved: bool
+) -> Tensor:
+    if clamp is None:
+        return gated_activation(gate, up, activation, interleaved=interleaved)
+    return clamp.apply(activation, *(halves(gate, -1, interleaved) if up is None else (gate, up)))
 
 
 def _codes(weight: Weights) -> Tensor:
@@ -141,7 +143,6 @@ def moe_experts(
     multiply = partial(moe_gemm, routing=routing, out_dtype=rows.dtype, bad_index=bad_index)
     first = partial(multiply, operand(rows, up_weight, activations, up_smooth, topk_ids, bad_index))
     interleaved = fused_gate == "interleaved"
-    gated = clamp.apply if clamp is not None else lambda name, gate, up: activate(name, gate) * up
     if not requires_gradient((x, up, None if gate_weight is None else _codes(gate_weight), up_bias, gate_bias)):
         if fused_gate:
             gate_weight, up_weight = _gate_and_up(up_weight, interleaved)
@@ -150,9 +151,9 @@ def moe_experts(
         inner = first(up_weight, bias=up_bias, activation=activation, clamp=clamp, **gate)
     # Autograd keeps the inputs of an activation that stands apart, so the backward pass need not multiply again.
     elif fused_gate:
-        inner = gated(activation, *_halves(first(up_weight, bias=up_bias), -1, interleaved))
+        inner = _gated(first(up_weight, bias=up_bias), None, activation, clamp, interleaved)
     elif gate_weight is not None:
-        inner = gated(activation, first(gate_weight, bias=gate_bias), first(up_weight, bias=up_bias))
+        inner = _gated(first(gate_weight, bias=gate_bias), first(up_weight, bias=up_bias), activation, clamp, False)
     else:
         inner = activate(activation, first(up_weight, bias=up_bias))
     second = operand(inner, down_weight, activations, down_smooth, topk_ids, bad_index)

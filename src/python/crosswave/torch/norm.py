@@ -8,21 +8,15 @@ import torch
 from torch import Tensor
 
 from .._errors import InvalidArgumentError, UnsupportedError
+from ._batches import as_rows
 from ._derivatives import direct_node, requires_gradient
 from ._operator import are_direct, call_on_rows, empty_like, operator, wants_gradient
-
-
-def _rows(tensor: Tensor) -> Tensor:
-    """The tensor in a form that `call_on_rows` takes as a matrix."""
-    if tensor.dim() == 1:
-        return tensor.unsqueeze(0)
-    return tensor if tensor.is_contiguous() else tensor.flatten(0, -2)
 
 
 def _rows_like(x: Tensor, name: str, tensor: Tensor) -> Tensor:
     if tensor.shape != x.shape:
         raise InvalidArgumentError(f"{name} has sizes {list(tensor.shape)}: they must be x's, {list(x.shape)}")
-    return _rows(tensor)
+    return as_rows(tensor)
 
 
 def _dense_like(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -51,7 +45,7 @@ def _norm(
     if x.dim() == 0:
         raise InvalidArgumentError("x has no axis: it needs one to normalise")
     y, total, mean, rstd = _dense_like(x, dtype), None, None, None
-    fields = {"x": _rows(x), "y": _rows(y), "weight": weight, "bias": bias, "epsilon": epsilon, "kind": kind}
+    fields = {"x": as_rows(x), "y": as_rows(y), "weight": weight, "bias": bias, "epsilon": epsilon, "kind": kind}
     if residual is not None:
         fields["residual"] = _rows_like(x, "residual", residual)
     if row_scale is not None:
@@ -69,7 +63,7 @@ def _norm(
             residual_dtype = x.dtype if residual is None else residual.dtype
     if residual_dtype is not None:
         total = _dense_like(x if residual is None else residual, residual_dtype)
-        fields["residual_out"] = _rows(total)
+        fields["residual_out"] = as_rows(total)
     call_on_rows("norm", fields)
     return y, total, mean, rstd
 
@@ -97,7 +91,7 @@ def _norm_backward(
     dresidual = None if residual_dtype is None else _dense_like(total, residual_dtype)
     dz = None if z is None else _dense_like(z, z.dtype)
     matrices = {"x": total, "z": z, "dy": dy, "dresidual_out": dtotal, "dx": dx, "dresidual": dresidual, "dz": dz}
-    fields: dict[str, Any] = {name: _rows(matrix) for name, matrix in matrices.items() if matrix is not None}
+    fields: dict[str, Any] = {name: as_rows(matrix) for name, matrix in matrices.items() if matrix is not None}
     fields |= {"weight": weight, "bias": bias, "row_scale": row_scale, "mean": mean, "rstd": rstd}
     fields |= {"dweight": dweight, "dbias": dbias, "kind": kind, "gate": gate, "group_size": group_size}
     call_on_rows("norm_backward", fields)
@@ -227,15 +221,13 @@ def gated_norm(
     return _norm(x, weight, bias, None, z, None, eps, kind, gate, group_size or 0, x.dtype, None, keeps)[0]
 
 
-def general_rms_norm(
-    x: Tensor, weight: Tensor | None, z: Tensor | None, eps: float, gate: str, group_size: int, dtype: torch.dtype
+def general_norm(
+    x: Tensor, weight: Tensor | None, z: Tensor | None, eps: float, kind: str, gate: str, group: int, dtype: torch.dtype
 ) -> Tensor:
-    """`gate` says where z applies, as the C API names it."""
-    if z is None and not group_size:
-        return plain_norm(x, weight, None, eps, "rms", dtype)
-    return _norm(
-        x, weight, None, None, z, None, eps, "rms", gate, group_size, dtype, None, wants_gradient(x, weight, z)
-    )[0]
+    """`kind`, and `gate`, which says where z applies, are the C API's names."""
+    if z is None and not group:
+        return plain_norm(x, weight, None, eps, kind, dtype)
+    return _norm(x, weight, None, None, z, None, eps, kind, gate, group, dtype, None, wants_gradient(x, weight, z))[0]
 
 
 def _refuse_extras(x1: Tensor | None, weight1: Tensor | None, bias1: Tensor | None, dropout: float, mask: bool) -> None:

@@ -8,8 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._errors import InvalidArgumentError
+from ._mamba2_inner import mamba2_inner
 from ._operator import call, counter_for, operator
 from ._recurrences import dense_like, in_one_type, new_states, require_heads
+from .activation import gated_activation
 from .causal_conv import causal_conv1d_fn
 from .norm import gated_norm
 from .state_pool import StatePool, pool_fields, refuse_beside_pool
@@ -232,6 +234,12 @@ def mamba_split_conv1d_scan_combined(
             f"zxbcdt has sizes {list(zxbcdt.shape)}, which do not fit {heads} heads of {size}, {ngroups} groups and a "
             f"convolution of {convolved} channels"
         )
+    is_plain = not paired and initial_states is None and not return_final_states and activation in ("silu", "swish")
+    if is_plain and rmsnorm_weight is not None and rmsnorm_weight.shape == (width,) and A.shape == (heads,):
+        operands = zxbcdt, conv1d_weight, conv1d_bias, dt_bias, A, D, rmsnorm_weight, seq_idx
+        norm = rmsnorm_eps, "after_norm" if norm_before_gate else "before_norm", width // ngroups
+        out, _, _ = mamba2_inner(*operands, ngroups, float(dt_limit[0]), float(dt_limit[1]), *norm)
+        return out if outproj_weight is None else functional.linear(out, outproj_weight, outproj_bias)
     pair, z, xbc, dt = zxbcdt.split([paired, width, convolved, heads], -1)
     xbc = causal_conv1d_fn(xbc.mT, conv1d_weight, conv1d_bias, seq_idx, activation=activation).mT
     x, b, c = xbc.split([width, (convolved - width) // 2, (convolved - width) // 2], -1)
@@ -243,8 +251,7 @@ def mamba_split_conv1d_scan_combined(
     if rmsnorm_weight is not None:
         out = gated_norm(out, rmsnorm_weight, None, z, rmsnorm_eps, width // ngroups, norm_before_gate, True)
     if paired:
-        first, second = pair.float().chunk(2, -1)
-        out = torch.cat([(functional.silu(first) * second).to(out.dtype), out], -1)
+        out = torch.cat([gated_activation(pair), out], -1)
     if outproj_weight is not None:
         out = functional.linear(out, outproj_weight, outproj_bias)
     return (out, last_state) if return_final_states else out

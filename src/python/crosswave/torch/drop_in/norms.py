@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..._errors import UnsupportedError
-from ..norm import gated_norm, general_rms_norm, layer_norm_fn
+from ..norm import gated_norm, general_norm, layer_norm_fn
 
 
 def gated_rms_norm(
@@ -96,7 +96,7 @@ class FusedRMSNormGated(torch.nn.Module):
         # Callers flatten the heads of one and not of the other.
         gate = g.reshape(x.shape) if g.numel() == x.numel() else g
         place = "sigmoid_after_norm" if self.activation == "sigmoid" else "after_norm"
-        y = general_rms_norm(total, self.weight, gate, self.eps, place, 0, x.dtype)
+        y = general_norm(total, self.weight, gate, self.eps, "rms", place, 0, x.dtype)
         if not prenorm:
             return y
         return y, total.to(residual.dtype if residual is not None else torch.float32 if residual_in_fp32 else x.dtype)

@@ -1,9 +1,10 @@
 """Documents that are packed into a row. Models pass `seq_idx`, `cu_seq_lens_q` or both, and each kernel takes one.
 
-Making one from the other waits for the device.
+Making one from the other waits for the device, and so does finding them in `position_ids`.
 """
 
 import functools
+import inspect
 import re
 import threading
 from collections.abc import Callable, Mapping
@@ -19,6 +20,8 @@ from ..._errors import InvalidArgumentError, UnsupportedError
 _KEYWORDS = ("seq_idx", "cu_seq_lens_q")
 # In one release or another, these classes drop a keyword on its way to the kernels.
 _DROPS = re.compile(r"\w*Mamba2?(ForCausalLM|Model|Block|DecoderLayer)|Lfm2\w*DecoderLayer")
+# The classes that may hold the layers, and those that would drop the positions before them.
+_STACKS = re.compile(r"\w+Model|\w*Mamba2?ForCausalLM")
 
 
 class _Running(threading.local):
@@ -47,10 +50,58 @@ def _receiving(call: Callable[..., Any]) -> Callable[..., Any]:
     return lambda block, *args, **kwargs: call(block, *args, **{**kwargs, **(_running.keywords or {})})
 
 
+def _starts_of(opens: Tensor) -> Tensor:
+    """From whether each token but a row's first opens a document."""
+    opens = functional.pad(opens, (1, 0), value=True).flatten()
+    return functional.pad(opens, (0, 1), value=True).nonzero()[:, 0].int()
+
+
+def _from_positions(positions: Tensor, batch: int) -> dict[str, Tensor]:
+    """The keywords, if there are several documents. By Transformers' rule, one opens wherever a position jumps."""
+    opens = positions.diff() != 1
+    if torch.compiler.is_compiling() or (opens.is_cuda and torch.cuda.is_current_stream_capturing()):
+        torch._assert_async(
+            ~opens.any(), "position_ids pack documents: a graph needs seq_idx and cu_seq_lens_q for that"
+        )
+        return {}
+    if not opens.any():
+        return {}
+    opens = opens.expand(batch, -1)
+    return {"seq_idx": functional.pad(opens, (1, 0)).cumsum(1).int(), "cu_seq_lens_q": _starts_of(opens)}
+
+
+def _reading_positions(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """Attention keeps documents apart by their positions alone, so the recurrent layers must too."""
+    names = list(inspect.signature(forward).parameters)[1:]
+
+    def reading(module: Any, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(names, args, strict=False)) | kwargs
+        positions, tokens = given.get("position_ids"), given.get("inputs_embeds")
+        tokens = given.get("input_ids") if tokens is None else tokens
+        if positions is not None and positions.dim() == 3:  # the text's come before an image's three, if at all
+            positions = positions[0] if len(positions) == 4 else None
+        holds_layers = hasattr(module, "layers") or hasattr(module, "backbone")  # and no tower for images
+        is_unsaid = given.get("attention_mask") is None and not are_packed(kwargs)
+        if holds_layers and is_unsaid and tokens is not None and positions is not None and positions.shape[-1] > 1:
+            kwargs |= _from_positions(positions, len(tokens))
+        return forward(module, *args, **kwargs)
+
+    return functools.wraps(forward)(reading)
+
+
 def replacements(model: ModuleType) -> list[tuple[Any, str, Any]]:
-    kinds = {name: kind for name, kind in vars(model).items() if _DROPS.fullmatch(name)}
-    blocks = [(kind, "__call__", _receiving(kind.__call__)) for name, kind in kinds.items() if name.endswith("Block")]
-    return blocks + [(kind, "forward", _keeping(kind.forward)) for kind in kinds.values()]
+    found: list[tuple[Any, str, Any]] = []
+    for name, kind in vars(model).items():
+        if getattr(kind, "__module__", None) != model.__name__ or "forward" not in getattr(kind, "__dict__", ()):
+            continue
+        forward = _keeping(kind.forward) if _DROPS.fullmatch(name) else kind.forward
+        if _STACKS.fullmatch(name) and "kwargs" in inspect.signature(forward).parameters:
+            forward = _reading_positions(forward)
+        if forward is not kind.forward:
+            found.append((kind, "forward", forward))
+        if _DROPS.fullmatch(name) and name.endswith("Block"):
+            found.append((kind, "__call__", _receiving(kind.__call__)))
+    return found
 
 
 def _given(options: Mapping[str, Any]) -> tuple[Tensor | None, Tensor | None]:
@@ -92,8 +143,7 @@ def document_starts(options: Mapping[str, Any], initial_state: Tensor | None) ->
         raise UnsupportedError("packed documents follow a filled cache, which holds one state for each row")
     if ids is None or starts is not None:
         return None if starts is None else starts.int()
-    opens = functional.pad(ids.diff() != 0, (1, 0), value=True).flatten()
-    return functional.pad(opens, (0, 1), value=True).nonzero()[:, 0].int()
+    return _starts_of(ids.diff() != 0)
 
 
 def last_of_each_row(states: Tensor, starts: Tensor, batch: int, length: int) -> Tensor:

@@ -9,22 +9,14 @@ import torch
 from torch import Tensor
 
 from .._operator import autocast
+from ..activation import halves
 from ..gemm import Activation
 from ..moe import moe_gemm, moe_sorting
 from ..moe_layer import Weights, moe_experts, operand
 from ..quant_codes import CodeFormat
 from ..quant_dequantized import straight_through
 from ..quant_stack import CodeStack
-
-_ACTIVATIONS: dict[str, Activation] = {
-    "SiLU": "silu",
-    "SiLUActivation": "silu",
-    "GELUActivation": "gelu",
-    "GELUTanh": "gelu_tanh",
-    "NewGELUActivation": "gelu_tanh",
-    "ReLU": "relu",
-    "ReLUSquaredActivation": "squared_relu",
-}
+from .feed_forward import activation_of
 
 
 def are_experts(module: torch.nn.Module) -> bool:
@@ -45,10 +37,6 @@ def float_weights(module: Any, name: str) -> Tensor:
     return weights.mT if module.is_transposed else weights
 
 
-def gate_and_up(module: Any, both: Tensor, axis: int) -> tuple[Tensor, ...]:
-    return both.chunk(2, axis) if module.is_concatenated else both.unflatten(axis, (-1, 2)).unbind(axis + 1)
-
-
 def _weights(module: Any, name: str, dtype: torch.dtype | None) -> Weights:
     """With a `dtype`, codes are spelt out in it."""
     held = getattr(module, name)
@@ -62,7 +50,7 @@ def _fused_activation(module: Any) -> Activation | None:
     is_plain = type(module)._apply_gate.__name__ == "_default_apply_gate" and "_apply_gate" not in vars(module)
     if not is_plain or not module.is_concatenated or getattr(module, "has_post_expert_norm", False):
         return None
-    return _ACTIVATIONS.get(type(module.act_fn).__name__)
+    return activation_of(module.act_fn)
 
 
 def _layer(
@@ -85,7 +73,7 @@ def _layer(
         if gate is not None:
             options |= {"gate_weight": gate, "fused_gate": False}
             if up_bias is not None:
-                options["gate_bias"], options["up_bias"] = gate_and_up(module, up_bias, 1)
+                options["gate_bias"], options["up_bias"] = halves(up_bias, -1, not module.is_concatenated)
         return moe_experts(x, weights, ids, up, down, activation=activation, activations=format, **options)
 
     routing = moe_sorting(weights, ids, module.num_experts)

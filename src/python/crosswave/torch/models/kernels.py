@@ -140,10 +140,6 @@ def _delta_rule_step(
     return _delta_rule(query, key, value, g, beta, 1, *settings, **options)
 
 
-def _unfused(*args: Any, **kwargs: Any) -> None:
-    """Sends a mixer down its unfused path. Its own fused call would drop the mask, the activation and any adapter."""
-
-
 # By a function's name: what the report calls it, and ours. The convolution's is made from the model's own.
 PARTS: dict[str, tuple[str, Function | None]] = {
     "causal_conv1d_fn": ("convolution", None),
@@ -157,7 +153,6 @@ PARTS: dict[str, tuple[str, Function | None]] = {
     "chunk_kimi_delta_attention": ("KDA", _delta_rule),
     "recurrent_kimi_delta_attention": ("KDA", _delta_rule_step),
 }
-FUSED = {"mamba_inner_fn": _unfused, "mamba2_split_conv1d_scan_combined": _unfused}
 
 
 def _named_parameters(function: Function) -> list[str]:

@@ -127,9 +127,14 @@ def why_not(model: ModuleType, mixer: Any) -> str | None:
     return None
 
 
-def replacements(mixer: Any) -> list[tuple[Any, str, Any]]:
+def _unfused(*args: Any, **kwargs: Any) -> None:
+    """Sends a mixer down its unfused path. Its own fused call would drop the mask, the activation and any adapter."""
+
+
+def replacements(model: ModuleType, mixer: Any) -> list[tuple[Any, str, Any]]:
     forward = mixer.forward
     if mixer.__name__ in ("MambaMixer", "FalconMambaMixer"):
         forward = _fusing(forward, has_norms=mixer.__name__ == "FalconMambaMixer")
+    declined: list[tuple[Any, str, Any]] = [(model, "mamba_inner_fn", _unfused)] * hasattr(model, "mamba_inner_fn")
     # A module that Accelerate has hooked keeps the `forward` that it had then, so `__call__` is wrapped too.
-    return [(mixer, "forward", _continuing(forward)), (mixer, "__call__", _continuing(mixer.__call__))]
+    return [*declined, (mixer, "forward", _continuing(forward)), (mixer, "__call__", _continuing(mixer.__call__))]

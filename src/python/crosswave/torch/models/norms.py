@@ -4,7 +4,6 @@ Classes of one name differ between files and releases, so each is recognised by 
 on a few numbers, with only the attributes that a formula reads, and must give that formula's result.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..norm import general_rms_norm
+from ..norm import general_norm
 from .fallback import decline, or_own
+from .samples import bare, numbers
 
 
 class _Norm(NamedTuple):
@@ -21,6 +21,7 @@ class _Norm(NamedTuple):
     epsilon: float
     gate: str | None = "before_norm"  # as the C API names it, or None if that has no such activation
     group_size: int | None = None
+    kind: str = "rms"
 
 
 class _Formula(NamedTuple):
@@ -29,6 +30,7 @@ class _Formula(NamedTuple):
     is_gated: bool = False
 
 
+_ZERO_CENTRED = "rms_zero_centered"
 _AFTER_NORM = {"silu": "after_norm", "swish": "after_norm", "sigmoid": "sigmoid_after_norm"}
 
 
@@ -41,8 +43,8 @@ _FORMULAS = [
     _Formula("eps", lambda norm: _Norm(None, norm.eps)),
     _Formula("variance_epsilon", lambda norm: _Norm(None, norm.variance_epsilon)),
     _Formula("weight variance_epsilon", lambda norm: _Norm(norm.weight, norm.variance_epsilon)),
-    _Formula("weight eps", lambda norm: _Norm(norm.weight.float() + 1, norm.eps)),
-    _Formula("weight eps group_size", lambda norm: _Norm(norm.weight.float() + 1, norm.eps, None, norm.group_size)),
+    _Formula("weight eps", lambda norm: _Norm(norm.weight, norm.eps, kind=_ZERO_CENTRED)),
+    _Formula("weight eps group_size", lambda norm: _Norm(norm.weight, norm.eps, None, norm.group_size, _ZERO_CENTRED)),
     _Formula("weight variance_epsilon", lambda norm: _Norm(norm.weight, norm.variance_epsilon), True),
     _Formula(
         "weight variance_epsilon group_size",
@@ -63,30 +65,21 @@ _SAMPLES = [
 ]
 
 
-def _numbers(*sizes: int, step: float) -> Tensor:
-    """They leave the random generator alone."""
-    return (torch.arange(1, math.prod(sizes) + 1, dtype=torch.float32, device="cpu") * step).sin().view(sizes) * 2
-
-
 def _by_definition(norm: _Norm, x: Tensor, gate: Tensor | None = None) -> Tensor:
     if gate is not None and norm.gate == "before_norm":
         x, gate = x * functional.silu(gate), None
     groups = x.unflatten(-1, (-1, norm.group_size or x.shape[-1]))
     y: Tensor = (groups * (groups.square().mean(-1, keepdim=True) + norm.epsilon).rsqrt()).flatten(-2)
-    y = y if norm.weight is None else y * norm.weight
+    y = y if norm.weight is None else y * (norm.weight + (norm.kind == _ZERO_CENTRED))
     return y if gate is None else y * (functional.silu(gate) if norm.gate == "after_norm" else gate.sigmoid())
 
 
 def _result_type(kind: Any, formula: _Formula) -> torch.dtype | None:
     """Of a bf16 input with an f32 weight, if the class computes the formula."""
-    inputs = [_numbers(2, 3, 8, step=step) for step in (1.7, 2.9)[: 1 + formula.is_gated]]
+    inputs = [numbers(2, 3, 8, step=step) for step in (1.7, 2.9)[: 1 + formula.is_gated]]
     for sample in _SAMPLES:
-        norm, values = (
-            object.__new__(kind),
-            sample | {"weight": _numbers(8, step=0.7), "variance_epsilon": sample["eps"]},
-        )
-        torch.nn.Module.__init__(norm)
-        vars(norm).update({name: values[name] for name in formula.attributes.split()})
+        values = sample | {"weight": numbers(8, step=0.7), "variance_epsilon": sample["eps"]}
+        norm = bare(kind, {name: values[name] for name in formula.attributes.split()})
         try:
             found, narrow = kind.forward(norm, *inputs), kind.forward(norm, *(x.bfloat16() for x in inputs))
         except (AttributeError, TypeError, RuntimeError):
@@ -106,10 +99,19 @@ def _forward(formula: _Formula, promotes: bool, own: Callable[..., Tensor]) -> C
             return own(module, hidden_states, gate)
         if promotes and norm.weight is not None:
             dtype = torch.promote_types(dtype, norm.weight.dtype)
-        options = (norm.epsilon, norm.gate or "after_norm", norm.group_size or 0, dtype)
-        return general_rms_norm(hidden_states, norm.weight, gate, *options)
+        options = (norm.epsilon, norm.kind, norm.gate or "after_norm", norm.group_size or 0, dtype)
+        return general_norm(hidden_states, norm.weight, gate, *options)
 
-    return or_own("norm", forward, own)
+    chosen = or_own("norm", forward, own)
+    vars(chosen)["formula"] = formula
+    return chosen
+
+
+def gated_settings(module: Any) -> _Norm | None:
+    """What a module computes, if it is a gated norm that has been switched."""
+    formula: _Formula | None = getattr(type(module).forward, "formula", None)
+    norm = formula.read(module) if formula is not None and formula.is_gated else None
+    return norm if norm is not None and norm.gate is not None else None
 
 
 def replacement(kind: Any) -> Callable[..., Tensor] | str:

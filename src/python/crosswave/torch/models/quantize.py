@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..._errors import InvalidArgumentError, UnsupportedError
 from .._mamba_mixer import has_hooks
+from ..activation import halves
 from ..quant_dequantized import DequantizedLinear
 from ..quant_linear import QuantizedLinear
 from ..quant_rounding import Format, check_weight, configuration, is_float_linear, linear_weight, rounded
@@ -31,7 +32,7 @@ def _matrices(module: Any) -> dict[str, Tensor]:
         return {}
     first, down = (experts.float_weights(module, name) for name in (experts.first_projection(module), "down_proj"))
     parts = (
-        dict(zip(("gate_proj", "up_proj"), experts.gate_and_up(module, first, 1), strict=True))
+        dict(zip(("gate_proj", "up_proj"), halves(first, -2, not module.is_concatenated), strict=True))
         if module.has_gate
         else {"up_proj": first}
     )

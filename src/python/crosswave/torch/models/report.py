@@ -24,7 +24,9 @@ def _family_lines(names: Iterable[str]) -> list[str]:
     for name in sorted(switch.families.keys() & names):
         family = switch.families[name]
         if family.parts:
-            alike[", ".join(sorted(family.parts, key=lambda part: part in ("convolution", "norms")))].append(name)
+            alike[
+                ", ".join(sorted(family.parts, key=lambda part: part in ("convolution", "norms", "feed-forward gates")))
+            ].append(name)
         left += [f"{_LEFT}{part} of {name}, as {reason}" for part, reason in family.left.items()]
     return [f"{parts}: {', '.join(members)}" for parts, members in alike.items()] + left
 

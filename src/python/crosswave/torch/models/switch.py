@@ -13,7 +13,7 @@ from typing import Any, NoReturn, cast
 from unittest import mock
 
 from ..._errors import UnsupportedError
-from . import documents, kernels, mamba, norms, release4
+from . import documents, feed_forward, kernels, mamba, mamba2, norms, release4
 
 MODEL_FILE = re.compile(r"transformers\.models\.(\w+)\.modeling_\1")
 
@@ -24,7 +24,7 @@ _MIXERS = {
     "jamba": "JambaMambaMixer",
     "zamba": "ZambaMambaMixer",
 }
-_KERNEL_NAME = re.compile(r"[a-z]\w*(conv1d|_scan|_state_update|_delta_)\w*(?<!_forward)")
+_KERNEL_NAME = re.compile(r"[a-z]\w*(conv1d|_scan|_state_update|_delta_)\w*(?<!_forward)(?<!_combined)")
 
 
 class Shared:
@@ -104,8 +104,6 @@ def _add_kernels(family: Family, model: ModuleType) -> None:
     for name, own in vars(model).items():
         if name in kernels.PARTS:
             family.add(kernels.PARTS[name][0], name, model, name, kernels.replacement(name, own))
-        elif name in kernels.FUSED:
-            family.replacements.append((model, name, kernels.FUSED[name]))
         elif _KERNEL_NAME.fullmatch(name) and getattr(own, "__module__", None) == model.__name__:
             family.left[name] = "the library has no such kernel"
 
@@ -122,14 +120,19 @@ def _family(model: ModuleType) -> Family | None:
         return None
     if release() >= (5, 17):
         _add_kernels(family, model)
-        family.replacements += documents.replacements(model) + ([] if mixer is None else mamba.replacements(mixer))
+        family.replacements += documents.replacements(model)
+        family.replacements += mamba2.replacements(model) if mixer is None else mamba.replacements(model, mixer)
     elif mixer is not None:
         family = Family(["convolution", "selective scan"], {}, release4.replacements(model, mixer))
     else:
         return Family([], {"everything": "this family needs Transformers 5.17 or later"})
     for name, kind in vars(model).items():
-        if "RMSNorm" in name and isinstance(kind, type) and kind.__module__ == model.__name__:
+        if not isinstance(kind, type) or kind.__module__ != model.__name__:
+            continue
+        if "RMSNorm" in name:
             family.add("norms", name, kind, "forward", norms.replacement(kind))
+        elif name.endswith("MLP") and (forward := feed_forward.replacement(kind)):
+            family.add("feed-forward gates", name, kind, "forward", forward)
     return family
 
 
