@@ -29,7 +29,11 @@ scripts/results-table.py --check
 
 [[ -f build/emu/compile_commands.json ]] || scripts/build.sh emu
 mkdir -p build/tidy
-sed 's/ -fno-ipa-icf//' build/emu/compile_commands.json >build/tidy/compile_commands.json # clang lacks the option
+# The standard headers are read once, which needs every source to have the same options. clang has no -fno-ipa-icf.
+grep -rhoE '^#include <[a-z_]+>' src tests perf | sort -u >build/tidy/standard.hpp
+clang++-22 -std=c++20 -O2 -DNDEBUG -fpch-instantiate-templates build/tidy/standard.hpp -o build/tidy/standard.pch
+sed -E "s/ -fno-ipa-icf| -fPI[CE]| -O1//g; s| -std=c\+\+20|& -include-pch $root/build/tidy/standard.pch|" \
+  build/emu/compile_commands.json >build/tidy/compile_commands.json
 run-clang-tidy-22 -p build/tidy -quiet -j "$(nproc)" >build/clang-tidy.log 2>&1 ||
   { grep -A4 -E 'error:|warning:' build/clang-tidy.log; stop "clang-tidy failed; see build/clang-tidy.log"; }
 say "the linters found nothing"

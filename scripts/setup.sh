@@ -53,6 +53,7 @@ plan() {
     lint)
       has clang-format-19 || installed+=(clang-format-19)
       has clang-tidy-22 || installed+=(clang-tidy-22)
+      has clang++-22 || installed+=(clang-22)
       python3 -c 'import ensurepip' 2>/dev/null || installed+=(python3-venv) ;;
     oracles | old-transformers | old-cuda) ;;
     *) stop "unknown part '$1': it must be emu, cuda, rocm, isa, lint, oracles, old-transformers or old-cuda" ;;

@@ -33,7 +33,7 @@ pytestmark = pytest.mark.family(
 )
 
 ONE_OF_EACH = ["Jamba", "Bamba", "Qwen3_5Text", "KimiLinear"]
-OTHER_FEED_FORWARD = ["NemotronH", "Zamba2", "FalconH1"]  # with no gate, an adapter or multipliers
+OTHER_FEED_FORWARD = ["NemotronH", "Zamba2", "FalconH1", "Glm5NextText"]  # no gate, an adapter, multipliers, a clamp
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -4,6 +4,7 @@
 #include "ops/activation/slope.hpp"
 #include "platform/host/launch.hpp"
 #include "tile/architecture.hpp"
+#include "tile/rows/row_team.hpp"
 
 namespace cw::activation {
 

@@ -66,7 +66,7 @@ struct Common {
         }
         const int64_t groups = args.group_size != 0 ? columns / args.group_size : 1;
         if (args.kind != CW_NORM_LAYER && mean.present()) {
-            fail(CW_INVALID_ARGUMENT, "mean is given but kind is CW_NORM_RMS: RMSNorm has no mean");
+            fail(CW_INVALID_ARGUMENT, "mean is given but kind is not CW_NORM_LAYER: RMSNorm has no mean");
         }
         for (const Argument& statistic : {mean, rstd}) {
             statistic.type(CW_F32).rank(groups == 1 ? 1 : 2, 2);

@@ -30,7 +30,7 @@ struct RowSumsKernel : KernelDefaults {
             BackwardFragment<Form, Count> fragment;
             fragment.fetch(problem, row, slice.group, runs);
             ColumnGradients<Form, Count> unused{};
-            fragment.add_to(sums, unused, problem, runs, {problem.weight, runs});
+            fragment.add_to(sums, unused, problem, runs, {problem, runs});
         }
         sums = Reducer(team, shared).sum(sums);
         if (team.lane == 0 && row < problem.rows) {

@@ -293,7 +293,7 @@ TEST_CASE("bad arguments are refused", "[small]") {
     refused([](Args& args) { args.group_size = 8; }, "mean.rank is 1: it must be 2");
     refused([](Args& args) { args.group_size = 5; }, "group_size is 5");
     refused([](Args& args) { args.group_size = -4; }, "group_size is -4");
-    refused([](Args& args) { args.kind = 2; }, "kind is 2");
+    refused([](Args& args) { args.kind = 3; }, "kind is 3");
     refused([](Args& args) { args.kind = CW_NORM_RMS; }, "RMSNorm has no mean");
     refused([](Args& args) { args.gate = -1; }, "gate is -1");
     refused([](Args& args) { args.z = args.x; }, "z and residual are both given");
