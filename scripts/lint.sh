@@ -20,9 +20,9 @@ sources | xargs -0 clang-format-19 --dry-run --Werror
 "$python/ruff" check --quiet
 "$python/ruff" format --quiet --check
 # An adapter has its peer's name, so two families may each have one of the same name.
-"$python/mypy" $(find scripts perf -name '*.py' -not -regex 'perf/\(survey\|layers\|peers/triton\|peers/\(recurrent\|moe\|model\|host\)\).*')
+"$python/mypy" $(find scripts perf -name '*.py' -not -regex 'perf/\(survey\|layers\|peers/triton\|peers/\(recurrent\|moe\|model\)\).*')
 "$python/mypy" perf/peers/t*_timing.py perf/peers/recurrent/*.py
-"$python/mypy" perf/survey.py perf/surveyed perf/layers perf/peers/{moe,model,host}
+"$python/mypy" perf/survey.py perf/surveyed perf/layers perf/peers/{moe,model}
 "$tools/oracles/bin/mypy" src/python # with the frameworks' types
 
 scripts/results-table.py --check

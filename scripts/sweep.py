@@ -54,7 +54,8 @@ class Case:
         if (of_layer := self.peer_folder / f"{self.baseline}_of_layer.py").exists() and self.layer.exists():
             return of_layer
         own = self.peer_folder / f"{self.baseline.replace('-', '_')}.py"
-        return PEERS / "torch_dense.py" if self.baseline == "pytorch" and not own.exists() else own
+        is_dense = self.baseline == "pytorch" and not own.exists() and not self.layer.exists()
+        return PEERS / "torch_dense.py" if is_dense else own
 
 
 def take_option(arguments: list[str], option: str) -> str:

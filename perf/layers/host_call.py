@@ -8,8 +8,9 @@ from surveyed.host_calls import call_of, host_microseconds
 import crosswave
 
 
-def microseconds(arguments: list[str], library: Path | None) -> float:
-    return host_microseconds(call_of(arguments, ours=True))
+def microseconds(arguments: list[str], library: Path | None) -> dict[str, float]:
+    ours, theirs = host_microseconds(call_of(arguments, ours=True), call_of(arguments, ours=False))
+    return {"us": ours, "baseline_us": theirs}
 
 
 def warm_up(arguments: list[str], library: Path | None) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import crosswave.torch as cw
 
 from .running import DEVICE
 
-CALLS, ROUNDS = 100, 60
+CALLS, ROUNDS = 50, 300
 
 
 def call_of(arguments: list[str], ours: bool) -> Callable[[], Tensor]:
@@ -31,13 +31,16 @@ def call_of(arguments: list[str], ours: bool) -> Callable[[], Tensor]:
     return partial(library.scaled_dot_product_attention, *(random(1, 8, 64, 64) for _ in "qkv"), is_causal=True)
 
 
-def host_microseconds(call: Callable[[], Tensor]) -> float:
-    samples = []
-    with torch.set_grad_enabled(call().requires_grad):
-        for _ in range(ROUNDS):
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            for _ in range(CALLS):
-                call()
-            samples.append((time.perf_counter() - start) * 1e6 / CALLS)
-    return statistics.median(samples)
+def _microseconds(call: Callable[[], Tensor]) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(CALLS):
+        call()
+    return (time.perf_counter() - start) * 1e6 / CALLS
+
+
+def host_microseconds(*calls: Callable[[], Tensor]) -> list[float]:
+    """The calls take turns, as a shared host's speed can change by half from one second to the next."""
+    with torch.set_grad_enabled(calls[0]().requires_grad):
+        rounds = [[_microseconds(call) for call in calls] for _ in range(ROUNDS)]
+    return [statistics.median(samples) for samples in zip(*rounds, strict=True)]

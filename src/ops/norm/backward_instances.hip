@@ -97,9 +97,6 @@ void add_backward_instances(Table<Backward>& table) {
     add<Walk<WithF32Residual<BFloat16>, 512, 1, 4, 0>>(table, "bf16_f32_8192");
     add<Walk<Fused<TypedRuns<BFloat16>>, 512, 1, 1, 1>>(table, "bf16_fused_4096");
     add<Walk<Fused<TypedRuns<BFloat16>>, 512, 1, 2, 0>>(table, "bf16_fused_8192");
-    add<Walk<Fused<TypedRuns<BFloat16>>, 512, 1, 2, 1>>(table, "try_a");
-    add<Walk<Fused<TypedRuns<BFloat16, 4>>, 512, 1, 3, 1>>(table, "try_b");
-    add<Walk<Fused<TypedRuns<BFloat16>>, 1024, 1, 1, 0>>(table, "try_c");
     add<Walk<Fused<AlignedRuns<4>>, 512, 1, 4, 0>>(table, "fused_8192");
     add<Walk<Unaligned<BFloat16>, 512, 1, 8, 1>>(table, "bf16_odd_4096");
     add<Walk<Unaligned<Half>, 512, 1, 8, 1>>(table, "f16_odd_4096");

@@ -90,10 +90,8 @@ void add_forward_instances(Table<Forward>& table) {
     add<Held<WithF32Residual<BFloat16>, 256, 4, 4>>(table, "bf16_f32_4096");
     add<Held<WithF32Residual<BFloat16>, 512, 2, 4>>(table, "bf16_f32_8192");
     add<Held<Fused<TypedRuns<BFloat16>>, 256, 4, 2>>(table, "bf16_fused_4096");
+    add<Held<Fused<TypedRuns<BFloat16>>, 256, 3, 3>>(table, "bf16_fused_6144");
     add<Held<Fused<TypedRuns<BFloat16>>, 512, 2, 2>>(table, "bf16_fused_8192");
-    add<Held<Fused<TypedRuns<BFloat16>>, 256, 3, 3>>(table, "try_a");
-    add<Held<Fused<TypedRuns<BFloat16>>, 128, 4, 5>>(table, "try_b");
-    add<Held<Fused<TypedRuns<BFloat16>>, 128, 4, 1, 4>>(table, "try_short");
     add<Held<Fused<AlignedRuns<4>>, 128, 4, 1, 4>>(table, "fused_short");
     add<Held<Fused<AlignedRuns<4>>, 256, 3, 4>>(table, "fused_4096");
     add<Held<Fused<AlignedRuns<4>>, 512, 2, 4>>(table, "fused_8192");
