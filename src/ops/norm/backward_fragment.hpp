@@ -83,7 +83,8 @@ class BackwardFragment {
                           const Spaced& runs, const Weights<Form, Count>& weights) const {
         CW_UNROLL
         for (int run = 0; run < Count; ++run) {
-            if (Form::gates && Count > 1 && !runs.has(run)) continue; // a gate costs more than the branch
+            if (Form::gates && Form::typed && Count > 1 && !runs.has(run))
+                continue; // a gate costs more than the branch
             const Terms terms = terms_of(problem, run);
             const Floats weight = weights[run];
             RowSums ours{};
