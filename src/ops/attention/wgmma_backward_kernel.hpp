@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ops/attention/wgmma_parts.hpp"
+#include "platform/device/compiler_age.hpp"
 
 namespace cw::attention {
 
@@ -43,6 +44,8 @@ struct WgmmaBackwardKernel : WgmmaShape {
     // A product of 64 columns takes all the bandwidth of shared memory, so tiles are wider where there is room.
     static constexpr int other_lines = Hooks::has_bias || (owns_keys && Size == 128) ? 64 : 128;
     static constexpr int stages = Size == 64 ? 4 : (Hooks::has_bias || !owns_keys ? 2 : 3);
+    // An older compiler has no registers for what it would work out from the wave's index before the loop.
+    static constexpr bool finds_wave_again = compiler_is_older && Hooks::has_bias && owns_keys;
     using Cursor = RingCursor<stages>;
     static_assert(!adds_to_dq || (Size == QuerySums::size && other_lines == QuerySums::lines));
 
@@ -139,11 +142,10 @@ struct WgmmaBackwardKernel : WgmmaShape {
         });
     }
 
-    static CW_DEVICE void differentiate(const Params& params, SharedStorage& shared, const Job& job, int wave,
+    static CW_DEVICE void differentiate(const Params& params, SharedStorage& shared, const Job& job, int own_wave,
                                         Cursor& cursor, int& steps, FragmentRow<Size>& first_output,
                                         FragmentRow<Size>& second_output) {
         const Inputs& in = params.problem.in;
-        const int group = wave / 4;
         const int own = job.place.tile * own_lines;
         const Band band = Band::of<owns_keys>(in, job.queries, job.keys);
         const Span other = owns_keys ? job.queries : job.keys;
@@ -152,12 +154,13 @@ struct WgmmaBackwardKernel : WgmmaShape {
         OwnStatistic<Fragment> lse;
         OwnStatistic<Fragment> delta;
         if constexpr (!owns_keys) {
-            const int64_t index = statistic_of(params, job, job.place.head, own + wave * fragment_size);
+            const int64_t index = statistic_of(params, job, job.place.head, own + own_wave * fragment_size);
             lse.read(params.statistics.lse + index);
             delta.read(params.statistics.delta + index);
         }
 
         for_each_tile<owns_keys, other_lines>(in, job, [&](int head, int line, bool is_last) CW_INLINE_LAMBDA {
+            const int wave = finds_wave_again ? fresh_wave() : own_wave, group = wave / 4;
             const int stage = cursor.stage;
             OtherTile(&tiles)[2] = shared.other[stage];
             shared.ring.await(cursor);

@@ -68,12 +68,12 @@ CW_DEVICE Floats16 byte_mfma_32x32x64(Words8 a, Words8 b, Floats16 c) {
                                                            format_b, 0, one, 0, one);
 }
 
-template <class Codes, class Words>
-CW_DEVICE Floats16 scaled_mfma_32x32x64(Words a, Words b, Floats16 c, uint32_t a_scale, uint32_t b_scale) {
-    constexpr int format = Codes::code_bits == 8 ? 0 : 4;
+template <class Codes>
+CW_DEVICE Floats16 scaled_mfma_32x32x64(Words4 a, Words4 b, Floats16 c, uint32_t a_scale, uint32_t b_scale) {
+    constexpr int format = 4;
     Registers<int, 8> first{}, second{}; // fp4 uses the first half
     CW_UNROLL
-    for (int word = 0; word < Codes::code_bits; ++word) {
+    for (int word = 0; word < 4; ++word) {
         first[word] = static_cast<int>(a[word]);
         second[word] = static_cast<int>(b[word]);
     }

@@ -41,8 +41,9 @@ template <class A, class B>
 CW_DEVICE SumsOf<A, 4> byte_mma_16x8x32(Words4 a, Words2 b, SumsOf<A, 4> c);
 
 // With ScaledCodes. A lane's scales are in the low bytes of their words: see the atoms for whose they are.
-template <class Codes, class Words>
-CW_DEVICE Floats16 scaled_mfma_32x32x64(Words a, Words b, Floats16 c, uint32_t a_scale, uint32_t b_scale);
+// For fp4 alone: the sources disagree on which lanes hold fp8's scales.
+template <class Codes>
+CW_DEVICE Floats16 scaled_mfma_32x32x64(Words4 a, Words4 b, Floats16 c, uint32_t a_scale, uint32_t b_scale);
 // 32 bytes deep.
 template <class Codes>
 CW_DEVICE Floats4 scaled_mma_16x8(Words4 a, Words2 b, Floats4 c, uint32_t a_scales, uint32_t b_scales);

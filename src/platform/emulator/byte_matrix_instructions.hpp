@@ -45,11 +45,10 @@ SumsOf<A, 4> byte_mma_16x8x32(Words4 a, Words2 b, SumsOf<A, 4> c) {
     return emulator::multiply<emulator::MmaLayout<32, needs>, A, B, SumOf<A>>(a, b, c);
 }
 
-template <class Codes, class Words>
-Floats16 scaled_mfma_32x32x64(Words a, Words b, Floats16 c, uint32_t a_scale, uint32_t b_scale) {
+template <class Codes>
+Floats16 scaled_mfma_32x32x64(Words4 a, Words4 b, Floats16 c, uint32_t a_scale, uint32_t b_scale) {
     emulator::ScaledOperands operands{{&a, &b, &c}, a_scale, b_scale};
-    emulator::meet(emulator::resolve_scaled_product<emulator::BlockScaledMfmaLayout<Codes::code_bits>, Codes>,
-                   &operands);
+    emulator::meet(emulator::resolve_scaled_product<emulator::BlockScaledMfmaLayout, Codes>, &operands);
     return c;
 }
 

@@ -139,8 +139,7 @@ void resolve_scaled_product(Lanes lanes) {
     }
 }
 
-template void resolve_scaled_product<BlockScaledMfmaLayout<8>, MxFp8>(Lanes);
-template void resolve_scaled_product<BlockScaledMfmaLayout<4>, MxFp4>(Lanes);
+template void resolve_scaled_product<BlockScaledMfmaLayout, MxFp4>(Lanes);
 template void resolve_scaled_product<BlockScaledMmaLayout<8>, MxFp8>(Lanes);
 template void resolve_scaled_product<BlockScaledMmaLayout<4>, MxFp4>(Lanes);
 template void resolve_scaled_product<BlockScaledMmaLayout<4>, NvFp4>(Lanes);

@@ -80,8 +80,7 @@ struct MmaLayout {
 };
 
 // These two also say which lane has the scale of a line's block of k, and in which byte.
-template <int Bits>
-struct BlockScaledMfmaLayout : std::conditional_t<Bits == 8, ScaledMfmaLayout, MfmaLayout<32, 64, feature::deep_mfma>> {
+struct BlockScaledMfmaLayout : MfmaLayout<32, 64, feature::deep_mfma> {
     static constexpr Place a_scale(int i, int block) { return {i + 32 * block, 0}; }
     static constexpr Place b_scale(int block, int j) { return a_scale(j, block); }
 };

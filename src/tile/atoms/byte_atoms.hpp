@@ -83,20 +83,20 @@ struct ByteMmaAtom : MmaAtom<Half> {
 // These two take ScaledCodes, and count k in bytes. A lane gives a `Scale` for each operand: that of line
 // `scale_line`, from byte `scale_byte` of the instruction's `scale_bytes`.
 template <class Codes>
-struct ScaledMfmaAtom : ByteMfmaAtom<Cdna4, std::conditional_t<Codes::code_bits == 8, Words8, Words4>, E4M3, E4M3, 32> {
-    using Words = typename ScaledMfmaAtom::A;
+struct ScaledMfmaAtom : ByteMfmaAtom<Cdna4, Words4, E4M3, E4M3, 32> {
+    static_assert(Codes::code_bits == 4);
     using Scale = uint8_t;
     static constexpr int scale_bytes = 2;
 
     // Scales go by the instruction's own k, so here its order matters.
     static CW_HOST_DEVICE constexpr InputIndex a_index(int lane, int element) {
-        return {lane % 32, element / 16 * 32 + lane / 32 * 16 + element % 16};
+        return {lane % 32, lane / 32 * 16 + element};
     }
     static CW_HOST_DEVICE constexpr InputIndex b_index(int lane, int element) { return a_index(lane, element); }
     static CW_HOST_DEVICE constexpr int scale_line(bool /*of_a*/, int lane) { return lane % 32; }
     static CW_HOST_DEVICE constexpr int scale_byte(int lane) { return lane / 32; }
 
-    static CW_DEVICE Floats16 multiply(Words a, Words b, Floats16 c, uint32_t a_scale, uint32_t b_scale) {
+    static CW_DEVICE Floats16 multiply(Words4 a, Words4 b, Floats16 c, uint32_t a_scale, uint32_t b_scale) {
         return scaled_mfma_32x32x64<Codes>(a, b, c, a_scale, b_scale);
     }
 };

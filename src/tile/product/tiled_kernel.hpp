@@ -3,6 +3,7 @@
 
 #include <concepts>
 
+#include "platform/device/compiler_age.hpp"
 #include "platform/host/launch.hpp"
 #include "tile/product/async_loop.hpp"
 #include "tile/product/direct_loop.hpp"
@@ -110,7 +111,9 @@ struct TiledKernel {
                                [&](Steps steps) CW_INLINE_LAMBDA { Loop::run(shared.tiles, a, b, steps, sums, true); });
             const bool wave_overflowed = ballot(!sums.remove_boost()) != 0;
             shared_sync();
-            shared.overflowed[wave_index<Arch::wave_size>()] = wave_overflowed ? 1 : 0;
+            const int own =
+                compiler_is_older ? opaque(thread_index()) / Arch::wave_size : wave_index<Arch::wave_size>();
+            shared.overflowed[own] = wave_overflowed ? 1 : 0;
             shared_sync();
             int overflowed = 0;
             CW_UNROLL

@@ -9,6 +9,7 @@
 
 #include "ops/recurrent/gradient/gradient.hpp"
 #include "ops/recurrent/pair_decays.hpp"
+#include "platform/device/compiler_age.hpp"
 #include "platform/host/launch.hpp"
 
 namespace cw::recurrent {
@@ -547,6 +548,10 @@ struct HeadGradientKernel {
             for (int column = 0; column < token_fragments; ++column)
                 pairs_[column] =
                     times<Unit>(pairs_[column], by_other<Fragment>(shared_.other_norms + column * fragment_size));
+            if constexpr (compiler_is_older && all_have<Arch, feature::compact_wmma>) {
+                CW_UNROLL
+                for (Sums& pairs : pairs_) finish_here(pairs);
+            }
             if constexpr (Shape::keeps_tiles) {
                 start_adding<Unit, true>(sums_, pairs_, shared_.kept[1]);
             } else {
