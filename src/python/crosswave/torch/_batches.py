@@ -61,8 +61,8 @@ def of_one_type(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat(parts(left), -1), torch.cat(parts(right), -2)
 
 
-def as_rows(tensor: Tensor) -> Tensor:
-    """The tensor in a form that `call_on_rows` takes as a matrix."""
+def mergeable(tensor: Tensor) -> Tensor:
+    """The tensor in a form whose leading axes `call_on_rows` can take as one."""
     if tensor.dim() == 1:
         return tensor.unsqueeze(0)
     return tensor if tensor.is_contiguous() else tensor.flatten(0, -2)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._batches import as_rows
+from ._batches import mergeable
 from ._operator import call, call_on_rows, empty_like, operator
 from ._recurrences import dense_like
 
@@ -70,7 +70,7 @@ def mamba2_inner(
     call("ssd", x=x, a=a, b=b, c=c, d=d, **steps, sequence_ids=ids, out=out.view(x.shape))
     rstd = z.new_empty((batch * length, width // group_size), dtype=torch.float32)
     settings = {"weight": norm_weight, "rstd": rstd, "kind": "rms", "gate": gate, "group_size": group_size}
-    call_on_rows("norm", {"x": out, "z": as_rows(z), "y": y, "epsilon": epsilon, **settings})
+    call_on_rows("norm", {"x": out, "z": mergeable(z), "y": y, "epsilon": epsilon, **settings})
     return y, out, rstd
 
 
@@ -98,7 +98,7 @@ def _gradients(
 
     dout, dnorm_weight = dense_like(out), dense_like(norm_weight)
     settings = {"weight": norm_weight, "rstd": rstd, "kind": "rms", "gate": gate, "group_size": group_size}
-    matrices = {"x": out, "z": as_rows(z), "dy": as_rows(dy), "dx": dout, "dz": as_rows(dz)}
+    matrices = {"x": out, "z": mergeable(z), "dy": mergeable(dy), "dx": dout, "dz": mergeable(dz)}
     call_on_rows("norm_backward", {**matrices, **settings, "dweight": dnorm_weight})
 
     filter_fields = _filter_fields(convolved, conv_weight, conv_bias, ids)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._errors import InvalidArgumentError
-from ._batches import as_rows, require_axes
+from ._batches import mergeable, require_axes
 from ._operator import call_on_rows, operator
 from .gemm import Activation, activate, activation_backward
 
@@ -31,7 +31,7 @@ def _gated(gate: Tensor, up: Tensor | None, activation: str | None, interleaved:
         raise InvalidArgumentError(f"up has sizes {list(up.shape)}: they must be gate's, {list(gate.shape)}")
     gate, up = _parts(gate, up, interleaved)
     y = gate.new_empty(gate.shape, dtype=torch.promote_types(gate.dtype, up.dtype))
-    fields = {"gate": as_rows(gate), "up": as_rows(up), "y": as_rows(y), "activation": activation or "none"}
+    fields = {"gate": mergeable(gate), "up": mergeable(up), "y": mergeable(y), "activation": activation or "none"}
     call_on_rows("gated_activation", fields)
     return y
 
@@ -41,7 +41,7 @@ def _gradients(
     dy: Tensor, gate: Tensor, up: Tensor | None, activation: str | None, interleaved: bool
 ) -> tuple[Tensor, Tensor | None]:
     dgate, dup = gate.new_empty(gate.shape), None if up is None else up.new_empty(up.shape)
-    matrices = map(as_rows, (dy, *_parts(gate, up, interleaved), *_parts(dgate, dup, interleaved)))
+    matrices = map(mergeable, (dy, *_parts(gate, up, interleaved), *_parts(dgate, dup, interleaved)))
     fields = dict(zip(("dy", "gate", "up", "dgate", "dup"), matrices, strict=True))
     call_on_rows("gated_activation_backward", {**fields, "activation": activation or "none"})
     return dgate, dup

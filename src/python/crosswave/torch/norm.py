@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._errors import InvalidArgumentError, UnsupportedError
-from ._batches import as_rows
+from ._batches import mergeable
 from ._derivatives import direct_node, requires_gradient
 from ._operator import are_direct, call_on_rows, empty_like, operator, wants_gradient
 
@@ -16,7 +16,7 @@ from ._operator import are_direct, call_on_rows, empty_like, operator, wants_gra
 def _rows_like(x: Tensor, name: str, tensor: Tensor) -> Tensor:
     if tensor.shape != x.shape:
         raise InvalidArgumentError(f"{name} has sizes {list(tensor.shape)}: they must be x's, {list(x.shape)}")
-    return as_rows(tensor)
+    return mergeable(tensor)
 
 
 def _dense_like(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -45,7 +45,7 @@ def _norm(
     if x.dim() == 0:
         raise InvalidArgumentError("x has no axis: it needs one to normalise")
     y, total, mean, rstd = _dense_like(x, dtype), None, None, None
-    fields = {"x": as_rows(x), "y": as_rows(y), "weight": weight, "bias": bias, "epsilon": epsilon, "kind": kind}
+    fields = {"x": mergeable(x), "y": mergeable(y), "weight": weight, "bias": bias, "epsilon": epsilon, "kind": kind}
     if residual is not None:
         fields["residual"] = _rows_like(x, "residual", residual)
     if row_scale is not None:
@@ -63,7 +63,7 @@ def _norm(
             residual_dtype = x.dtype if residual is None else residual.dtype
     if residual_dtype is not None:
         total = _dense_like(x if residual is None else residual, residual_dtype)
-        fields["residual_out"] = as_rows(total)
+        fields["residual_out"] = mergeable(total)
     call_on_rows("norm", fields)
     return y, total, mean, rstd
 
@@ -91,7 +91,7 @@ def _norm_backward(
     dresidual = None if residual_dtype is None else _dense_like(total, residual_dtype)
     dz = None if z is None else _dense_like(z, z.dtype)
     matrices = {"x": total, "z": z, "dy": dy, "dresidual_out": dtotal, "dx": dx, "dresidual": dresidual, "dz": dz}
-    fields: dict[str, Any] = {name: as_rows(matrix) for name, matrix in matrices.items() if matrix is not None}
+    fields: dict[str, Any] = {name: mergeable(matrix) for name, matrix in matrices.items() if matrix is not None}
     fields |= {"weight": weight, "bias": bias, "row_scale": row_scale, "mean": mean, "rstd": rstd}
     fields |= {"dweight": dweight, "dbias": dbias, "kind": kind, "gate": gate, "group_size": group_size}
     call_on_rows("norm_backward", fields)
