@@ -18,7 +18,7 @@ import crosswave
 import crosswave.torch as cw
 from crosswave.torch._operator import Operator
 
-FORWARD_MODE = {"gemm", "linear"}
+FORWARD_MODE = {"gemm", "linear", "gated_activation"}
 SECOND_DERIVATIVE = {"gemm", "linear", "tridiagonal", "spmv", "spmm"}
 
 

@@ -106,7 +106,7 @@ def test_a_whole_model_is_verified_against_pytorch(survey, monkeypatch, work):
     case = layer.Case("tiny", work, 2, 9)
     assert layer.agrees(case)
     norms = importlib.import_module("crosswave.torch.models.norms")
-    monkeypatch.setattr(norms, "general_rms_norm", lambda x, *rest: x)
+    monkeypatch.setattr(norms, "general_norm", lambda x, *rest: x)
     assert not layer.agrees(case)
 
 

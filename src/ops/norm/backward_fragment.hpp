@@ -7,6 +7,7 @@
 #pragma once
 
 #include "ops/norm/fragment.hpp"
+#include "platform/device/prefetch.hpp"
 
 namespace cw::norm {
 
@@ -77,6 +78,17 @@ class BackwardFragment {
         }
         mean_ = inside && problem.centred ? statistic_at(problem.mean, row, group) : 0;
         rstd_ = inside ? statistic_at(problem.rstd, row, group) : 0;
+    }
+
+    // For a kernel that has no registers to fetch a row ahead into.
+    static CW_DEVICE void prefetch_row(const Backward& problem, int64_t row, const Spaced& runs) {
+        CW_UNROLL
+        for (int run = 0; run < Count; ++run) {
+            if (row >= problem.rows || !runs.has(run)) continue;
+            prefetch(matrix_from<Side>(problem.x, row, runs[run]).data);
+            prefetch(matrix_from<Main>(problem.dy, row, runs[run]).data);
+            if (problem.second.present()) prefetch(matrix_from<Side>(problem.second, row, runs[run]).data);
+        }
     }
 
     CW_DEVICE void add_to(RowSums& sums, ColumnGradients<Form, Count>& columns, const Backward& problem,

@@ -24,6 +24,7 @@ struct BackwardKernel : KernelDefaults {
     static constexpr int resident_blocks = ResidentBlocks;
     // Eight runs of two rows leave some chips a few registers short.
     static constexpr int ahead = Count >= 8 && compiling_with<feature::tightest_registers> ? 0 : Ahead;
+    static constexpr bool prefetches = ahead == 0 && Form::typed && Form::gates && Arch::wave_size == 32;
     using Params = BackwardParams;
     using Fragment = BackwardFragment<Form, Count>;
     using Reducer = TeamReducer<Arch::wave_size, threads, 2>;
@@ -65,6 +66,7 @@ struct BackwardKernel : KernelDefaults {
             CW_UNROLL
             for (int slot = 0; slot <= ahead; ++slot, row += row_step) {
                 ring[(slot + ahead) % (ahead + 1)].fetch(problem, row + ahead * row_step, slice.group, runs);
+                if constexpr (prefetches) Fragment::prefetch_row(problem, row + row_step, runs);
                 RowSums sums{};
                 ring[slot].add_to(sums, columns, problem, runs, weights);
                 if constexpr (!HoldsGroup) sums = saved_sums(params, team, row, slice.group);

@@ -148,7 +148,8 @@ std::optional<cw_tensor> Arrays::exchanged_view(std::string_view name, nb::handl
     view.rank = checked_rank(name, described->ndim);
     std::copy_n(described->shape, view.rank, view.sizes);
     std::copy_n(described->strides, view.rank, view.strides);
-    refuse_lazy_view(name, tensor, view.dtype);
+    // Only the operators merge axes, and PyTorch's dispatcher has resolved what reaches them.
+    if (leading_axes_ == LeadingAxes::kept) refuse_lazy_view(name, tensor, view.dtype);
     return view;
 }
 

@@ -57,7 +57,7 @@ class ChannelKeys : ChunkWalker<Unit, Shape> {
         StageTiles& tiles;
 
         CW_DEVICE Stage(Shared& shared, unsigned index) : tiles(shared.stages[index]) {}
-        [[nodiscard]] CW_DEVICE auto& system() const { return tiles.system; }
+        CW_DEVICE auto& system() const { return tiles.system; }
 
         CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[1],
                                      [[maybe_unused]] Sums (&by_queries)[1]) const {

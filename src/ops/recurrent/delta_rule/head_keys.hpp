@@ -67,9 +67,9 @@ class HeadKeys : ChunkWalker<Unit, Shape> {
         Shared& shared;
         unsigned index;
 
-        [[nodiscard]] CW_DEVICE auto& keys() const { return shared.keys[index]; }
-        [[nodiscard]] CW_DEVICE auto& queries() const { return shared.queries[query_stages > 1 ? index : 0]; }
-        [[nodiscard]] CW_DEVICE auto& system() const { return shared.systems[Shape::system_stages > 1 ? index : 0]; }
+        CW_DEVICE auto& keys() const { return shared.keys[index]; }
+        CW_DEVICE auto& queries() const { return shared.queries[query_stages > 1 ? index : 0]; }
+        CW_DEVICE auto& system() const { return shared.systems[Shape::system_stages > 1 ? index : 0]; }
 
         // The state times the keys, and for the outputs times the queries.
         CW_DEVICE void start_reading(const State& state, Sums (&by_keys)[fragments],

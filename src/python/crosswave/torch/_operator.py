@@ -131,7 +131,7 @@ def are_ordinary(tensors: Sequence[Any]) -> bool:
     return forward_ad._current_level < 0
 
 
-def are_direct(*tensors: Tensor | None) -> bool:
+def are_direct(tensors: Sequence[Tensor | None]) -> bool:
     """Whether a function may skip its operator, and the views and casts that lead up to it."""
     return not (_compiling() or _autocasting()) and are_ordinary(tensors)
 

@@ -379,10 +379,8 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.scaled_dot_product_attention`, for f16, bf16 and f32 with head sizes up to 576."""
-    for name, tensor in (("query", query), ("key", key), ("value", value)):
-        if tensor.is_nested:
-            raise UnsupportedError(f"{name} is a nested tensor: give its values and offsets to attention()")
-        require_axes(name, tensor, 2)
+    if query.is_nested or key.is_nested or value.is_nested:
+        raise UnsupportedError("query, key or value is a nested tensor: give its values and offsets to attention()")
     diagonal: Diagonal = "top_left"
     variant = getattr(attn_mask, "variant", None)  # a torch.nn.attention.bias.CausalBias, whose elements mean nothing
     if variant is not None:
@@ -397,10 +395,12 @@ def scaled_dot_product_attention(
     batch: tuple[int, ...] = ()
     is_plain = len(q) == len(k) == len(v) == 4 and q[0] == k[0] == v[0]
     if not (is_plain and k[1] == v[1] and (enable_gqa or k[1] == q[1])):
+        for name, tensor in (("query", query), ("key", key), ("value", value)):
+            require_axes(name, tensor, 2)
         batch, (query, key, value) = _with_equal_batches(query, key, value, enable_gqa)
         if attn_mask is not None and attn_mask.dim() > 3:
             attn_mask = flatten(_without_repeats(attn_mask, -3), 3, batch).expand(-1, *attn_mask.shape[-3:])
-    elif not (dropout_p or isinstance(scale, Tensor)) and are_direct(query, key, value, attn_mask):
+    elif not (dropout_p or isinstance(scale, Tensor)) and are_direct((query, key, value, attn_mask)):
         operands = query, key, value, _as_bias(attn_mask, query.dtype)
         if requires_gradient(operands):
             return _recorded_plain(*operands, 0 if is_causal else _UNBOUNDED, diagonal, scale)

@@ -195,7 +195,7 @@ def linear(
             f"input and weight have {input.dim()} and {weight.dim()} axes: they need 1 or more, and 2"
         )
     is_plain = input.dim() > 1 and (bias is None or bias.dim() == 1)
-    if is_plain and are_direct(input, weight, bias) and input.is_contiguous() and weight.is_contiguous():
+    if is_plain and are_direct((input, weight, bias)) and input.is_contiguous() and weight.is_contiguous():
         if not requires_gradient((input, weight, bias)):
             return _linear(input, weight, bias, activation)
         if activation is None:

@@ -147,25 +147,32 @@ def _plain_forward(
     ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, kind: str, dtype: torch.dtype
 ) -> Tensor:
     """For contiguous rows. With no `ctx`, it keeps nothing for a backward pass."""
-    y = _dense_like(x, dtype)
+    y = torch.empty_like(x) if dtype is x.dtype else torch.empty_like(x, dtype=dtype)
     fields = {"x": x, "y": y, "weight": weight, "bias": bias, "epsilon": eps, "kind": kind}
     if ctx is not None:
-        rstd = fields["rstd"] = x.new_empty(math.prod(x.shape[:-1]), dtype=torch.float32)
+        rstd = fields["rstd"] = x.new_empty(x.shape[:-1].numel(), dtype=torch.float32)
         mean = fields["mean"] = torch.empty_like(rstd) if kind == "layer" else None
-        ctx.settings, ctx.dtypes, ctx.has_sum = (eps, kind, "after_norm", 0), (x.dtype, None), False
-        ctx.save_for_backward(x, weight, bias, None, None, mean, rstd)
+        ctx.kind = kind
+        ctx.save_for_backward(x, weight, bias, mean, rstd)
     call_on_rows("norm", fields)
     return y
 
 
-_recorded_plain = direct_node("norm", _plain_forward, lambda ctx, dy: (*_backward(ctx, dy, None)[:3], None, None, None))
+def _plain_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    (x, weight, bias, mean, rstd), wanted = ctx.saved_tensors, ctx.needs_input_grad
+    settings = ctx.kind, "after_norm", 0, x.dtype, None, wanted[1] or wanted[2]
+    return *_norm_backward(dy, None, x, weight, bias, None, None, mean, rstd, *settings)[:3], None, None, None
+
+
+_recorded_plain = direct_node("norm", _plain_forward, _plain_backward)
 
 
 def plain_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, kind: str, dtype: torch.dtype
 ) -> Tensor:
-    if are_direct(x, weight, bias) and type(eps) is float and x.dim() > 1 and x.is_contiguous():
-        if requires_gradient((x, weight, bias)):
+    tensors = x, weight, bias
+    if are_direct(tensors) and type(eps) is float and x.ndim > 1 and x.is_contiguous():
+        if requires_gradient(tensors):
             return _recorded_plain(x, weight, bias, eps, kind, dtype)
         return _plain_forward(None, x, weight, bias, eps, kind, dtype)
     keeps = wants_gradient(x, weight, bias)
@@ -175,16 +182,16 @@ def plain_norm(
 def _over_last_axes(
     x: Tensor, sizes: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float, kind: str
 ) -> Tensor:
-    axes = len(sizes)
-    if axes == 1 and x.dim() != 0 and x.size(-1) == sizes[0]:  # slicing a shape takes a microsecond
+    axes, shape = len(sizes), x.shape
+    if axes == 1 and shape and shape[-1] == sizes[0]:  # slicing a shape takes a microsecond
         return plain_norm(x, weight, bias, eps, kind, x.dtype)
     sizes = tuple(sizes)
-    if axes == 0 or x.shape[-axes:] != sizes:
-        raise InvalidArgumentError(f"normalized_shape is {list(sizes)}: it must be the last of {list(x.shape)}")
+    if axes == 0 or shape[-axes:] != sizes:
+        raise InvalidArgumentError(f"normalized_shape is {list(sizes)}: it must be the last of {list(shape)}")
     if any(parameter is not None and parameter.shape != sizes for parameter in (weight, bias)):
         raise InvalidArgumentError(f"weight and bias must have the sizes of normalized_shape, {list(sizes)}")
     weight, bias = (None if parameter is None else parameter.flatten() for parameter in (weight, bias))
-    return plain_norm(x.flatten(-axes), weight, bias, eps, kind, x.dtype).view(x.shape)
+    return plain_norm(x.flatten(-axes), weight, bias, eps, kind, x.dtype).view(shape)
 
 
 def layer_norm(
