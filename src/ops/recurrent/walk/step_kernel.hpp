@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/recurrent/walk/token_walker.hpp"
+#include "platform/device/compiler_age.hpp"
 #include "platform/host/launch.hpp"
 
 namespace cw::recurrent {
@@ -15,8 +16,9 @@ struct StepKernel {
     using Params = Walk;
     using SharedStorage = typename Walker::Shared;
     static constexpr int threads = walk_waves * WaveSize;
-    static constexpr int resident_blocks = Size / WaveSize <= 4 ? one_fewer_with < feature::tight_registers, 4,
-                         Size == 128 >                          : 2;
+    static constexpr bool lacks_registers =
+        Size == 128 && (compiling_with<feature::tight_registers> || (compiler_is_older && WaveSize == 32));
+    static constexpr int resident_blocks = Size / WaveSize > 4 ? 2 : lacks_registers ? 3 : 4;
     static constexpr unsigned promises = Walker::promises;
 
     static CW_DEVICE void run(const Walk& walk, SharedStorage& shared, int64_t block) {
