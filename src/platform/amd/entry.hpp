@@ -4,12 +4,21 @@
 
 namespace cw::platform {
 
+// Kernels ask for the blocks that RDNA's larger register file holds. The smaller has two thirds of its registers.
+#if defined(__GFX10__) ||                                                                                              \
+    (defined(__GFX11__) && !defined(__gfx1100__) && !defined(__gfx1101__) && !defined(__gfx1151__))
+constexpr int register_thirds = 2;
+#else
+constexpr int register_thirds = 3;
+#endif
+
 // AMD counts occupancy in waves on each of a compute unit's four SIMDs. Another target's empty body asks for nothing,
 // since what the kernel asks may be more than that target has.
 template <class Kernel>
-constexpr int waves_per_simd =
-    compiling_for<Kernel::Arch::targets> ? (Kernel::resident_blocks * Kernel::threads / Kernel::Arch::wave_size + 3) / 4
-                                         : 1;
+constexpr int waves_per_simd = [] {
+    const int wanted = (Kernel::resident_blocks * Kernel::threads / Kernel::Arch::wave_size + 3) / 4;
+    return compiling_for<Kernel::Arch::targets> ? std::max(wanted * register_thirds / 3, 1) : 1;
+}();
 
 // Every source is compiled for every target; a kernel has a body only in those that its trait names.
 template <TargetSet Targets, unsigned Promises, int SharedBytes, class Kernel>
