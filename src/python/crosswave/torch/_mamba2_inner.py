@@ -125,7 +125,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 def _backward(ctx: Any, dy: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     if dy is None:
         return (None,) * 14
-    return *_gradients(*ctx.saved_tensors, dy, *ctx.settings), *[None] * 7
+    arguments = (*ctx.saved_tensors, dy, *ctx.settings)
+    return *_gradients(*arguments), *[None] * 7
 
 
 mamba2_inner.register_autograd(_backward, setup_context=_save)

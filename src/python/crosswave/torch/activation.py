@@ -13,9 +13,10 @@ from .gemm import Activation, activate, activation_backward
 
 def halves(tensor: Tensor, axis: int, interleaved: bool) -> tuple[Tensor, ...]:
     """The gate's part and the other, along an axis that counts from the end."""
+    half = tensor.shape[axis] // 2
     if interleaved:
-        return tensor.unflatten(axis, (tensor.shape[axis] // 2, 2)).unbind(axis)
-    return tensor.unflatten(axis, (2, tensor.shape[axis] // 2)).unbind(axis - 1)
+        return torch.unflatten(tensor, axis, (half, 2)).unbind(axis)
+    return torch.unflatten(tensor, axis, (2, half)).unbind(axis - 1)
 
 
 def _parts(gate: Tensor, up: Tensor | None, interleaved: bool) -> tuple[Tensor, ...]:

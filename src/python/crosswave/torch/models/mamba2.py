@@ -86,5 +86,5 @@ def _offers(kind: Any) -> bool:
 def replacements(model: ModuleType) -> list[tuple[Any, str, Any]]:
     if not hasattr(model, _FUSED):
         return []
-    mixers = [kind for kind in vars(model).values() if isinstance(kind, type) and _offers(kind)]
+    mixers: list[Any] = [kind for kind in vars(model).values() if isinstance(kind, type) and _offers(kind)]
     return [(model, _FUSED, _fused), *((mixer, "forward", _announcing(mixer.forward)) for mixer in mixers)]
