@@ -154,8 +154,7 @@ cw_status Call::enqueue(void* workspace, size_t bytes, cw_stream stream) {
 
 void Call::run_operation() {
     if (workspace_) return check(enqueue(workspace_->data(), workspace_->size(), stream()));
-    const std::shared_ptr<Selection> selection =
-        remembered_selection(); // another thread may drop it while this one launches
+    const auto selection = remembered_selection(); // shared, as another thread may drop it while this one launches
     if (selection->instance != nullptr) {
         std::byte* const field = storage_.bytes + find_field(function_.inputs, "instance")->offset;
         std::memcpy(field, static_cast<const void*>(&selection->instance), sizeof selection->instance);

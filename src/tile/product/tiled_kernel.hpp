@@ -94,8 +94,11 @@ struct TiledKernel {
                                    [&](Steps steps) CW_INLINE_LAMBDA { Loop::run(shared.tiles, a, b, steps, sums); });
             }
             if constexpr (requires { sums.settle(); }) sums.settle();
-            // RDNA's scalar registers cannot hold the larger epilogues through the main loop.
-            constexpr bool rereads = all_have<Arch, feature::wmma> && sizeof(Final) > sizeof(Epilogue);
+            // RDNA's scalar registers cannot hold the larger epilogues through the main loop, nor any beside the large
+            // FMA tile.
+            constexpr bool is_large_fma = !Atom::on_matrix_cores && Tile::m * Tile::n >= 128 * 128;
+            const bool rereads = (all_have<Arch, feature::wmma> && sizeof(Final) > sizeof(Epilogue)) ||
+                                 (is_large_fma && chip_has<feature::wmma>());
             task.store(sums, rereads ? reread(params.epilogue) : params.epilogue, shared.staging);
         });
     }

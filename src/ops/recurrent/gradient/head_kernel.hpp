@@ -383,8 +383,8 @@ struct HeadGradientKernel {
             const auto read_own = [&](int step) CW_INLINE_LAMBDA {
                 return Fragment::read_own(stage.own, first_own(), step * fragment_size);
             };
-            // f16's scales take the registers that wide operands would be kept in.
-            constexpr bool keeps_own = !(has_wide_operands<Fragment> && is_narrow<Unit>);
+            constexpr bool keeps_own =
+                !has_wide_operands<Fragment> || sizeof(Element) == 4; // RDNA 3 has no registers for them
             typename Unit::Own own[value_steps];
             CW_UNROLL
             for (int step = 0; step < value_steps && keeps_own; ++step) own[step] = read_own(step);
