@@ -54,6 +54,10 @@ set(platform_patterns host/gpu_runtime.cpp nvidia/*.cpp nvidia/*.hip)
 
 # Spelled out, since CMake before 3.25.2 knows neither C++20 for nvcc nor sm_90a.
 set(kernel_options -std=c++20 --expt-relaxed-constexpr -Xfatbin=-compress-all -Xcompiler=-fno-strict-aliasing)
+list(LENGTH architectures count)
+if(count GREATER 3 AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  list(APPEND kernel_options --compress-mode=size) # a quarter smaller; drivers before 550 cannot load it
+endif()
 if(sm_90a IN_LIST architectures) # a .cu source has a body in no other target
   list(APPEND kernel_patterns *.cu)
   set(hopper_options ${kernel_options} -gencode=arch=compute_90a,code=sm_90a)
