@@ -141,11 +141,11 @@ using ExpertLayout =
     std::conditional_t<Whole::filling == Filling::direct, TwoTileLayout<Whole, Loop::Shape::threads>,
                        std::conditional_t<Whole::transposes, Whole, HalvedLayout<Whole, Loop::Shape::threads>>>;
 
-// Worked out again on CDNA and sm_120, whose largest tiles have no register to keep it in from one tile to the next.
+// Worked out again on CDNA and Blackwell, whose largest tiles have no register to keep it in from one tile to the next.
 template <class Layout>
 CW_DEVICE InputIndex fresh_first() {
-    return Layout::first(chip_has<feature::mfma>() || chip_has<feature::scaled_mma>() ? fresh_thread_index()
-                                                                                      : thread_index());
+    return Layout::first(chip_has<feature::mfma>() || chip_has<feature::tightest_registers>() ? fresh_thread_index()
+                                                                                              : thread_index());
 }
 
 // This wave's matrix, and the row of it that the tile's first line stands for.
