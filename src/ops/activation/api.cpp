@@ -1,15 +1,12 @@
 // cw_gated_activation and cw_gated_activation_backward: check the arguments and state the problems.
 #include "crosswave/activation.h"
 
+#include "dispatch/float_matrices.hpp"
 #include "dispatch/operation.hpp"
 #include "ops/activation/problem.hpp"
 
 namespace cw::activation {
 namespace {
-
-FloatMatrix matrix_of(const Argument& argument) {
-    return {argument.data(), argument.dtype(), argument.stride(0), argument.stride(1)};
-}
 
 Argument like(const Argument& gate, const Argument& argument) { return argument.types(floating_types).sizes_of(gate); }
 

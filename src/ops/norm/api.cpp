@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "dispatch/float_matrices.hpp"
 #include "dispatch/operation.hpp"
 #include "ops/norm/problem.hpp"
 
@@ -10,10 +11,6 @@ namespace cw::norm {
 namespace {
 
 using Arguments = std::initializer_list<Argument>;
-
-FloatMatrix matrix_of(const Argument& argument) {
-    return {argument.data(), argument.dtype(), argument.stride(0), argument.stride(1)};
-}
 
 FloatMatrix row_of(const Argument& vector) { return {vector.data(), vector.dtype(), 0, vector.stride(0)}; }
 

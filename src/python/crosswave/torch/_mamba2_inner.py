@@ -44,6 +44,14 @@ def _filter_fields(x: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor |
     return {"x": x, "weight": weight, "bias": bias, "sequence_ids": ids, "activation": "silu"}
 
 
+def _step_fields(dt: Tensor, dt_bias: Tensor, dt_min: float, dt_max: float) -> dict[str, Any]:
+    return {"dt": dt, "dt_bias": dt_bias, "softplus": True, "dt_min": dt_min, "dt_max": dt_max}
+
+
+def _norm_fields(weight: Tensor, rstd: Tensor, gate: str, group_size: int) -> dict[str, Any]:
+    return {"weight": weight, "rstd": rstd, "kind": "rms", "gate": gate, "group_size": group_size}
+
+
 @operator("mamba2_inner")
 def mamba2_inner(
     zxbcdt: Tensor,
@@ -66,10 +74,10 @@ def mamba2_inner(
     z, convolved, dt = _columns(zxbcdt, width, heads)
     x, b, c = _x_b_c(_convolve(_filter_fields(convolved, conv_weight, conv_bias, ids)), width, heads, groups)
     out, y = dense_like(z), dense_like(z)
-    steps = {"dt": dt, "dt_bias": dt_bias, "softplus": True, "dt_min": dt_min, "dt_max": dt_max}
+    steps = _step_fields(dt, dt_bias, dt_min, dt_max)
     call("ssd", x=x, a=a, b=b, c=c, d=d, **steps, sequence_ids=ids, out=out.view(x.shape))
     rstd = z.new_empty((batch * length, width // group_size), dtype=torch.float32)
-    settings = {"weight": norm_weight, "rstd": rstd, "kind": "rms", "gate": gate, "group_size": group_size}
+    settings = _norm_fields(norm_weight, rstd, gate, group_size)
     call_on_rows("norm", {"x": out, "z": mergeable(z), "y": y, "epsilon": epsilon, **settings})
     return y, out, rstd
 
@@ -97,7 +105,7 @@ def _gradients(
     (z, convolved, dt), (dz, dconvolved, ddt) = _columns(zxbcdt, width, heads), _columns(dzxbcdt, width, heads)
 
     dout, dnorm_weight = dense_like(out), dense_like(norm_weight)
-    settings = {"weight": norm_weight, "rstd": rstd, "kind": "rms", "gate": gate, "group_size": group_size}
+    settings = _norm_fields(norm_weight, rstd, gate, group_size)
     matrices = {"x": out, "z": mergeable(z), "dy": mergeable(dy), "dx": dout, "dz": mergeable(dz)}
     call_on_rows("norm_backward", {**matrices, **settings, "dweight": dnorm_weight})
 
@@ -105,7 +113,7 @@ def _gradients(
     xbc = _convolve(filter_fields)
     dxbc, ddt_bias, da, dd = (dense_like(tensor) for tensor in (xbc, dt_bias, a, d))
     (x, b, c), (dx, db, dc) = _x_b_c(xbc, width, heads, groups), _x_b_c(dxbc, width, heads, groups)
-    steps = {"dt": dt, "dt_bias": dt_bias, "softplus": True, "dt_min": dt_min, "dt_max": dt_max}
+    steps = _step_fields(dt, dt_bias, dt_min, dt_max)
     gradients = {"dx": dx, "ddt": ddt, "da": da, "db": db, "dc": dc, "dd": dd, "ddt_bias": ddt_bias}
     call("ssd_backward", x=x, a=a, b=b, c=c, d=d, **steps, sequence_ids=ids, dout=dout.view(x.shape), **gradients)
 

@@ -135,6 +135,6 @@ def replacements(model: ModuleType, mixer: Any) -> list[tuple[Any, str, Any]]:
     forward = mixer.forward
     if mixer.__name__ in ("MambaMixer", "FalconMambaMixer"):
         forward = _fusing(forward, has_norms=mixer.__name__ == "FalconMambaMixer")
-    declined: list[tuple[Any, str, Any]] = [(model, "mamba_inner_fn", _unfused)] * hasattr(model, "mamba_inner_fn")
     # A module that Accelerate has hooked keeps the `forward` that it had then, so `__call__` is wrapped too.
-    return [*declined, (mixer, "forward", _continuing(forward)), (mixer, "__call__", _continuing(mixer.__call__))]
+    found = [(mixer, "forward", _continuing(forward)), (mixer, "__call__", _continuing(mixer.__call__))]
+    return [(model, "mamba_inner_fn", _unfused), *found] if hasattr(model, "mamba_inner_fn") else found

@@ -15,6 +15,7 @@ from ..quant_rounding import is_float_linear
 from . import experts, fallback, switch
 
 _LEFT = "not on Crosswave: "
+_COMMON_PARTS = ("convolution", "norms", "feed-forward gates")
 _KEYWORDS = {"attention": "attn_implementation", "experts": "experts_implementation"}
 
 
@@ -24,9 +25,7 @@ def _family_lines(names: Iterable[str]) -> list[str]:
     for name in sorted(switch.families.keys() & names):
         family = switch.families[name]
         if family.parts:
-            alike[
-                ", ".join(sorted(family.parts, key=lambda part: part in ("convolution", "norms", "feed-forward gates")))
-            ].append(name)
+            alike[", ".join(sorted(family.parts, key=_COMMON_PARTS.__contains__))].append(name)
         left += [f"{_LEFT}{part} of {name}, as {reason}" for part, reason in family.left.items()]
     return [f"{parts}: {', '.join(members)}" for parts, members in alike.items()] + left
 
