@@ -5,9 +5,8 @@
 namespace cw::platform {
 
 // Kernels ask for the blocks that RDNA's larger register file holds. The smaller has two thirds of its registers.
-#if defined(__GFX10__) ||                                                                                              \
-    (defined(__GFX11__) && !defined(__gfx1100__) && !defined(__gfx1101__) && !defined(__gfx1151__))
-constexpr int register_thirds = 2;
+#if defined(__amdgcn_processor__)
+constexpr int register_thirds = is_among(chip_of(compiling_targets).with_fewer_registers, __amdgcn_processor__) ? 2 : 3;
 #else
 constexpr int register_thirds = 3;
 #endif

@@ -77,6 +77,7 @@ struct Chip {
     int chiplet_units[2] = {};     // the compute units of a die with an L2 of its own: the usual count, then another
     int outer_cache_mebibytes = 0; // behind the L2, which is all that the runtime reports
     int64_t most_launched_threads = INT64_MAX;
+    std::string_view with_fewer_registers; // the architectures whose SIMDs have two thirds of the largest RDNA's
 };
 
 } // namespace cw

@@ -49,7 +49,8 @@ constexpr Chip chips[] = {
      .rates = {2.5e6, 2.5e6, 6.4e5, 6e4, 1.8e4},
      .blocks_of_full_shared = 2,
      .outer_cache_mebibytes = 96,
-     .most_launched_threads = UINT32_MAX},
+     .most_launched_threads = UINT32_MAX,
+     .with_fewer_registers = "gfx1102,gfx1103,gfx1150,gfx1152,gfx1153"},
     {.architectures = "gfx1200,gfx1201",
      .emulated = {"gfx1201", 32}, // RX 9070 XT
      .wave_size = 32,
@@ -74,7 +75,8 @@ constexpr Chip chips[] = {
      .rates = {2e5, 2e5, 2e5, 4e4, 1e4},
      .blocks_of_full_shared = 2,
      .outer_cache_mebibytes = 128,
-     .most_launched_threads = UINT32_MAX},
+     .most_launched_threads = UINT32_MAX,
+     .with_fewer_registers = "gfx1010,gfx1011,gfx1012,gfx1013,gfx1030,gfx1031,gfx1032,gfx1033,gfx1034,gfx1035,gfx1036"},
     {.architectures = "sm_80",
      .emulated = {"sm_80", 108}, // A100
      .wave_size = 32,
@@ -164,6 +166,12 @@ constexpr void for_each_architecture(std::string_view list, const Visit& visit) 
     }
 }
 
+constexpr bool is_among(std::string_view list, std::string_view architecture) {
+    bool found = false;
+    for_each_architecture(list, [&](std::string_view name) { found = found || name == architecture; });
+    return found;
+}
+
 // Code for a compute capability may use what the latest record before it has. A name that ends in "a" passes nothing
 // on.
 constexpr TargetSet target_of_capability(int capability) {
@@ -175,12 +183,7 @@ constexpr TargetSet target_of_capability(int capability) {
 
 // The target of code compiled for `architecture`; 0 if there is none.
 constexpr TargetSet target_of(std::string_view architecture) {
-    const TargetSet named = targets_where([=](const Chip& chip) {
-        bool found = false;
-        for_each_architecture(chip.architectures,
-                              [&](std::string_view name) { found = found || name == architecture; });
-        return found;
-    });
+    const TargetSet named = targets_where([=](const Chip& chip) { return is_among(chip.architectures, architecture); });
     return named != 0 ? named : target_of_capability(compute_capability(architecture));
 }
 
