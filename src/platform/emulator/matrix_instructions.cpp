@@ -1,6 +1,7 @@
 #include "platform/device/matrix_instructions.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "platform/device/byte_matrix_instructions.hpp"
 
@@ -15,29 +16,41 @@ T element_of(const void* registers, int element) {
 }
 
 template <class Sum, class T>
-Sum widen(T value, bool flush) {
+Sum widen(T value) {
     if constexpr (std::is_integral_v<T>) {
         return value;
     } else {
-        constexpr float smallest_normal = std::is_same_v<T, Half> ? 0x1p-14F : 0x1p-126F;
-        const float wide = to_float(value);
-        return flush && std::abs(wide) < smallest_normal ? 0.0F : wide;
+        return to_float(value);
     }
 }
 
-template <class Layout, class T, class Sum>
-Sum read_input(Lanes lanes, const void* MatrixOperands::* operand, Place place, bool flush) {
-    const auto in_lane = [&](int lane) {
-        return element_of<T>(static_cast<MatrixOperands*>(lanes[lane])->*operand, place.element);
-    };
-    const T value = in_lane(place.lane);
-    if constexpr (Layout::copies == 2) {
-        using Bytes = Vector<uint8_t, sizeof(T)>;
-        if (!std::ranges::equal(bit_cast<Bytes>(value).values, bit_cast<Bytes>(in_lane(place.lane + 16)).values)) {
-            fault("%s needs the same inputs in lanes %d and %d", Layout::name, place.lane, place.lane + 16);
+template <class T, class Sum>
+void flush_subnormals(std::span<Sum> values) {
+    constexpr double smallest_normal = std::is_same_v<T, Half> ? 0x1p-14 : 0x1p-126;
+    for (Sum& value : values) value = std::abs(value) < smallest_normal ? 0 : value;
+}
+
+// Of each element of a matrix, by rows. As a table, since most of a test's time goes in these instructions.
+template <int Rows, int Columns, Place (*PlaceOf)(int, int)>
+constexpr auto places = [] {
+    std::array<Place, size_t{Rows} * Columns> table{};
+    for (int index = 0; index < Rows * Columns; ++index) table[index] = PlaceOf(index / Columns, index % Columns);
+    return table;
+}();
+
+template <class Layout, class T, class Sum, size_t Count>
+void read_input(Lanes lanes, const void* MatrixOperands::* operand, const std::array<Place, Count>& table,
+                Sum (&matrix)[Count]) {
+    const auto registers = [&](int lane) { return static_cast<MatrixOperands*>(lanes[lane])->*operand; };
+    for (int lane = 0; Layout::copies == 2 && lane < 16; ++lane) {
+        if (std::memcmp(registers(lane), registers(lane + 16), Layout::k * sizeof(T)) != 0) {
+            fault("%s needs the same inputs in lanes %d and %d", Layout::name, lane, lane + 16);
         }
     }
-    return widen<Sum>(value, flush);
+#pragma GCC unroll 4
+    for (size_t index = 0; index < Count; ++index) {
+        matrix[index] = widen<Sum>(element_of<T>(registers(table[index].lane), table[index].element));
+    }
 }
 
 struct MatrixLoad {
@@ -82,24 +95,25 @@ template <class Layout, class A, class B, class Sum>
 void resolve_product(Lanes lanes) {
     require_features(Layout::needs, Layout::name);
     require_whole_wave(lanes, Layout::name);
+    constexpr int m = Layout::m, n = Layout::n, k = Layout::k;
     const bool flush = sizeof(A) == 2 && (running_chip().features & feature::flushes_subnormal_products) != 0;
 
-    Sum b[Layout::k][Layout::n];
-    for (int depth = 0; depth < Layout::k; ++depth) {
-        for (int j = 0; j < Layout::n; ++j) {
-            b[depth][j] = read_input<Layout, B, Sum>(lanes, &MatrixOperands::b, Layout::b(depth, j), flush);
+    Sum a[m * k], b[k * n];
+    read_input<Layout, A>(lanes, &MatrixOperands::a, places<m, k, Layout::a>, a);
+    read_input<Layout, B>(lanes, &MatrixOperands::b, places<k, n, Layout::b>, b);
+    if (flush) flush_subnormals<A, Sum>(a);
+    if (flush) flush_subnormals<B, Sum>(b);
+    for (int i = 0; i < m; ++i) {
+        Sum row[n] = {};
+        for (int depth = 0; depth < k; ++depth) {
+#pragma GCC unroll 32
+            for (int j = 0; j < n; ++j) row[j] += a[i * k + depth] * b[depth * n + j];
         }
-    }
-    for (int i = 0; i < Layout::m; ++i) {
-        Sum row[Layout::n] = {};
-        for (int depth = 0; depth < Layout::k; ++depth) {
-            const Sum a = read_input<Layout, A, Sum>(lanes, &MatrixOperands::a, Layout::a(i, depth), flush);
-            for (int j = 0; j < Layout::n; ++j) row[j] += a * b[depth][j];
-        }
-        for (int j = 0; j < Layout::n; ++j) {
-            const Place place = Layout::d(i, j);
+        for (int j = 0; j < n; ++j) {
+            const Place place = places<m, n, Layout::d>[i * n + j];
             Sum& sum = static_cast<Sum*>(static_cast<MatrixOperands*>(lanes[place.lane])->sums)[place.element];
-            sum = widen<Sum>(sum + row[j], flush);
+            sum += row[j];
+            if (flush) flush_subnormals<float, Sum>({&sum, 1});
         }
     }
 }

@@ -57,13 +57,19 @@ void read_operand(uint64_t descriptor, bool transposed, int first, int count, Te
             wave.reads.push_back({offset, 1024, checksum(offset, 1024), wave.committed_groups});
         }
     };
-    for (int line = first; line < first + count; ++line) {
-        for (int k = 0; k < depth_bytes / static_cast<int>(sizeof(T)); ++k) {
+    constexpr int run = chunk_bytes / sizeof(T); // the swizzle keeps these together: along k, or across the lines
+    for (int line = first; line < first + count; line += transposed ? run : 1) {
+        for (int k = 0; k < depth_bytes / static_cast<int>(sizeof(T)); k += transposed ? 1 : run) {
             const uint32_t offset =
                 transposed ? start + line / 64 * leading + k / 8 * stride + k % 8 * 128 + line % 64 * sizeof(T)
                            : start + line / 8 * stride + line % 8 * 128 + k * sizeof(T);
             if (line % 8 == 0 && k % 8 == 0) note_read(offset);
-            terms[k][line - first] = term_at<T>(shared + swizzled(offset));
+            const char* const chunk = shared + swizzled(offset);
+#pragma GCC unroll 16
+            for (int next = 0; next < run; ++next) {
+                (transposed ? terms[k][line - first + next] : terms[k + next][line - first]) =
+                    term_at<T>(chunk + next * sizeof(T));
+            }
         }
     }
 }
