@@ -15,6 +15,7 @@ set(CROSSWAVE_PYTHON auto CACHE STRING
 option(CROSSWAVE_VENDOR_SPARSE "Offer hipSPARSE or cuSPARSE routines as instances" ON)
 option(CROSSWAVE_BUILD_TOOLS "Build crosswave-bench" ${PROJECT_IS_TOP_LEVEL})
 option(CROSSWAVE_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(CROSSWAVE_UNITY_BUILD "Compile each family's kernels as one source: less work in all, for a few cores" OFF)
 option(CROSSWAVE_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
 
 include(scripts/cmake/python.cmake)

@@ -11,6 +11,7 @@ namespace problems {
 // Relative errors.
 constexpr double rounding = 0x1p-22;   // of a few operations
 constexpr double gate_error = 0x1p-20; // with the hardware's exponential and reciprocal
+constexpr double smallest_float = 0x1p-149;
 
 // Of a sum, against its terms' magnitudes. Roundings to nearest add up like a random walk.
 inline double sum_error(size_t terms) { return 0x1p-24 * (16 + std::sqrt(static_cast<double>(terms))); }

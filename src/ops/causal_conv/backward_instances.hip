@@ -11,7 +11,7 @@ namespace cw::causal_conv {
 namespace {
 
 template <int WaveSize, class T, int ResidentBlocks, int MostSteps>
-struct Time {
+struct BackwardTime {
     using Kernel = TimeBackward<WaveSize, T, ResidentBlocks>;
 
     static Offer offer(const Device& device, const Backward& problem) { return time_offer<T>(device, problem); }
@@ -31,7 +31,7 @@ struct Time {
 };
 
 template <class Runs, int Together, int ResidentBlocks, int MostSteps>
-struct Channels {
+struct BackwardChannels {
     using Kernel = ChannelBackward<Runs, Together, ResidentBlocks>;
 
     static Offer offer(const Device& device, const Backward& problem) { return channel_offer<Runs>(device, problem); }
@@ -64,7 +64,7 @@ void sum_parts(const Queue& queue, const Backward& problem, const float* partial
 
 // A layout's main kernel, between the masks and the edges if the problem needs those; then the sums over tokens.
 template <class Layout>
-struct Row {
+struct BackwardRow {
     using Arch = typename Layout::Kernel::Arch;
     using Masks = MasksKernel<true>;
 
@@ -111,9 +111,9 @@ struct Row {
     }
 };
 
-struct General {
+struct BackwardGeneral {
     using Arch = AnyChip;
-    using Narrow = Row<Channels<ElementRuns, 4, 4, 64>>;
+    using Narrow = BackwardRow<BackwardChannels<ElementRuns, 4, 4, 64>>;
 
     static Offer assess(const Device& device, const Backward& problem) {
         if (!problem.is_wide()) return Narrow::assess(device, problem);
@@ -138,9 +138,9 @@ struct General {
 template <class T>
 void add_type(Table<Backward>& table) {
     const std::string type = cw_dtype_name(TypedRuns<T>::dtype);
-    table.add<Row<Time<32, T, 8, 20>>>(type + "_time");
-    table.add<Row<Time<64, T, 6, 20>>>(type + "_time");
-    table.add<Row<Channels<TypedRuns<T, 4>, 16 / sizeof(T), 3, 64>>>(type + "_channels");
+    table.add<BackwardRow<BackwardTime<32, T, 8, 20>>>(type + "_time");
+    table.add<BackwardRow<BackwardTime<64, T, 6, 20>>>(type + "_time");
+    table.add<BackwardRow<BackwardChannels<TypedRuns<T, 4>, 16 / sizeof(T), 3, 64>>>(type + "_channels");
 }
 
 } // namespace
@@ -149,7 +149,7 @@ void add_backward_instances(Table<Backward>& table) {
     add_type<BFloat16>(table);
     add_type<Half>(table);
     add_type<float>(table);
-    table.add<General>("general");
+    table.add<BackwardGeneral>("general");
 }
 
 } // namespace cw::causal_conv

@@ -9,7 +9,7 @@ namespace cw::causal_conv {
 namespace {
 
 template <class T, int Together, int ResidentBlocks, int MostSteps>
-struct Time {
+struct ForwardTime {
     using Kernel = TimeForward<T, Together, ResidentBlocks>;
 
     static Offer offer(const Device& device, const Forward& problem) { return time_offer<T>(device, problem); }
@@ -21,7 +21,7 @@ struct Time {
 };
 
 template <class Runs, int Together, int ResidentBlocks, int MostTokens>
-struct Channels {
+struct ForwardChannels {
     using Kernel = ChannelForward<Runs, Together, ResidentBlocks>;
 
     static Offer offer(const Device& device, const Forward& problem) { return channel_offer<Runs>(device, problem); }
@@ -40,7 +40,7 @@ void enqueue_edges(const Queue& queue, const Forward& problem) {
 
 // A layout's main kernel, between the masks and the edges if the problem needs those.
 template <class Layout>
-struct Row {
+struct ForwardRow {
     using Arch = AnyChip;
     using Masks = MasksKernel<false>;
 
@@ -60,9 +60,9 @@ struct Row {
     }
 };
 
-struct General {
+struct ForwardGeneral {
     using Arch = AnyChip;
-    using Narrow = Row<Channels<ElementRuns, 8, 4, 64>>;
+    using Narrow = ForwardRow<ForwardChannels<ElementRuns, 8, 4, 64>>;
 
     static Offer assess(const Device& device, const Forward& problem) {
         if (!problem.is_wide()) return Narrow::assess(device, problem);
@@ -79,8 +79,8 @@ struct General {
 template <class T>
 void add_type(Table<Forward>& table) {
     const std::string type = cw_dtype_name(TypedRuns<T>::dtype);
-    table.add<Row<Time<T, 4, 8, 16>>>(type + "_time");
-    table.add<Row<Channels<TypedRuns<T, 4>, 16 / sizeof(T), 6, 32>>>(type + "_channels");
+    table.add<ForwardRow<ForwardTime<T, 4, 8, 16>>>(type + "_time");
+    table.add<ForwardRow<ForwardChannels<TypedRuns<T, 4>, 16 / sizeof(T), 6, 32>>>(type + "_channels");
 }
 
 } // namespace
@@ -89,7 +89,7 @@ void add_forward_instances(Table<Forward>& table) {
     add_type<BFloat16>(table);
     add_type<Half>(table);
     add_type<float>(table);
-    table.add<General>("general");
+    table.add<ForwardGeneral>("general");
 }
 
 } // namespace cw::causal_conv

@@ -14,7 +14,7 @@ namespace cw::ssm {
 constexpr float log_of_2 = 0.693147180559945309F;
 
 // Into [-limit, limit]. NaN stays NaN.
-CW_DEVICE float clamped(float value, float limit) { return larger(smaller(value, limit), -limit); }
+CW_DEVICE float limited(float value, float limit) { return larger(smaller(value, limit), -limit); }
 
 // What multiplies each of `count` values, to make their root mean square 1, even if their squares are out of range.
 // `sum(term)` adds up `term(value)` over them, and over any zeros besides.
@@ -43,9 +43,9 @@ CW_DEVICE Complex<float> exponential(Complex<float> value) {
     // that f32 has lost its phase is held there too, or the series would change the modulus.
     constexpr float two_pi = 6.28318548F;
     constexpr float two_pi_excess = 1.74845553e-7F;
-    const float angle = clamped(value.imaginary, FLT_MAX);
+    const float angle = limited(value.imaginary, FLT_MAX);
     const float turns = rintf(angle * (1 / two_pi));
-    const float half = clamped(0.5F * (fmaf(-turns, two_pi, angle) + turns * two_pi_excess), 1.6F);
+    const float half = limited(0.5F * (fmaf(-turns, two_pi, angle) + turns * two_pi_excess), 1.6F);
     const float square = half * half;
     const float sine =
         half * polynomial(square, 1, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880, -1.0F / 39916800);

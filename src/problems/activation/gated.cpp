@@ -7,8 +7,6 @@
 namespace problems::activation {
 namespace {
 
-constexpr double smallest_float = 0x1p-149;
-
 Bounded slope_at(cw_activation activation, double x) {
     const double bend_error = gate_error * (1 + std::min(std::abs(x), 100.0));
     switch (activation) {

@@ -32,8 +32,6 @@ struct Element {
 
 using Group = std::vector<Element>;
 
-constexpr double smallest_float = 0x1p-149;
-
 // A product that f32 holds on its way to a result: among the subnormals its rounding is absolute.
 inline Bounded held_product(const Bounded& first, double factor, double factor_error = 0) {
     const Bounded product = times(first, factor, factor_error);

@@ -150,7 +150,7 @@ struct FinishMatrices : ItemKernel {
     }
 };
 
-struct General {
+struct GeneralFromDense {
     using Arch = AnyChip;
 
     // `workspace` may be null, to learn its size.
@@ -201,6 +201,6 @@ struct General {
 
 } // namespace
 
-void add_from_dense_instance(Table<FromDense>& table) { table.add<General>("general"); }
+void add_from_dense_instance(Table<FromDense>& table) { table.add<GeneralFromDense>("general"); }
 
 } // namespace cw::block_sparse

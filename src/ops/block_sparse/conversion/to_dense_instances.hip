@@ -74,7 +74,7 @@ struct PlaceBlocks : ItemKernel {
     }
 };
 
-struct General {
+struct GeneralToDense {
     using Arch = AnyChip;
 
     static Offer assess(const Device& device, const ToDense& problem) {
@@ -93,6 +93,6 @@ struct General {
 
 } // namespace
 
-void add_to_dense_instance(Table<ToDense>& table) { table.add<General>("general"); }
+void add_to_dense_instance(Table<ToDense>& table) { table.add<GeneralToDense>("general"); }
 
 } // namespace cw::block_sparse

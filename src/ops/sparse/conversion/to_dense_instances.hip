@@ -77,7 +77,7 @@ struct WindowRow {
 
 namespace {
 
-struct ScatterRow {
+struct ScatterToDense {
     using Arch = AnyChip;
 
     static Offer assess(const Device& device, const ToDense& problem) {
@@ -102,7 +102,7 @@ struct ScatterRow {
 void add_to_dense_instances(Table<ToDense>& table) {
     table.add<WindowRow<AnyWave<large_shared_targets>>>("windows");
     table.add<WindowRow<AnyWave<small_shared_targets>>>("windows");
-    table.add<ScatterRow>("scatter");
+    table.add<ScatterToDense>("scatter");
 }
 
 } // namespace cw::sparse

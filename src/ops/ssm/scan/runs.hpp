@@ -153,7 +153,7 @@ class RunLane {
         float a;
 
         // Finite, so that a step of 0 never changes a state.
-        [[nodiscard]] CW_DEVICE float rate() const { return clamped(a * log2_of_e, FLT_MAX); }
+        [[nodiscard]] CW_DEVICE float rate() const { return limited(a * log2_of_e, FLT_MAX); }
     };
 
     [[nodiscard]] CW_DEVICE Coefficients fetch_coefficients(const Scan& scan, int state) const {
@@ -232,7 +232,7 @@ CW_DEVICE float duration_of(const Run& steps) {
     float duration = 0;
     CW_UNROLL
     for (const float step : steps.values) duration += step;
-    return clamped(duration, FLT_MAX);
+    return limited(duration, FLT_MAX);
 }
 
 } // namespace cw::ssm

@@ -13,10 +13,10 @@ CW_DEVICE Quad decayed(Quad values, const Quad& rates, float duration) {
     constexpr int parts = 3; // enough to take the least float past the greatest
     CW_UNROLL
     for (int state = 0; state < 4; ++state) {
-        float exponent = clamped(duration, FLT_MAX) * rates[state];
+        float exponent = limited(duration, FLT_MAX) * rates[state];
         CW_UNROLL
         for (int done = 0; done < parts; ++done) {
-            const float part = clamped(exponent, largest_part);
+            const float part = limited(exponent, largest_part);
             values[state] *= fast_exp2(part);
             exponent -= part;
         }
@@ -51,7 +51,7 @@ struct Summaries {
 CW_DEVICE Quad read_rates(const Scan& scan, int64_t channel, int quad, bool wanted) {
     Quad rates = scan.a.read_quad_or_zero({.channel = channel, .state = 4 * quad}, wanted);
     CW_UNROLL
-    for (float& rate : rates.values) rate = clamped(rate * log2_of_e, FLT_MAX);
+    for (float& rate : rates.values) rate = limited(rate * log2_of_e, FLT_MAX);
     return rates;
 }
 
