@@ -315,3 +315,11 @@ def test_a_write_to_an_expert_s_zero_points_reaches_the_product(device, tmp_path
     after = experts(x, *routes[::-1])
     assert not torch.equal(after, before) and torch.equal(after, copy.deepcopy(experts)(x, *routes[::-1]))
     assert_compiles(experts, x, *routes[::-1])
+
+
+def test_loading_experts_keeps_the_addresses_that_a_graph_holds(device, tmp_path):
+    stack = quantized(in_bf16("Mixtral", device, tmp_path), "int4").model.layers[0].mlp.experts.down_proj
+    held, before = stack.codes, stack.codes.dequantize()
+    stack.load_state_dict(stack.state_dict() | {"weight_zero_point": torch.zeros_like(stack.weight_zero_point)})
+    assert not torch.equal(held.dequantize(), before)
+    assert torch.equal(held.dequantize(), copy.deepcopy(stack).codes.dequantize())

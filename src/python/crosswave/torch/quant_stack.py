@@ -103,14 +103,24 @@ class CodeStack(HeldCodes):
     def _read(self) -> None:
         self._codes, self._read_at = read_codes(self.tensors(), self.scheme, self.in_features), self._versions()
 
-    def _versions(self) -> list[tuple[int, int]]:
-        return [(id(x), 0 if x.is_inference() else x._version) for x in self.tensors().values()]
+    def _refresh(self) -> None:
+        """After a write, what was unpacked keeps its address, which a captured graph holds."""
+        held, buffers = self._codes, [identity for identity, _ in self._read_at]
+        self._read()
+        if buffers == [identity for identity, _ in self._read_at]:
+            for old, new in zip(held, self._codes, strict=True):
+                if isinstance(old, Tensor) and isinstance(new, Tensor) and old.data_ptr() != new.data_ptr():
+                    old.untyped_storage().copy_(new.untyped_storage())  # `old` may be broadcast
+            self._codes = held
+
+    def _versions(self) -> list[tuple[object, int]]:
+        return [((id(x), x.data_ptr()), 0 if x.is_inference() else x._version) for x in self.tensors().values()]
 
     @property
     def codes(self) -> ScaledCodes:
         if not torch.compiler.is_compiling() and self._versions() != self._read_at:
             with torch.inference_mode(False):  # they may outlive that mode
-                self._read()
+                self._refresh()
         return self._codes
 
     def extra_repr(self) -> str:
@@ -123,7 +133,7 @@ class CodeStack(HeldCodes):
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
-        self._read()
+        self._refresh()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_codes"}
