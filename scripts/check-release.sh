@@ -18,7 +18,7 @@ check_old_compiler() {
 check() {
   case $1 in
     cuda | rocm)
-      step scripts/build.sh "$1" -DCROSSWAVE_WARNINGS_AS_ERRORS=ON -DCROSSWAVE_ARCHITECTURES=all
+      step scripts/build.sh "$1" -DCROSSWAVE_WARNINGS_AS_ERRORS=ON -DCROSSWAVE_UNITY_BUILD=OFF -DCROSSWAVE_ARCHITECTURES=all
       step check_gpu_build "$1" ;;
     old-cuda)
       step scripts/setup.sh old-cuda
