@@ -74,10 +74,7 @@ class Kernel:
     def busy(self) -> float | None:
         if self.architecture not in matrix_busy.CHIPS or not self.promises & NO_SPILLS or self.count(MATRIX) == 0:
             return None
-        target = ["-mtriple=amdgcn-amd-amdhsa", f"-mcpu={self.architecture}"]
-        return matrix_busy.busy_share(
-            self.assembly, lambda options, text: run_tool("llvm-mca", *target, *options, text=text)
-        )
+        return matrix_busy.busy_share(self.assembly, [find_tool("llvm-mca"), f"-mcpu={self.architecture}"])
 
     @property
     def busy_bar(self) -> float:
@@ -111,11 +108,16 @@ def target_of(architecture: str) -> int:
     return 1 << named[-1]
 
 
-def run_tool(name: str, *arguments: str | Path, text: str | None = None) -> str:
+def find_tool(name: str) -> str:
     candidates = [f"{name}-22", *(str(folder / name) for folder in TOOL_FOLDERS), name]
     tool = next(filter(None, map(shutil.which, candidates)), None)
     if tool is None:
         sys.exit(f"isa-report: {name} is not installed; `scripts/setup.sh isa` installs it")
+    return tool
+
+
+def run_tool(name: str, *arguments: str | Path, text: str | None = None) -> str:
+    tool = find_tool(name)
     environment = {**os.environ, "PATH": f"{Path(tool).parent}:{os.environ['PATH']}"}  # cuobjdump runs nvdisasm
     done = subprocess.run([tool, *arguments], input=text, capture_output=True, text=True, check=False, env=environment)
     if done.returncode != 0:
@@ -172,6 +174,11 @@ def used_frame_bytes(frame_bytes: int, assembly: list[str]) -> int:
     return frame_bytes if any(map(FRAME_ACCESS.search, assembly)) else 0
 
 
+def clang_version(code: bytes) -> int:
+    """A code object also names the clang that built ROCm's device libraries, which may be older."""
+    return max(map(int, re.findall(rb"clang version (\d+)", code)), default=0)
+
+
 def amd_kernels(image: bytes) -> Iterator[Kernel]:
     for architecture, code in amd_code_objects(image):
         with tempfile.NamedTemporaryFile() as file:
@@ -179,7 +186,7 @@ def amd_kernels(image: bytes) -> Iterator[Kernel]:
             file.flush()
             notes = run_tool("llvm-readelf", "--notes", file.name)
             listing = run_tool("llvm-objdump", "-d", f"--mcpu={architecture}", file.name)
-        clang = re.search(rb"clang version (\d+)", code)
+        clang = clang_version(code)
         blocks = (block.partition(">:\n") for block in listing.split("\n\n"))
         bodies = {heading.partition("<")[2]: body for heading, _, body in blocks}
         for record in re.split(r"^  - (?=\.)", notes, flags=re.MULTILINE)[1:]:
@@ -193,7 +200,7 @@ def amd_kernels(image: bytes) -> Iterator[Kernel]:
                 assembly,
                 int(values["max_flat_workgroup_size"]),
                 int(values["wavefront_size"]),
-                int(clang[1]) if clang else 0,
+                clang,
             )
 
 
@@ -207,6 +214,10 @@ def nvidia_kernels(path: Path) -> Iterator[Kernel]:
             yield Kernel(symbol, architecture, int(registers), int(stack), assembly)
 
 
+def short_name(demangled: str) -> str:
+    return re.sub(r"cw::| (?=>)|\(cw::\w+\)", "", demangled)
+
+
 def read_kernels(path: Path) -> list[Kernel]:
     """Our kernels, each in the targets for which it should have a body."""
     image = path.read_bytes()
@@ -218,7 +229,7 @@ def read_kernels(path: Path) -> list[Kernel]:
     for kernel, name in zip(kernels, names.splitlines(), strict=True):
         if entry := ENTRY.match(name):
             kernel.targets, kernel.promises, kernel.shared_bytes = map(int, entry.groups()[:3])
-            kernel.name = re.sub(r"cw::| (?=>)|\(cw::\w+\)", "", entry[4])
+            kernel.name = short_name(entry[4])
         elif "platform5entry" in kernel.symbol:
             sys.exit(f"isa-report: cannot read the entry point {name}")
     return [kernel for kernel in kernels if kernel.targets & target_of(kernel.architecture)]

@@ -5,12 +5,15 @@ The model knows one wave, no barrier's delay and no cache miss, so the figure is
 
 import json
 import re
-from collections.abc import Callable, Sequence
+import signal
+import subprocess
+from collections.abc import Sequence
 
 from amd_program import Program
 
 CHIPS = ("gfx942", "gfx950")
 ROUNDS = 100
+MODEL_SECONDS = 10  # of processor time: llvm-mca 22 takes under one, but deadlocks on a few loops
 
 # Under clang 22 and later, by a pattern of the kernel's name.
 BARS = {
@@ -59,13 +62,19 @@ def main_loop(assembly: Sequence[str]) -> list[str]:
     return loop if any(line.startswith("v_mfma") for line in loop) else []
 
 
-def busy_share(assembly: Sequence[str], run_model: Callable[[list[str], str], str]) -> float | None:
-    """`run_model` gives llvm-mca's output for some options and a text. None if no loop has an MFMA."""
+def busy_share(assembly: Sequence[str], model: Sequence[str]) -> float | None:
+    """`model` is llvm-mca's command for a chip. None if no loop has an MFMA, or the model never finishes it."""
     loop = main_loop(assembly)
     if not loop:
         return None
-    options = [f"-iterations={ROUNDS}", "--json", "--instruction-info=0"]
-    report = json.loads(run_model(options, "\n".join(loop) + "\n"))
+    options = ["-mtriple=amdgcn-amd-amdhsa", f"-iterations={ROUNDS}", "--json", "--instruction-info=0"]
+    command = ["prlimit", f"--cpu={MODEL_SECONDS}", *model, *options]
+    done = subprocess.run(command, input="\n".join(loop) + "\n", capture_output=True, text=True, check=False)
+    if done.returncode == -signal.SIGKILL:
+        return None
+    if done.returncode != 0:
+        raise SystemExit(f"isa-report: llvm-mca failed: {done.stderr.strip()}")
+    report = json.loads(done.stdout)
     region = report["CodeRegions"][0]
     unit = report["TargetInfo"]["Resources"].index("HWXDL")
     busy = sum(

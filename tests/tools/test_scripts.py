@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import matrix_busy
 import pytest
@@ -268,6 +269,23 @@ class MatrixBusy(ToolTest):
         assert kernel(14).busy == pytest.approx(0.5, abs=0.01)  # 8 cycles of 16
         assert list(kernel(2).faults()) == list(kernel(14, clang=19).faults()) == []
         assert list(kernel(14).faults()) == ["keeps its matrix unit busy for 50% of its main loop, under 72%"]
+
+    def test_a_model_that_never_finishes_gives_no_share(self):
+        endless = ["sh", "-c", "while :; do :; done"]
+        with mock.patch.object(matrix_busy, "MODEL_SECONDS", 1):
+            assert matrix_busy.busy_share([self.MFMA, "s_cbranch_scc0 0"], endless) is None
+
+    def test_older_device_libraries_do_not_lift_the_bars(self):
+        version = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["clang_version"]
+        assert version(b"Linker: Debian LLD 22.1.8\0clang version 19.1.7\0Debian clang version 22.1.8\0") == 22
+
+    def test_each_bar_names_a_kernel(self):
+        if json.loads(self.bench("info", "--json").stdout)["backend"] != "emu":
+            pytest.skip("only the emulator's library holds every kernel")
+        library = Path(os.environ["CROSSWAVE_BENCH"]).parents[1] / "lib/libcrosswave.so"
+        symbols = subprocess.check_output(["nm", "--demangle", "--no-recurse-limit", library], text=True)
+        names = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["short_name"](symbols)
+        assert [bar for bar in matrix_busy.BARS if not re.search(rf"entry<[\du, ]+{bar}", names)] == []
 
 
 class Configuration(ToolTest):
