@@ -40,6 +40,9 @@ struct PackSystem : KernelDefaults {
     }
 };
 
+} // namespace
+
+// Not local to this file, or nvcc would warn that a build without the vendor's library never calls it.
 struct Vendor {
     using Arch = AnyWave<platform::vendor_sparse_targets>;
 
@@ -92,8 +95,6 @@ struct Vendor {
         return sizes;
     }
 };
-
-} // namespace
 
 void add_vendor_instance(Table<Problem>& table) { table.add<Vendor>(platform::vendor_sparse_name); }
 
