@@ -13,6 +13,7 @@ import pytest
 from tool_test import ROOT, ToolTest
 
 sys.path.append(str(ROOT / "scripts"))  # for the modules that the scripts share
+ISA_REPORT = runpy.run_path(str(ROOT / "scripts/isa-report.py"))
 
 # What the fake programs share. Each writes down when it begins and ends a step.
 STEPS = """
@@ -171,7 +172,7 @@ class Sweep(ToolTest):
 
 class IsaCheck(ToolTest):
     def faults(self, *assembly, spilled=0, promises=3):
-        kernel = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["Kernel"]
+        kernel = ISA_REPORT["Kernel"]
         return " ".join(kernel("", "", spilled_bytes=spilled, assembly=list(assembly), promises=promises).faults())
 
     def test_each_promise_can_fail(self):
@@ -184,7 +185,7 @@ class IsaCheck(ToolTest):
         assert "waits for each" in self.faults("HGMMA.64x64x16.F32 R24, gsb0", "HGMMA.64x64x16.F32 R24, gsb0")
 
     def test_a_frame_counts_if_anything_can_write_it(self):
-        used = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["used_frame_bytes"]
+        used = ISA_REPORT["used_frame_bytes"]
         assert used(36, ["v_writelane_b32 v1, s4, 7", "global_store_dword v0"]) == 0
         for access in (
             "scratch_store_b32 off, v1",
@@ -201,7 +202,7 @@ class BarrierCheck(ToolTest):
     SYNC = ("s_waitcnt lgkmcnt(0)", "s_barrier")
 
     def faults(self, *assembly):
-        kernel = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["Kernel"]
+        kernel = ISA_REPORT["Kernel"]
         return " ".join(kernel("", "", 0, 0, [*self.START, *assembly, "s_endpgm"], threads=128, wave_size=64).faults())
 
     def test_an_access_on_the_wrong_side(self):
@@ -237,7 +238,7 @@ class BarrierCheck(ToolTest):
 
     def test_branches_are_read_from_a_listing(self):
         listing = "\tv_mov_b32 v1, 0x100 // 0100: 0 0\n\ts_cbranch_scc1 65533 // 0108: 0 <k>\n\ts_endpgm // 010C: 0"
-        assembly = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["amd_assembly"](listing)
+        assembly = ISA_REPORT["amd_assembly"](listing)
         assert assembly == ["v_mov_b32 v1, 0x100", "s_cbranch_scc1 0", "s_endpgm"]
 
 
@@ -258,7 +259,7 @@ class MatrixBusy(ToolTest):
     def test_a_loop_under_its_bar_fails(self):
         if not shutil.which("llvm-mca-22"):
             pytest.skip("needs scripts/setup.sh isa")
-        make = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["Kernel"]
+        make = ISA_REPORT["Kernel"]
 
         def kernel(moves, clang=22):
             assembly = [self.MFMA, *["v_mov_b32 v20, 0"] * moves, "s_cbranch_scc0 0", "global_store_dword v0"]
@@ -276,7 +277,7 @@ class MatrixBusy(ToolTest):
             assert matrix_busy.busy_share([self.MFMA, "s_cbranch_scc0 0"], endless) is None
 
     def test_older_device_libraries_do_not_lift_the_bars(self):
-        version = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["clang_version"]
+        version = ISA_REPORT["clang_version"]
         assert version(b"Linker: Debian LLD 22.1.8\0clang version 19.1.7\0Debian clang version 22.1.8\0") == 22
 
     def test_each_bar_names_a_kernel(self):
@@ -284,7 +285,7 @@ class MatrixBusy(ToolTest):
             pytest.skip("only the emulator's library holds every kernel")
         library = Path(os.environ["CROSSWAVE_BENCH"]).parents[1] / "lib/libcrosswave.so"
         symbols = subprocess.check_output(["nm", "--demangle", "--no-recurse-limit", library], text=True)
-        names = runpy.run_path(str(ROOT / "scripts/isa-report.py"))["short_name"](symbols)
+        names = ISA_REPORT["short_name"](symbols)
         assert [bar for bar in matrix_busy.BARS if not re.search(rf"entry<[\du, ]+{bar}", names)] == []
 
 
