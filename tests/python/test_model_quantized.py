@@ -12,6 +12,7 @@ from support import assert_compiles
 
 import crosswave
 import crosswave.torch as cw
+from crosswave.torch.quant_schemes import read_codes
 
 pytestmark = [
     pytest.mark.family("weight_only_gemm", "scaled_gemm", "moe_gemm"),
@@ -54,8 +55,8 @@ def spelt_out(float_model, model):
             own = result.get_submodule(name)
             own.weight.data = layer.weight.clone() if isinstance(own, torch.nn.Linear) else layer.weight.t().clone()
         elif hasattr(layer, "is_concatenated"):
-            own, down = result.get_submodule(name), layer.down_proj.codes.dequantize()
-            both = [getattr(layer, part).codes.dequantize() for part in ("gate_proj", "up_proj")]
+            own, down = result.get_submodule(name), layer.down_proj.codes().dequantize()
+            both = [getattr(layer, part).codes().dequantize() for part in ("gate_proj", "up_proj")]
             both = torch.stack(both, 1 if own.is_concatenated else 2).flatten(1, 2)
             own.gate_up_proj.data, own.down_proj.data = (
                 (x.mT if own.is_transposed else x).to(own.down_proj.dtype) for x in (both, down)
@@ -317,9 +318,27 @@ def test_a_write_to_an_expert_s_zero_points_reaches_the_product(device, tmp_path
     assert_compiles(experts, x, *routes[::-1])
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(("format", "name"), [("int4", "weight_zero_point"), ("int8", "weight_scale")])
+def test_experts_see_a_write_that_leaves_no_trace(device, tmp_path, format, name, compiled):
+    experts = quantized(in_bf16("Mixtral", device, tmp_path), format).model.layers[0].mlp.experts
+    x, routes = torch.randn(5, 64, device=device).bfloat16(), torch.rand(5, 4, device=device).topk(2)
+    torch.compiler.reset()
+    run = torch.compile(experts, fullgraph=True, backend="aot_eager") if compiled else experts
+    before = run(x, *routes[::-1])
+    getattr(experts.down_proj, name).data.mul_(2)
+    after = run(x, *routes[::-1])
+    assert not torch.equal(after, before) and torch.equal(after, copy.deepcopy(experts)(x, *routes[::-1]))
+
+
 def test_loading_experts_keeps_the_addresses_that_a_graph_holds(device, tmp_path):
     stack = quantized(in_bf16("Mixtral", device, tmp_path), "int4").model.layers[0].mlp.experts.down_proj
-    held, before = stack.codes, stack.codes.dequantize()
+    buffers = {name: x.detach() for name, x in stack.tensors().items()}
+
+    def held():
+        return read_codes(buffers, stack.scheme, stack.in_features).dequantize()
+
+    before = held()
     stack.load_state_dict(stack.state_dict() | {"weight_zero_point": torch.zeros_like(stack.weight_zero_point)})
-    assert not torch.equal(held.dequantize(), before)
-    assert torch.equal(held.dequantize(), copy.deepcopy(stack).codes.dequantize())
+    assert not torch.equal(held(), before)
+    assert torch.equal(held(), copy.deepcopy(stack).codes().dequantize())

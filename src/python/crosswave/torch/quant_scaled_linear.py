@@ -9,9 +9,9 @@ from torch import Tensor
 from .._errors import InvalidArgumentError
 from ._operator import autocast
 from .gemm import Activation
-from .quant_codes import CodeFormat, ScaledCodes, quantize_for, rule_of, scaled_linear
+from .quant_codes import CodeFormat, quantize_for, rule_of, scaled_linear
 from .quant_dequantized import DequantizedLinear, straight_through
-from .quant_schemes import Scheme, read_codes
+from .quant_schemes import Scheme
 from .quant_stack import HeldCodes
 
 
@@ -43,10 +43,6 @@ class ScaledLinear(HeldCodes, DequantizedLinear):
         self.register_parameter(
             "bias", None if bias is None else torch.nn.Parameter(bias.detach(), requires_grad=False)
         )
-
-    def codes(self) -> ScaledCodes:
-        """Made afresh for each call, so that no write to a buffer can leave them behind."""
-        return read_codes(self.tensors(), self.scheme, self.in_features)
 
     def dequantize(self) -> Tensor:
         weights = self.codes().dequantize(self.dtype)

@@ -57,6 +57,10 @@ class HeldCodes(torch.nn.Module):
         """By the checkpoint's names."""
         return {"weight" if name == _CODES else name: getattr(self, name) for name in self._buffers}
 
+    def codes(self) -> ScaledCodes:
+        """Made afresh for each call, so that no write to a buffer can leave them behind."""
+        return read_codes(self.tensors(), self.scheme, self.in_features)
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "HeldCodes":
         def keeping_type(tensor: Tensor) -> Tensor:
             if not any(tensor is buffer for buffer in buffers):
@@ -90,54 +94,11 @@ class HeldCodes(torch.nn.Module):
 
 
 class CodeStack(HeldCodes):
-    """One projection of all the experts of a layer.
-
-    Its `codes` are kept until a buffer changes: unpacking all the zero points would take longer than a decoding step.
-    """
+    """One projection of all the experts of a layer."""
 
     def __init__(self, tensors: Mapping[str, Tensor], scheme: Scheme) -> None:
         super().__init__()
         self._hold(tensors, scheme, 3)
-        self._read()
-
-    def _read(self) -> None:
-        self._codes, self._read_at = read_codes(self.tensors(), self.scheme, self.in_features), self._versions()
-
-    def _refresh(self) -> None:
-        """After a write, what was unpacked keeps its address, which a captured graph holds."""
-        held, buffers = self._codes, [identity for identity, _ in self._read_at]
-        self._read()
-        if buffers == [identity for identity, _ in self._read_at]:
-            for old, new in zip(held, self._codes, strict=True):
-                if isinstance(old, Tensor) and isinstance(new, Tensor) and old.data_ptr() != new.data_ptr():
-                    old.untyped_storage().copy_(new.untyped_storage())  # `old` may be broadcast
-            self._codes = held
-
-    def _versions(self) -> list[tuple[object, int]]:
-        return [((id(x), x.data_ptr()), 0 if x.is_inference() else x._version) for x in self.tensors().values()]
-
-    @property
-    def codes(self) -> ScaledCodes:
-        if not torch.compiler.is_compiling() and self._versions() != self._read_at:
-            with torch.inference_mode(False):  # they may outlive that mode
-                self._refresh()
-        return self._codes
 
     def extra_repr(self) -> str:
-        return f"{len(self.codes.codes)} x {self.out_features} x {self.in_features}, {self.scheme}"
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "CodeStack":
-        super()._apply(fn, recurse)
-        self._read()
-        return self
-
-    def _load_from_state_dict(self, *arguments: Any) -> None:
-        super()._load_from_state_dict(*arguments)
-        self._refresh()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_codes"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._read()
+        return f"{len(self.codes().codes)} x {self.out_features} x {self.in_features}, {self.scheme}"

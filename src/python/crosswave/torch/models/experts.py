@@ -42,7 +42,7 @@ def _weights(module: Any, name: str, dtype: torch.dtype | None) -> Weights:
     held = getattr(module, name)
     if not isinstance(held, CodeStack):
         return float_weights(module, name)
-    return held.codes if dtype is None else held.codes.dequantize(dtype)
+    return held.codes() if dtype is None else held.codes().dequantize(dtype)
 
 
 def _fused_activation(module: Any) -> Activation | None:

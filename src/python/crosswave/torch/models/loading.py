@@ -171,7 +171,7 @@ class _Reader:
         if wanted.keys() != stacks.keys():
             raise UnsupportedError(f"of {', '.join(wanted)}, the checkpoint quantises only {', '.join(stacks)}")
         for name, stack in stacks.items():
-            _require_sizes((len(stack.codes.codes), stack.out_features, stack.in_features), tuple(wanted[name]))
+            _require_sizes((len(stack.codes().codes), stack.out_features, stack.in_features), tuple(wanted[name]))
         return stacks
 
 

@@ -77,7 +77,7 @@ def _stack_state(path: str, stack: CodeStack, config: Mapping[str, Any]) -> Tens
         return {path + ending: tensors[key] for ending, key in STACKED.items() if key in tensors}
     return {
         f"{path.rpartition('.')[0]}.{expert}.{name}.{key}": tensor
-        for expert in range(len(stack.codes.codes))
+        for expert in range(len(stack.codes().codes))
         for key, tensor in _as_written(stack, {key: x[expert] for key, x in tensors.items()}, config).items()
     }
 
