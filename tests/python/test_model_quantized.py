@@ -342,3 +342,16 @@ def test_loading_experts_keeps_the_addresses_that_a_graph_holds(device, tmp_path
     stack.load_state_dict(stack.state_dict() | {"weight_zero_point": torch.zeros_like(stack.weight_zero_point)})
     assert not torch.equal(held(), before)
     assert torch.equal(held(), copy.deepcopy(stack).codes().dequantize())
+
+
+def test_inductor_compiles_the_unpacking_of_zero_points(device, tmp_path):
+    scheme = quantized(in_bf16("Mixtral", device, tmp_path), "int4").model.layers[0].mlp.experts.down_proj.scheme
+    tensors = {
+        "weight_packed": torch.zeros(4, 768, 256, dtype=torch.int32, device=device),
+        "weight_scale": torch.ones(4, 768, 16, device=device),
+        "weight_zero_point": torch.randint(2**31 - 1, (4, 96, 16), dtype=torch.int32, device=device),
+    }
+    torch.compiler.reset()
+    zeros = torch.compile(lambda: read_codes(tensors, scheme).block_zeros, fullgraph=True)()
+    for field in range(8):
+        assert torch.equal(zeros[:, field::8].int(), tensors["weight_zero_point"] >> 4 * field & 15)

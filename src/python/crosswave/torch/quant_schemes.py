@@ -125,7 +125,9 @@ def read_codes(tensors: Mapping[str, Tensor], scheme: Scheme, k: int | None = No
     elif scheme.packing and codes.dtype != torch.uint8:
         codes = codes.view(torch.uint8)
     if zeros is not None and zeros.dtype == torch.int32:
-        zeros = _fields(zeros.mT, bits).mT[..., : codes.shape[-2], :]
+        # Transposed after it is split, since Inductor cannot view a transposed copy's words as bytes.
+        zeros = _fields(zeros, bits).unflatten(-1, (zeros.shape[-1], -1)).transpose(-3, -2)
+        zeros = zeros.flatten(-2).mT[..., : codes.shape[-2], :]
         zeros = zeros if scheme.packing else _signed(zeros)
     elif zeros is not None and scheme.packing == "u4":
         zeros = (zeros + 8).to(torch.uint8)
